@@ -1,0 +1,40 @@
+/* Devices: where memory lives and streams run. */
+#ifndef MILLPOND_DEVICE_H
+#define MILLPOND_DEVICE_H
+
+#include <millpond/status.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct pond_device_t pond_device_t;
+
+/* Opens "host", "sim" or "cuda". An ordinal may follow, as in "cuda:1"; the default is 0. While a
+ * device is open, opening its name again gives the same object.
+ *
+ * Ownership: match each success with one pond_device_release().
+ * Errors:
+ *   POND_INVALID_ARGUMENT  the name is malformed, or is of no known platform
+ *   POND_UNAVAILABLE       the driver is absent or too old; the message says which
+ *   POND_NOT_FOUND         the platform has no device with that ordinal
+ */
+POND_API pond_status_t pond_device_open(const char *name, pond_device_t **out_device);
+
+/* The device closes once its streams and pools are gone too. Closing a GPU waits for any work that
+ * still uses the memory of a released pool. */
+POND_API void pond_device_release(pond_device_t *device);
+
+/* In pond_device_info_t.flags: the CPU can read and write the device's memory. */
+#define POND_DEVICE_HOST_ACCESSIBLE UINT64_C(1)
+
+typedef struct pond_device_info_t {
+  size_t struct_size;
+  const char *name;        /* such as "host" or "cuda:0"; valid while the device is open */
+  const char *description; /* for people, such as the GPU's model; valid as long */
+  uint64_t capacity_bytes; /* all of its memory, in use or not; on the host, RAM and swap */
+  uint64_t alignment;      /* of every block: 256 on accelerators, 64 on the host */
+  uint64_t flags;
+} pond_device_info_t;
+
+POND_API pond_status_t pond_device_get_info(pond_device_t *device, pond_device_info_t *info);
+
+#endif

@@ -1,0 +1,21 @@
+/* Millpond: the memory layer of a machine-learning runtime.
+ *
+ * Rules that hold for every header:
+ *   - Every function is safe to call from any thread, concurrently.
+ *   - A function that creates an object gives it to the caller, who releases it once. Objects keep
+ *     alive what they depend on, so they can be released in any order. Releasing NULL does nothing.
+ *   - A failed call changes no live object, sets its `out_` pointers to NULL, and leaves a sentence
+ *     for pond_last_error(). The library never aborts, exits or prints.
+ *   - A struct that begins with `struct_size` may gain fields in later versions. Zero it, then set
+ *     `struct_size` to its sizeof. In options, zero means the default, and so does a NULL struct.
+ */
+#ifndef MILLPOND_MILLPOND_H
+#define MILLPOND_MILLPOND_H
+
+#include <millpond/device.h>
+#include <millpond/pool.h>
+#include <millpond/sim.h>
+#include <millpond/status.h>
+#include <millpond/stream.h>
+
+#endif

@@ -1,0 +1,114 @@
+/* Pools: blocks of device memory, allocated and freed in stream order.
+ *
+ * A pool maps pages into a large range of addresses. When no idle range fits a request, it moves
+ * idle pages to unused addresses, so memory is never lost to the gaps between live blocks. Live
+ * blocks never move. In every call a NULL stream is the device's default stream.
+ */
+#ifndef MILLPOND_POOL_H
+#define MILLPOND_POOL_H
+
+#include <millpond/stream.h>
+
+typedef struct pond_pool_t pond_pool_t;
+
+typedef struct pond_pool_options_t {
+  size_t struct_size;
+  /* The most that `committed_bytes` may reach. Memory is committed in pages of 2 MiB and more, so
+   * a part of the limit that is less than a page goes unused. Default: none but the device's. */
+  uint64_t limit_bytes;
+  /* Called on the allocating thread, with no lock held, when a request of `size` bytes is about to
+   * fail. It may call anything; its own requests fail without calling it again. The request is
+   * retried afterwards, and the callback runs again for as long as each run lowers the pool's live
+   * bytes or raises its limit. */
+  void (*on_out_of_memory)(pond_pool_t *pool, size_t size, void *arg);
+  void *on_out_of_memory_arg;
+} pond_pool_options_t;
+
+/* Creates an empty pool. It takes no memory from the device until the first request. */
+POND_API pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t *options,
+                                        pond_pool_t **out_pool);
+
+/* Ends allocation from the pool. Live blocks keep it alive, and can still be used and freed. Its
+ * memory returns to the device after the last free, once the work on it has finished. */
+POND_API void pond_pool_release(pond_pool_t *pool);
+
+/* Allocates `size` uninitialised bytes for the work that is queued on `stream` from now on.
+ *
+ * Ownership: give `*out_ptr` back with pond_pool_free(). A size of 0 succeeds with NULL.
+ * Blocking: while the pool maps pages; and at the limit, for work that still uses freed memory,
+ *   if `stream` cannot do that waiting instead.
+ * Errors: the pool stays usable.
+ *   POND_INVALID_ARGUMENT     no pool, or a stream of another device
+ *   POND_OUT_OF_MEMORY        nothing fits, even after moving idle pages and waiting
+ *   POND_FAILED_PRECONDITION  the pool has been released
+ *   POND_DEVICE_ERROR         the driver failed
+ */
+POND_API pond_status_t pond_pool_alloc(pond_pool_t *pool, size_t size, pond_stream_t *stream,
+                                       void **out_ptr);
+
+/* The block reads as zeros, in stream order. Host pages that are still fresh are left untouched. */
+#define POND_ALLOC_ZEROED UINT64_C(1)
+/* Fail rather than make the stream or the thread wait for other work. */
+#define POND_ALLOC_NEVER_WAIT UINT64_C(2)
+
+typedef struct pond_alloc_options_t {
+  size_t struct_size;
+  uint64_t alignment; /* a power of two; the device's own is the default and the least */
+  uint64_t flags;     /* POND_ALLOC_* */
+} pond_alloc_options_t;
+
+/* As pond_pool_alloc(), with options. */
+POND_API pond_status_t pond_pool_alloc_with(pond_pool_t *pool, size_t size, pond_stream_t *stream,
+                                            const pond_alloc_options_t *options, void **out_ptr);
+
+/* Frees the block that starts at `ptr`, without waiting. Freeing NULL does nothing.
+ *
+ * The free takes effect after the work already queued on `stream`, after the recorded uses, and
+ * after the work already queued on the allocation's stream. If that is another stream and is not
+ * long-lived, the caller must order its work before `stream` or record its use.
+ *
+ * Errors: the block stays live.
+ *   POND_INVALID_ARGUMENT  `ptr` is not the start of a live block of this pool
+ *   POND_OUT_OF_MEMORY     the host's heap has no room to track a further stream
+ *   POND_DEVICE_ERROR      no event could be recorded on a stream that is not long-lived
+ */
+POND_API pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream);
+
+/* Notes that the block that contains `ptr` is also used by the work queued on `stream`: up to the
+ * block's free if the stream is long-lived, else up to this call. A NULL `ptr` does nothing.
+ * Ordering that work after the allocation is the caller's job. Errors are as for a free. */
+POND_API pond_status_t pond_pool_record_use(pond_pool_t *pool, const void *ptr,
+                                            pond_stream_t *stream);
+
+/* Returns idle memory to the device until at most `keep_bytes` of it remain. It never waits for a
+ * stream: pages that unfinished work uses stay, as do pages that a live block touches. */
+POND_API pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes);
+
+/* Changes the limit; 0 removes it. A lower limit returns idle pages to get under it, and waits for
+ * the work on them if it must.
+ *
+ * Errors: POND_FAILED_PRECONDITION, and the old limit stays, if the pages that live blocks touch
+ *   and those that cannot be waited for are more than `limit_bytes`.
+ */
+POND_API pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes);
+
+typedef struct pond_pool_stats_t {
+  size_t struct_size;
+  uint64_t live_bytes, peak_live_bytes;           /* as requested, unrounded */
+  uint64_t committed_bytes, peak_committed_bytes; /* held from the device; what the limit caps */
+  uint64_t limit_bytes;                           /* 0 if there is none */
+  uint64_t reserved_bytes;                        /* addresses, with memory behind them or not */
+  uint64_t bookkeeping_bytes;                     /* the pool's own records, in host memory */
+  uint64_t live_blocks;
+  /* Totals since the pool was created. */
+  uint64_t allocations;  /* requests that gave a block */
+  uint64_t failures;     /* requests that ended in POND_OUT_OF_MEMORY */
+  uint64_t moved_bytes;  /* idle pages moved to another address */
+  uint64_t stream_waits; /* times that a stream was made to wait for another */
+  uint64_t thread_waits; /* times that a calling thread waited for a stream */
+} pond_pool_stats_t;
+
+/* Fills in the first `stats->struct_size` bytes of `stats`, as of one instant. */
+POND_API pond_status_t pond_pool_get_stats(pond_pool_t *pool, pond_pool_stats_t *stats);
+
+#endif

@@ -1,0 +1,22 @@
+/* How calls report failure. */
+#ifndef MILLPOND_STATUS_H
+#define MILLPOND_STATUS_H
+
+#include <millpond/api.h>
+
+/* Later versions may add values; treat any that is not POND_OK as a failure. */
+typedef enum pond_status_t {
+  POND_OK = 0,
+  POND_INVALID_ARGUMENT = 1,    /* the call is wrong whatever the state */
+  POND_OUT_OF_MEMORY = 2,       /* of the pool, the device, its addresses, or the host's heap */
+  POND_NOT_FOUND = 3,           /* the name is well formed, and names nothing */
+  POND_FAILED_PRECONDITION = 4, /* the call is wrong in the object's present state */
+  POND_UNAVAILABLE = 5,         /* a driver or a feature is missing on this machine */
+  POND_DEVICE_ERROR = 6         /* the driver or the kernel failed */
+} pond_status_t;
+
+/* This thread's last failure as a sentence, or "" if it has had none. Read it straight after the
+ * call that failed: the text belongs to the library, and the thread's next call may replace it. */
+POND_API const char *pond_last_error(void);
+
+#endif
