@@ -1,0 +1,25 @@
+/* A hash table from the 64-bit ids in a trace to dense indices. A zeroed map is empty. */
+#ifndef MILLPOND_CLI_ID_MAP_H
+#define MILLPOND_CLI_ID_MAP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct id_map_t {
+  struct id_entry_t *entries;
+  size_t capacity; /* 0 or a power of two */
+  size_t count;
+} id_map_t;
+
+void id_map_deinit(id_map_t *map);
+
+bool id_map_find(const id_map_t *map, uint64_t id, uint32_t *out_index);
+
+/* `id` must be absent. Returns false if the heap is full. */
+bool id_map_insert(id_map_t *map, uint64_t id, uint32_t index);
+
+/* `id` must be present. */
+void id_map_remove(id_map_t *map, uint64_t id);
+
+#endif

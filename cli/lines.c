@@ -1,0 +1,85 @@
+#include "lines.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+bool lines_open(lines_t *lines, const char *path) {
+  memset(lines, 0, sizeof *lines);
+  lines->name = strcmp(path, "-") == 0 ? "<stdin>" : path;
+  lines->next = lines->end = lines->buffer;
+  lines->input = input_open(path);
+  return lines->input != NULL;
+}
+
+void lines_close(lines_t *lines) { input_close(lines->input); }
+
+bool lines_fail(lines_t *lines, const char *format, ...) {
+  if (lines->error[0]) return false;
+  char cause[200];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(cause, sizeof cause, format, args);
+  va_end(args);
+  /* A cause may quote the file, whose bytes must not reach a terminal as control codes. */
+  for (char *c = cause; *c; c++) {
+    if (*c < ' ' || *c > '~') *c = '?';
+  }
+  snprintf(lines->error, sizeof lines->error, "%s:%" PRIu64 ": %s", lines->name, lines->number,
+           cause);
+  return false;
+}
+
+/* Moves the unread bytes to the front and reads more after them. Returns whether any came. */
+static bool refill(lines_t *lines) {
+  size_t kept = (size_t)(lines->end - lines->next);
+  memmove(lines->buffer, lines->next, kept);
+  size_t added = input_read(lines->input, lines->buffer + kept, LINES_BUFFER_BYTES - kept);
+  lines->next = lines->buffer;
+  lines->end = lines->buffer + kept + added;
+  *lines->end = '\0';
+  if (added > 0) return true;
+  const char *error = input_error(lines->input);
+  return error && lines_fail(lines, "cannot read: %s", error);
+}
+
+static bool starts_with(const char *text, const char *prefix) {
+  return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* Reads on until the whole of the next line is in the buffer, or a fault is found. */
+static size_t measure_line(lines_t *lines) {
+  size_t length = 0;
+  do {
+    length += strcspn(lines->next + length, "\r\n");
+  } while (lines->next + length == lines->end && length <= LINES_MAX_LENGTH && refill(lines));
+
+  const char *stop = lines->next + length;
+  if (length > LINES_MAX_LENGTH) {
+    lines_fail(lines, "the line is longer than %d bytes", LINES_MAX_LENGTH);
+  } else if (stop < lines->end && *stop == '\0') {
+    bool is_utf16 = starts_with(lines->next, "\xff\xfe") || starts_with(lines->next, "\xfe\xff");
+    lines_fail(lines, is_utf16 ? "the file is in UTF-16; save it as UTF-8"
+                               : "the line has a NUL byte, so this is not a text file");
+  }
+  return length;
+}
+
+char *lines_next(lines_t *lines) {
+  if (lines->error[0]) return NULL;
+  lines->number++;
+  if (lines->next == lines->end && !refill(lines)) return NULL;
+  if (lines->after_cr && *lines->next == '\n') lines->next++;
+
+  size_t length = measure_line(lines);
+  if (lines->error[0] || lines->next == lines->end) return NULL;
+  char *line = lines->next;
+  lines->after_cr = line[length] == '\r';
+  lines->next += line[length] ? length + 1 : length; /* the last line may have no ending */
+  line[length] = '\0';
+
+  static const char byte_order_mark[] = "\xef\xbb\xbf";
+  if (lines->number == 1 && starts_with(line, byte_order_mark)) line += strlen(byte_order_mark);
+  return line;
+}

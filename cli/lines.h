@@ -1,0 +1,35 @@
+/* The lines of a text file, in a fixed amount of memory, and the first fault found in them. */
+#ifndef MILLPOND_CLI_LINES_H
+#define MILLPOND_CLI_LINES_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "input.h"
+
+enum { LINES_MAX_LENGTH = 4096, LINES_BUFFER_BYTES = 64 * 1024 };
+
+typedef struct lines_t {
+  const char *name;           /* of the file, for messages */
+  uint64_t number;            /* of the line last asked for, from 1 */
+  char error[PATH_MAX + 256]; /* "FILE:LINE: cause", or empty */
+
+  input_t *input;
+  char *next, *end; /* the unread part of `buffer`; `*end` is NUL */
+  bool after_cr;    /* the last line ended in CR, so an LF now is part of that ending */
+  char buffer[LINES_BUFFER_BYTES + 1];
+} lines_t;
+
+/* Borrows `path`; "-" is standard input. Returns false and sets errno on failure. */
+bool lines_open(lines_t *lines, const char *path);
+void lines_close(lines_t *lines);
+
+/* Lends the next line, without its LF, CRLF or CR, until the next call; the caller may change it.
+ * Returns NULL at the end, and from the first fault on. */
+char *lines_next(lines_t *lines);
+
+/* Records a fault of the current line, unless there is one already. Returns false. */
+__attribute__((format(printf, 2, 3))) bool lines_fail(lines_t *lines, const char *format, ...);
+
+#endif
