@@ -1,0 +1,17 @@
+/* The commands. Each prints its results on stdout and its complaints on stderr. */
+#ifndef MILLPOND_CLI_COMMAND_H
+#define MILLPOND_CLI_COMMAND_H
+
+#include "options.h"
+
+typedef enum exit_status_t {
+  STATUS_OK = 0,
+  STATUS_OUT_OF_MEMORY = 1,
+  STATUS_BAD_INPUT = 2, /* the command line, the trace, or a device that cannot be opened */
+  STATUS_FAILED = 3,    /* a mark, the device, or the output */
+} exit_status_t;
+
+exit_status_t command_replay(const options_t *options);
+exit_status_t command_devices(const options_t *options);
+
+#endif

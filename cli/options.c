@@ -1,0 +1,121 @@
+#include "options.h"
+
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "size.h"
+
+void options_print_help(void) {
+  puts(
+      "Usage: millpond replay TRACE [--device NAME] [--capacity SIZE] [--json]\n"
+      "       millpond devices [--json]\n"
+      "       millpond --help | --version\n"
+      "\n"
+      "  replay   Run a trace's allocations through a pool, and say what they needed.\n"
+      "           TRACE is CSV with the header op,id,bytes,stream, gzipped or not;\n"
+      "           - is standard input.\n"
+      "  devices  List the devices, and say why any is unavailable.\n"
+      "\n"
+      "  --device NAME    sim (the default; needs no memory), host (real memory, with\n"
+      "                   every page checked), or a GPU such as cuda:0\n"
+      "  --capacity SIZE  the size of the sim device, and elsewhere the pool's limit:\n"
+      "                   24GiB, '24 GB', 1.5g, 1073741824 (GB is 10^9; GiB and G, 2^30)\n"
+      "  --json           print one JSON object instead of text\n"
+      "\n"
+      "Exit status: 0 fitted, 1 out of memory, 2 bad usage or input, 3 other failure.");
+}
+
+__attribute__((format(printf, 1, 2))) static bool refuse(const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  fputs("millpond: ", stderr);
+  vfprintf(stderr, format, args);
+  fputs("\nTry 'millpond --help'.\n", stderr);
+  va_end(args);
+  return false;
+}
+
+static bool take_capacity(options_t *options, const char *text) {
+  const char *problem = size_parse(text, &options->capacity_bytes);
+  if (problem) return refuse("--capacity '%s' %s", text, problem);
+  return options->capacity_bytes > 0 || refuse("--capacity must be at least one byte");
+}
+
+static bool take_operand(options_t *options, const char *text) {
+  if (options->command != COMMAND_REPLAY) return refuse("unexpected argument '%s'", text);
+  if (options->trace) {
+    return refuse("replay takes one trace, but got '%s' and '%s'%s", options->trace, text,
+                  options->capacity_bytes ? "; a size with a space in it needs quotes" : "");
+  }
+  options->trace = text;
+  return true;
+}
+
+/* What getopt_long() returns when its short options begin with "-:". */
+enum { OPERAND = 1, MISSING_VALUE = ':' };
+
+static const struct option replay_options[] = {{"device", required_argument, NULL, 'd'},
+                                               {"capacity", required_argument, NULL, 'c'},
+                                               {"json", no_argument, NULL, 'j'},
+                                               {"help", no_argument, NULL, 'h'},
+                                               {0}};
+static const struct option devices_options[] = {
+    {"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {0}};
+
+/* `argv[0]` is the name of the command. */
+static bool parse_command(int argc, char **argv, const struct option *known, options_t *options) {
+  for (;;) {
+    const char *argument = argv[optind];
+    int found = getopt_long(argc, argv, "-:h", known, NULL);
+    if (found == -1) break;
+    switch (found) {
+      case OPERAND:
+        if (!take_operand(options, optarg)) return false;
+        break;
+      case 'c':
+        if (!take_capacity(options, optarg)) return false;
+        break;
+      case 'd':
+        options->device = optarg;
+        break;
+      case 'j':
+        options->json = true;
+        break;
+      case 'h':
+        options->command = COMMAND_HELP;
+        return true;
+      case MISSING_VALUE:
+        return refuse("%s needs a value", argument);
+      default:
+        return refuse("%s has no option '%s'", argv[0], argument);
+    }
+  }
+  for (int i = optind; i < argc; i++) { /* those after "--" */
+    if (!take_operand(options, argv[i])) return false;
+  }
+  return options->command != COMMAND_REPLAY || options->trace || refuse("replay needs a trace");
+}
+
+bool options_parse(int argc, char **argv, options_t *out_options) {
+  static const struct {
+    const char *name;
+    command_t command;
+    const struct option *known; /* NULL if what follows is ignored */
+  } commands[] = {
+      {"replay", COMMAND_REPLAY, replay_options},
+      {"devices", COMMAND_DEVICES, devices_options},
+      {"--version", COMMAND_VERSION, NULL},
+      {"--help", COMMAND_HELP, NULL},
+      {"-h", COMMAND_HELP, NULL},
+      {"help", COMMAND_HELP, NULL},
+  };
+  if (argc < 2) return refuse("expected a command: replay or devices");
+  for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
+    if (strcmp(argv[1], commands[i].name) != 0) continue;
+    *out_options = (options_t){.command = commands[i].command, .device = "sim"};
+    return !commands[i].known || parse_command(argc - 1, argv + 1, commands[i].known, out_options);
+  }
+  return refuse("unknown command '%s'; expected replay or devices", argv[1]);
+}

@@ -1,0 +1,23 @@
+/* The command line. */
+#ifndef MILLPOND_CLI_OPTIONS_H
+#define MILLPOND_CLI_OPTIONS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum command_t { COMMAND_HELP, COMMAND_VERSION, COMMAND_REPLAY, COMMAND_DEVICES } command_t;
+
+typedef struct options_t {
+  command_t command;
+  const char *trace;
+  const char *device;
+  uint64_t capacity_bytes; /* 0 if none was given */
+  bool json;
+} options_t;
+
+/* Returns false after saying on stderr what is wrong. The options borrow from `argv`. */
+bool options_parse(int argc, char **argv, options_t *out_options);
+
+void options_print_help(void);
+
+#endif
