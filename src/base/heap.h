@@ -1,0 +1,16 @@
+/* The library's own heap. All its records come from here, so tests can make any of them fail. */
+#ifndef POND_BASE_HEAP_H
+#define POND_BASE_HEAP_H
+
+#include <stddef.h>
+
+/* Returns zeroed memory, or NULL with the last error set. */
+void *pond_heap_alloc(size_t size);
+void pond_heap_free(void *memory);
+
+/* The same for big tables that are filled densely and read at random. The memory is aligned to a
+ * cache line and, from 2 MiB, sits on huge pages where the kernel has them. */
+void *pond_heap_alloc_table(size_t size);
+void pond_heap_free_table(void *memory, size_t size);
+
+#endif

@@ -1,0 +1,36 @@
+/* Reporting failures, without allocating. */
+#ifndef POND_BASE_STATUS_H
+#define POND_BASE_STATUS_H
+
+#include <millpond/status.h>
+
+#include "base/compiler.h"
+
+/* Sets this thread's last error. The arguments may include pond_last_error() itself. */
+POND_PRINTF(1, 2) __attribute__((cold)) void pond_error_set(const char *format, ...);
+
+/* Sets the last error and yields `status`. */
+#define POND_FAIL(status, ...) (pond_error_set(__VA_ARGS__), (status))
+
+/* Returns from the calling function if `call` fails. */
+#define POND_TRY(call)                  \
+  do {                                  \
+    pond_status_t tried = (call);       \
+    if (tried != POND_OK) return tried; \
+  } while (0)
+
+/* Returns from a public function whose `argument` is NULL. */
+#define POND_REQUIRE(argument)                                                           \
+  do {                                                                                   \
+    if (POND_UNLIKELY(!(argument)))                                                      \
+      return POND_FAIL(POND_INVALID_ARGUMENT, "%s: `%s` is NULL.", __func__, #argument); \
+  } while (0)
+
+/* The same for an output, which it also clears, so that every later failure leaves it NULL. */
+#define POND_REQUIRE_OUT(argument) \
+  do {                             \
+    POND_REQUIRE(argument);        \
+    *(argument) = 0;               \
+  } while (0)
+
+#endif

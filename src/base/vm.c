@@ -1,0 +1,50 @@
+#include "base/vm.h"
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include "base/bytes.h"
+
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4 /* Linux 5.7, but named only from glibc 2.32 */
+#endif
+
+static void *map_inaccessible(void *address, size_t size, int flags) {
+  return mmap(address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
+}
+
+uint64_t pond_vm_capacity(void) {
+  struct sysinfo machine;
+  if (sysinfo(&machine) != 0) return UINT64_MAX;
+  return ((uint64_t)machine.totalram + machine.totalswap) * machine.mem_unit;
+}
+
+void *pond_vm_reserve(size_t size, size_t alignment) {
+  char *padded = map_inaccessible(NULL, size + alignment, 0);
+  if (padded == MAP_FAILED) return NULL;
+  size_t before = pond_round_up((uintptr_t)padded, alignment) - (uintptr_t)padded;
+  if (before) munmap(padded, before);
+  munmap(padded + before + size, alignment - before);
+  return padded + before;
+}
+
+void pond_vm_unreserve(void *address, size_t size) { munmap(address, size); }
+
+bool pond_vm_commit(void *address, size_t size) {
+  return mprotect(address, size, PROT_READ | PROT_WRITE) == 0;
+}
+
+/* A fresh mapping, unlike madvise(), also merges the kernel's records of pages that were moved
+ * here, and a process may have only so many of those. */
+bool pond_vm_decommit(void *address, size_t size) {
+  return map_inaccessible(address, size, MAP_FIXED) != MAP_FAILED;
+}
+
+bool pond_vm_move(void *from, void *to, size_t size) {
+  int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+  return mremap(from, size, size, flags, to) != MAP_FAILED;
+}
+
+void pond_vm_prefer_huge_pages(void *address, size_t size) {
+  madvise(address, size, MADV_HUGEPAGE);
+}

@@ -1,0 +1,29 @@
+/* The kernel's virtual memory. Failures leave their cause in errno. */
+#ifndef POND_BASE_VM_H
+#define POND_BASE_VM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define POND_VM_HUGE_PAGE ((size_t)2 << 20)
+
+/* RAM and swap together. */
+uint64_t pond_vm_capacity(void);
+
+/* Takes addresses that cannot be touched yet; NULL if there are none. */
+void *pond_vm_reserve(size_t size, size_t alignment);
+void pond_vm_unreserve(void *address, size_t size);
+
+/* Makes reserved addresses writable. Those with no page behind them read as zeros. */
+bool pond_vm_commit(void *address, size_t size);
+/* Drops the pages, and leaves the addresses reserved. */
+bool pond_vm_decommit(void *address, size_t size);
+
+/* Moves the pages behind a committed range to reserved addresses, without copying or faulting.
+ * `from` stays committed and reads as zeros, so no other thread's mmap can take it. */
+bool pond_vm_move(void *from, void *to, size_t size);
+
+void pond_vm_prefer_huge_pages(void *address, size_t size);
+
+#endif

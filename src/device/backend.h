@@ -1,0 +1,74 @@
+/* What a back end implements: one vtable, and the facts that go with it.
+ *
+ * Streams and events are the driver's own handles; the NULL stream is the default one. A function
+ * that fails sets the last error. Only those marked "blocks" may wait for queued work. */
+#ifndef POND_DEVICE_BACKEND_H
+#define POND_DEVICE_BACKEND_H
+
+#include <millpond/device.h>
+#include <stdbool.h>
+
+/* The driver's name for a page of physical memory. */
+typedef uint64_t pond_page_t;
+
+typedef struct {
+  /* Frees the device and all that the back end keeps with it. */
+  void (*close)(pond_device_t *device);
+
+  /* Addresses and pages. A shortage of either is POND_OUT_OF_MEMORY. */
+  pond_status_t (*reserve)(pond_device_t *device, uint64_t size, uint64_t alignment,
+                           uint64_t *out_address);
+  void (*unreserve)(pond_device_t *device, uint64_t address, uint64_t size);
+  pond_status_t (*page_create)(pond_device_t *device, uint64_t size, pond_page_t *out_page);
+  void (*page_destroy)(pond_device_t *device, pond_page_t page, uint64_t size);
+  /* Puts one page at an unmapped address, and may rename it. Any older address of the page stays
+   * mapped until it is unmapped: to the same bytes only if the device `aliases_pages`. */
+  pond_status_t (*map)(pond_device_t *device, uint64_t address, uint64_t size, pond_page_t *page);
+  /* Makes a run of newly mapped pages writable. */
+  pond_status_t (*grant)(pond_device_t *device, uint64_t address, uint64_t size);
+  /* Unmaps a run of whole pages that no work uses. May stall. */
+  pond_status_t (*unmap)(pond_device_t *device, uint64_t address, uint64_t size);
+
+  pond_status_t (*stream_create)(pond_device_t *device, void **out_stream);
+  void (*stream_destroy)(pond_device_t *device, void *stream);
+  /* Gives a number that no other stream of the device ever has, whatever its handle. */
+  pond_status_t (*stream_identify)(pond_device_t *device, void *stream, uint64_t *out_id);
+  pond_status_t (*stream_query)(pond_device_t *device, void *stream, bool *out_idle);
+  pond_status_t (*stream_synchronize)(pond_device_t *device, void *stream); /* blocks */
+  /* Blocks if the stream is the calling thread. */
+  pond_status_t (*stream_wait)(pond_device_t *device, void *stream, void *event);
+  pond_status_t (*launch)(pond_device_t *device, void *stream, void (*function)(void *), void *arg);
+  pond_status_t (*copy)(pond_device_t *device, void *stream, void *to, const void *from,
+                        size_t size);
+  pond_status_t (*fill)(pond_device_t *device, void *stream, void *to, uint8_t value, size_t size);
+
+  /* An event outlives its stream, and can be recorded again without changing earlier waits. */
+  pond_status_t (*event_create)(pond_device_t *device, void **out_event);
+  void (*event_destroy)(pond_device_t *device, void *event);
+  pond_status_t (*event_record)(pond_device_t *device, void *event, void *stream);
+  pond_status_t (*event_query)(pond_device_t *device, void *event, bool *out_done);
+  /* Blocks until one of the events is done; a driver that cannot do that waits for the first.
+   * POND_FAILED_PRECONDITION if all of them are waiting for the caller. */
+  pond_status_t (*event_wait_any)(pond_device_t *device, void *const *events, size_t count);
+} pond_device_ops_t;
+
+typedef struct {
+  char name[24], description[96];
+  uint64_t capacity;
+  uint64_t alignment;
+  uint64_t page_size;     /* the smallest page: a power of two, at least 2 MiB */
+  bool pages_are_costly;  /* the driver charges by the page, so larger pages and fewer moves pay */
+  bool aliases_pages;     /* a page can be at two addresses, so it can move under pending work */
+  bool host_accessible;   /* the CPU can touch the memory */
+  bool new_pages_zeroed;  /* a page that was just created reads as zeros */
+  bool default_is_caller; /* work on the default stream runs at once, on the calling thread */
+  void *default_alias;    /* another handle of the default stream, or NULL */
+  void *per_thread;       /* the handle that is a different stream in each thread, or NULL */
+} pond_device_traits_t;
+
+/* Each returns a device whose first member has `ops` and `traits` set, and is otherwise zero. */
+pond_status_t pond_host_open(unsigned ordinal, pond_device_t **out_device);
+pond_status_t pond_sim_open(unsigned ordinal, pond_device_t **out_device);
+pond_status_t pond_cuda_open(unsigned ordinal, pond_device_t **out_device);
+
+#endif

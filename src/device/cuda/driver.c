@@ -1,0 +1,43 @@
+#include "device/cuda/driver.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+#include "base/status.h"
+
+static const struct {
+  const char *symbol;
+  size_t offset;
+} functions[] = {
+#define ENTRY(name, suffix, parameters) {#name suffix, offsetof(pond_cu_driver_t, name)},
+    POND_CU_FUNCTIONS(ENTRY)
+#undef ENTRY
+};
+
+pond_status_t pond_cu_load(pond_cu_driver_t *out_driver) {
+  /* Never closed: the driver starts threads, and cannot be unloaded safely. */
+  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!library) {
+    return POND_FAIL(POND_UNAVAILABLE, "CUDA needs NVIDIA's driver, which did not load: %s.",
+                     dlerror());
+  }
+  for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
+    void *function = dlsym(library, functions[i].symbol);
+    if (!function) {
+      return POND_FAIL(POND_UNAVAILABLE,
+                       "The CUDA driver has no %s; millpond needs one for CUDA 12.0 or later.",
+                       functions[i].symbol);
+    }
+    memcpy((char *)out_driver + functions[i].offset, &function, sizeof function);
+  }
+  int result = out_driver->cuInit(0);
+  if (result == POND_CU_SUCCESS) return POND_OK;
+  return POND_FAIL(POND_UNAVAILABLE, "The CUDA driver did not start: %s (error %d).",
+                   pond_cu_describe(out_driver, result), result);
+}
+
+const char *pond_cu_describe(const pond_cu_driver_t *driver, int result) {
+  const char *text = NULL;
+  driver->cuGetErrorString(result, &text);
+  return text ? text : "no description";
+}

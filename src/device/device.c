@@ -1,0 +1,165 @@
+#include "device/device.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/abi.h"
+#include "base/status.h"
+
+typedef struct {
+  const char *name;
+  pond_status_t (*open)(unsigned ordinal, pond_device_t **out_device); /* NULL: no back end */
+} platform_t;
+
+static const platform_t platforms[] = {
+    {"host", pond_host_open}, {"sim", pond_sim_open}, {"cuda", pond_cuda_open}, {"hip", NULL},
+    {"opencl", NULL},
+};
+
+static pond_mutex_t open_lock = POND_MUTEX_INIT;
+static pond_device_t *open_devices;
+
+static pond_status_t parse_name(const char *name, const platform_t **out_platform,
+                                unsigned *out_ordinal) {
+  size_t length = strcspn(name, ":");
+  const char *digits = name[length] ? name + length + 1 : "0";
+  size_t digit_count = strspn(digits, "0123456789");
+  bool well_formed = digit_count >= 1 && digit_count <= 9 && !digits[digit_count];
+
+  for (size_t i = 0; well_formed && i < sizeof platforms / sizeof *platforms; i++) {
+    if (strlen(platforms[i].name) == length && memcmp(platforms[i].name, name, length) == 0) {
+      *out_platform = &platforms[i];
+      *out_ordinal = (unsigned)strtoul(digits, NULL, 10);
+      return POND_OK;
+    }
+  }
+  return POND_FAIL(POND_INVALID_ARGUMENT,
+                   "\"%.64s\" is not a device's name; those look like host, sim and cuda:0.", name);
+}
+
+pond_status_t pond_device_start(pond_device_t *device) {
+  device->references = 1;
+  pond_mutex_init(&device->lock);
+  pond_status_t status = pond_stream_init_default(&device->default_stream, device);
+  if (status != POND_OK) device->ops->close(device);
+  return status;
+}
+
+/* Caller holds open_lock. */
+static pond_status_t find_or_open(const platform_t *platform, unsigned ordinal,
+                                  pond_device_t **out_device) {
+  pond_device_t *device = open_devices;
+  while (device && (device->platform != platform || device->ordinal != ordinal)) {
+    device = device->next_open;
+  }
+  if (device) {
+    device->references++;
+  } else {
+    POND_TRY(platform->open(ordinal, &device));
+    POND_TRY(pond_device_start(device));
+    device->platform = platform;
+    device->ordinal = ordinal;
+    device->next_open = open_devices;
+    open_devices = device;
+  }
+  *out_device = device;
+  return POND_OK;
+}
+
+pond_status_t pond_device_open(const char *name, pond_device_t **out_device) {
+  POND_REQUIRE_OUT(out_device);
+  POND_REQUIRE(name);
+  const platform_t *platform;
+  unsigned ordinal;
+  POND_TRY(parse_name(name, &platform, &ordinal));
+  if (!platform->open) {
+    return POND_FAIL(POND_UNAVAILABLE, "This version has no %s back end.", platform->name);
+  }
+  pond_lock(&open_lock);
+  pond_status_t status = find_or_open(platform, ordinal, out_device);
+  pond_unlock(&open_lock);
+  return status;
+}
+
+pond_device_t *pond_device_retain(pond_device_t *device) {
+  pond_lock(&open_lock);
+  device->references++;
+  pond_unlock(&open_lock);
+  return device;
+}
+
+/* Runs each clean-up of a list, and returns those that are left. */
+static pond_cleanup_t *run_cleanups(pond_device_t *device, pond_cleanup_t *list, bool must) {
+  for (pond_cleanup_t **link = &list; *link;) {
+    pond_cleanup_t *next = (*link)->next;
+    if ((*link)->run(*link, must)) {
+      *link = next;
+      atomic_fetch_sub(&device->cleanup_count, 1);
+    } else {
+      link = &(*link)->next;
+    }
+  }
+  return list;
+}
+
+void pond_device_release(pond_device_t *device) {
+  if (!device) return;
+  pond_lock(&open_lock);
+  bool last = --device->references == 0;
+  if (last && device->platform) {
+    pond_device_t **link = &open_devices;
+    while (*link != device) link = &(*link)->next_open;
+    *link = device->next_open;
+  }
+  pond_unlock(&open_lock);
+  if (!last) return;
+
+  device->cleaning = true; /* for good: the work that is waited for below must not start a round */
+  run_cleanups(device, device->cleanups, true);
+  pond_timeline_release(device->default_stream.timeline);
+  device->ops->close(device);
+}
+
+void pond_device_defer(pond_device_t *device, pond_cleanup_t *cleanup) {
+  pond_lock(&device->lock);
+  cleanup->next = device->cleanups;
+  device->cleanups = cleanup;
+  atomic_fetch_add(&device->cleanup_count, 1);
+  pond_unlock(&device->lock);
+  pond_device_clean_up(device);
+}
+
+/* One thread cleans at a time. Another that arrives may know of newly finished work, so it asks
+ * the first for one more round. */
+void pond_device_clean_up(pond_device_t *device) {
+  if (atomic_load(&device->cleanup_count) == 0) return;
+  pond_lock(&device->lock);
+  device->clean_again = true;
+  while (device->clean_again && !device->cleaning) {
+    pond_cleanup_t *left = device->cleanups;
+    device->cleanups = NULL;
+    device->clean_again = false;
+    device->cleaning = true;
+    pond_unlock(&device->lock);
+    left = run_cleanups(device, left, false);
+    pond_lock(&device->lock);
+    device->cleaning = false;
+    pond_cleanup_t **end = &device->cleanups;
+    while (*end) end = &(*end)->next;
+    *end = left;
+  }
+  pond_unlock(&device->lock);
+}
+
+pond_status_t pond_device_get_info(pond_device_t *device, pond_device_info_t *info) {
+  POND_REQUIRE(device);
+  POND_REQUIRE(info);
+  const pond_device_info_t ours = {
+      .name = device->traits.name,
+      .description = device->traits.description,
+      .capacity_bytes = device->traits.capacity,
+      .alignment = device->traits.alignment,
+      .flags = device->traits.host_accessible ? POND_DEVICE_HOST_ACCESSIBLE : 0,
+  };
+  return POND_RESULT_WRITE(info, &ours);
+}

@@ -1,0 +1,119 @@
+/* The host: the process's own memory, and streams on threads.
+ *
+ * The kernel has no handle for anonymous memory, so a page is named by the address that it is at,
+ * and by 0 until it has one. A page cannot be in two places: mapping it takes it from the old. */
+#include <errno.h>
+#include <string.h>
+
+#include "base/bytes.h"
+#include "base/heap.h"
+#include "base/status.h"
+#include "base/vm.h"
+#include "device/soft/streams.h"
+
+static pond_status_t refused(const char *action, uint64_t size) {
+  int error = errno;
+  return POND_FAIL(error == ENOMEM ? POND_OUT_OF_MEMORY : POND_DEVICE_ERROR,
+                   "The kernel refused to %s %s: %s.", action, pond_bytes(size).text,
+                   strerror(error));
+}
+
+static pond_status_t host_reserve(pond_device_t *device, uint64_t size, uint64_t alignment,
+                                  uint64_t *out_address) {
+  (void)device;
+  *out_address = (uintptr_t)pond_vm_reserve(size, alignment);
+  if (*out_address) return POND_OK;
+  refused("reserve addresses for", size);
+  return POND_OUT_OF_MEMORY; /* whatever the code: Valgrind's is EINVAL */
+}
+
+static void host_unreserve(pond_device_t *device, uint64_t address, uint64_t size) {
+  (void)device;
+  pond_vm_unreserve((void *)address, size);
+}
+
+static pond_status_t host_page_create(pond_device_t *device, uint64_t size, pond_page_t *out_page) {
+  (void)device, (void)size;
+  *out_page = 0;
+  return POND_OK;
+}
+
+/* Unmapping has already returned the memory. */
+static void host_page_destroy(pond_device_t *device, pond_page_t page, uint64_t size) {
+  (void)device, (void)page, (void)size;
+}
+
+/* Pages go one by one, since kernels before 6.17 cannot move a range that was itself put together
+ * by moves. Only idle pages move, so where the kernel cannot (before 5.7, or under Valgrind) a
+ * fresh page serves as well, and costs only its faults. */
+static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t size,
+                              pond_page_t *page) {
+  (void)device;
+  /* A failed move may already have unmapped its target, so that is reserved again. */
+  if (*page && !pond_vm_move((void *)*page, (void *)address, size) &&
+      !pond_vm_decommit((void *)address, size)) {
+    return refused("move", size);
+  }
+  *page = address;
+  return POND_OK;
+}
+
+static pond_status_t host_grant(pond_device_t *device, uint64_t address, uint64_t size) {
+  (void)device;
+  return pond_vm_commit((void *)address, size) ? POND_OK : refused("commit", size);
+}
+
+static pond_status_t host_unmap(pond_device_t *device, uint64_t address, uint64_t size) {
+  (void)device;
+  return pond_vm_decommit((void *)address, size) ? POND_OK : refused("take back", size);
+}
+
+static void host_close(pond_device_t *device) {
+  pond_soft_deinit((pond_soft_device_t *)device);
+  pond_heap_free(device);
+}
+
+static const pond_device_ops_t host_ops = {
+    .close = host_close,
+    .reserve = host_reserve,
+    .unreserve = host_unreserve,
+    .page_create = host_page_create,
+    .page_destroy = host_page_destroy,
+    .map = host_map,
+    .grant = host_grant,
+    .unmap = host_unmap,
+    .stream_create = pond_soft_stream_create,
+    .stream_destroy = pond_soft_stream_destroy,
+    .stream_identify = pond_soft_stream_identify,
+    .stream_query = pond_soft_stream_query,
+    .stream_synchronize = pond_soft_stream_synchronize,
+    .stream_wait = pond_soft_stream_wait,
+    .launch = pond_soft_launch,
+    .copy = pond_soft_copy,
+    .fill = pond_soft_fill,
+    .event_create = pond_soft_event_create,
+    .event_destroy = pond_soft_event_destroy,
+    .event_record = pond_soft_event_record,
+    .event_query = pond_soft_event_query,
+    .event_wait_any = pond_soft_event_wait_any,
+};
+
+pond_status_t pond_host_open(unsigned ordinal, pond_device_t **out_device) {
+  if (ordinal != 0) return POND_FAIL(POND_NOT_FOUND, "There is one host, and no host:%u.", ordinal);
+  pond_soft_device_t *host = pond_heap_alloc(sizeof *host);
+  if (!host) return POND_OUT_OF_MEMORY;
+  host->device.ops = &host_ops;
+  host->device.traits = (pond_device_traits_t){
+      .name = "host",
+      .description = "this machine's memory",
+      .capacity = pond_vm_capacity(),
+      .alignment = 64,
+      .page_size = POND_VM_HUGE_PAGE,
+      .host_accessible = true,
+      .new_pages_zeroed = true,
+      .default_is_caller = true,
+  };
+  pond_soft_init(host);
+  *out_device = &host->device;
+  return POND_OK;
+}

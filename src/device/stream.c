@@ -1,0 +1,130 @@
+#include "device/stream.h"
+
+#include "base/heap.h"
+#include "base/status.h"
+#include "device/device.h"
+
+pond_status_t pond_stream_init_default(pond_stream_t *stream, pond_device_t *device) {
+  stream->device = device;
+  POND_TRY(pond_timeline_acquire(device, NULL, &stream->timeline));
+  pond_timeline_pin(stream->timeline, NULL, false);
+  return POND_OK;
+}
+
+typedef enum { TRANSIENT, LONG_LIVED, OWNED } tenure_t;
+
+static pond_status_t wrap(pond_device_t *device, void *native, tenure_t tenure,
+                          pond_stream_t **out_stream) {
+  pond_timeline_t *timeline; /* even if it is not kept, asking for it checks the handle */
+  POND_TRY(pond_timeline_acquire(device, native, &timeline));
+  pond_stream_t *stream = pond_heap_alloc(sizeof *stream);
+  if (!stream || tenure == TRANSIENT) {
+    pond_timeline_release(timeline);
+    timeline = NULL;
+  }
+  if (!stream) return POND_OUT_OF_MEMORY;
+  if (timeline) pond_timeline_pin(timeline, native, tenure == OWNED);
+  *stream = (pond_stream_t){pond_device_retain(device), native, timeline};
+  *out_stream = stream;
+  return POND_OK;
+}
+
+pond_status_t pond_stream_create(pond_device_t *device, pond_stream_t **out_stream) {
+  POND_REQUIRE_OUT(out_stream);
+  POND_REQUIRE(device);
+  void *native;
+  POND_TRY(device->ops->stream_create(device, &native));
+  pond_status_t status = wrap(device, native, OWNED, out_stream);
+  if (status != POND_OK) device->ops->stream_destroy(device, native);
+  return status;
+}
+
+pond_status_t pond_stream_import(pond_device_t *device, void *native, uint32_t flags,
+                                 pond_stream_t **out_stream) {
+  POND_REQUIRE_OUT(out_stream);
+  POND_REQUIRE(device);
+  if (flags & ~POND_STREAM_LONG_LIVED) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "%s: unknown flags in %#x.", __func__, flags);
+  }
+  if (!native || native == device->traits.default_alias) {
+    return wrap(device, NULL, LONG_LIVED, out_stream);
+  }
+  bool long_lived = flags && native != device->traits.per_thread;
+  return wrap(device, native, long_lived ? LONG_LIVED : TRANSIENT, out_stream);
+}
+
+void pond_stream_release(pond_stream_t *stream) {
+  if (!stream) return;
+  if (stream->timeline) {
+    pond_timeline_unpin(stream->timeline);
+    pond_timeline_release(stream->timeline);
+  }
+  pond_device_release(stream->device);
+  pond_heap_free(stream);
+}
+
+void *pond_stream_native(pond_stream_t *stream) { return stream ? stream->native : NULL; }
+
+/* Memory that was freed before new work should not have to wait for that work. */
+static const pond_device_ops_t *before_work(pond_stream_t *stream) {
+  if (stream->timeline) pond_timeline_flush(stream->timeline);
+  return stream->device->ops;
+}
+
+pond_status_t pond_stream_launch(pond_stream_t *stream, void (*function)(void *), void *arg) {
+  POND_REQUIRE(stream);
+  POND_REQUIRE(function);
+  return before_work(stream)->launch(stream->device, stream->native, function, arg);
+}
+
+static pond_status_t check_range(const char *caller, const void *start, size_t size) {
+  if (start && size <= UINTPTR_MAX - (uintptr_t)start) return POND_OK;
+  return POND_FAIL(POND_INVALID_ARGUMENT, "%s: %zu bytes at %p are not a range of memory.", caller,
+                   size, start);
+}
+
+pond_status_t pond_stream_copy(pond_stream_t *stream, void *to, const void *from, size_t size) {
+  POND_REQUIRE(stream);
+  if (size == 0) return POND_OK;
+  POND_TRY(check_range(__func__, to, size));
+  POND_TRY(check_range(__func__, from, size));
+  if ((uintptr_t)to < (uintptr_t)from + size && (uintptr_t)from < (uintptr_t)to + size) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "%s: the two ranges overlap.", __func__);
+  }
+  return before_work(stream)->copy(stream->device, stream->native, to, from, size);
+}
+
+pond_status_t pond_stream_fill(pond_stream_t *stream, void *to, uint8_t value, size_t size) {
+  POND_REQUIRE(stream);
+  if (size == 0) return POND_OK;
+  POND_TRY(check_range(__func__, to, size));
+  return before_work(stream)->fill(stream->device, stream->native, to, value, size);
+}
+
+pond_status_t pond_stream_wait_stream(pond_stream_t *stream, pond_stream_t *other) {
+  POND_REQUIRE(stream);
+  POND_REQUIRE(other);
+  if (stream->device != other->device) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "%s: the streams are of two devices, %s and %s.",
+                     __func__, stream->device->traits.name, other->device->traits.name);
+  }
+  pond_point_t point;
+  POND_TRY(pond_stream_enter(other, &point.timeline));
+  pond_status_t status = pond_stream_position(other, point.timeline, &point.position);
+  if (status == POND_OK) {
+    before_work(stream);
+    status = pond_point_order_before(point, stream->native);
+  }
+  pond_stream_leave(other, point.timeline);
+  return status;
+}
+
+pond_status_t pond_stream_synchronize(pond_stream_t *stream) {
+  POND_REQUIRE(stream);
+  pond_timeline_t *timeline;
+  POND_TRY(pond_stream_enter(stream, &timeline));
+  pond_status_t status = pond_timeline_synchronize(timeline, stream->native);
+  pond_stream_leave(stream, timeline);
+  if (status == POND_OK) pond_device_clean_up(stream->device);
+  return status;
+}

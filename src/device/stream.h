@@ -1,0 +1,41 @@
+/* A stream, as the layers above see it. */
+#ifndef POND_DEVICE_STREAM_H
+#define POND_DEVICE_STREAM_H
+
+#include <millpond/stream.h>
+
+#include "device/timeline.h"
+
+struct pond_stream_t {
+  pond_device_t *device;
+  void *native;
+  /* Pinned, for a long-lived stream. NULL for any other, whose handle may stand for a different
+   * stream in each call. */
+  pond_timeline_t *timeline;
+};
+
+/* Sets up the stream that a device embeds, which holds no reference to it. */
+pond_status_t pond_stream_init_default(pond_stream_t *stream, pond_device_t *device);
+
+/* Gives the timeline that `stream` stands for during this call. Pair it with pond_stream_leave().
+ */
+static inline pond_status_t pond_stream_enter(pond_stream_t *stream,
+                                              pond_timeline_t **out_timeline) {
+  *out_timeline = stream->timeline;
+  if (stream->timeline) return POND_OK;
+  return pond_timeline_acquire(stream->device, stream->native, out_timeline);
+}
+
+static inline void pond_stream_leave(pond_stream_t *stream, pond_timeline_t *timeline) {
+  if (!stream->timeline) pond_timeline_release(timeline);
+}
+
+/* The position after the work now queued on an entered stream, by the cheapest safe means. */
+static inline pond_status_t pond_stream_position(pond_stream_t *stream, pond_timeline_t *timeline,
+                                                 uint64_t *out_position) {
+  if (!stream->timeline) return pond_timeline_record(timeline, stream->native, out_position);
+  *out_position = pond_timeline_note(timeline);
+  return POND_OK;
+}
+
+#endif

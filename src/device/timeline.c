@@ -1,0 +1,301 @@
+#include "device/timeline.h"
+
+#include "base/heap.h"
+#include "base/status.h"
+#include "device/device.h"
+
+/* A recorded event and its position. */
+struct pond_mark_t {
+  uint64_t position;
+  void *event;
+  size_t references; /* the timeline's list, and each thread that is waiting outside the lock */
+  pond_mark_t *next;
+};
+
+/* The most events that a stalled stream holds. */
+enum { MAX_MARKS = 256 };
+
+static const uint64_t DEFAULT_STREAM_ID = UINT64_MAX;
+
+static pond_timeline_t **find(pond_device_t *device, uint64_t id) {
+  pond_timeline_t **link = &device->timelines[id % POND_TIMELINE_BUCKETS];
+  while (*link && (*link)->id != id) link = &(*link)->next_in_bucket;
+  return link;
+}
+
+static pond_timeline_t *create(pond_device_t *device, uint64_t id) {
+  pond_timeline_t *timeline = pond_heap_alloc(sizeof *timeline);
+  if (!timeline) return NULL;
+  timeline->device = device;
+  timeline->id = id;
+  atomic_init(&timeline->next, 1);
+  pond_mutex_init(&timeline->lock);
+  return timeline;
+}
+
+pond_status_t pond_timeline_acquire(pond_device_t *device, void *native,
+                                    pond_timeline_t **out_timeline) {
+  uint64_t id = DEFAULT_STREAM_ID;
+  if (native) POND_TRY(device->ops->stream_identify(device, native, &id));
+  pond_lock(&device->lock);
+  pond_timeline_t **link = find(device, id);
+  if (!*link) *link = create(device, id);
+  pond_timeline_t *timeline = *link;
+  if (timeline) timeline->references++;
+  pond_unlock(&device->lock);
+  *out_timeline = timeline;
+  return timeline ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
+pond_timeline_t *pond_timeline_retain(pond_timeline_t *timeline) {
+  pond_lock(&timeline->device->lock);
+  timeline->references++;
+  pond_unlock(&timeline->device->lock);
+  return timeline;
+}
+
+static void destroy_marks(pond_device_t *device, pond_mark_t *mark) {
+  for (pond_mark_t *next; mark; mark = next) {
+    next = mark->next;
+    device->ops->event_destroy(device, mark->event);
+    pond_heap_free(mark);
+  }
+}
+
+void pond_timeline_release(pond_timeline_t *timeline) {
+  pond_device_t *device = timeline->device;
+  pond_lock(&device->lock);
+  bool last = --timeline->references == 0;
+  if (last) *find(device, timeline->id) = timeline->next_in_bucket;
+  pond_unlock(&device->lock);
+  if (!last) return;
+  destroy_marks(device, timeline->oldest);
+  destroy_marks(device, timeline->spare);
+  pond_heap_free(timeline);
+}
+
+/* ---- Marks. The caller of these holds the timeline's lock. ---- */
+
+static void mark_release(pond_timeline_t *timeline, pond_mark_t *mark) {
+  if (--mark->references > 0) return;
+  mark->next = timeline->spare;
+  timeline->spare = mark;
+}
+
+static void mark_unlink(pond_timeline_t *timeline, pond_mark_t **link) {
+  pond_mark_t *mark = *link;
+  *link = mark->next;
+  timeline->mark_count--;
+  mark_release(timeline, mark);
+}
+
+static void advance(pond_timeline_t *timeline, uint64_t position) {
+  if (position <= pond_timeline_reached(timeline)) return;
+  atomic_store_explicit(&timeline->reached, position, memory_order_release);
+  while (timeline->oldest && timeline->oldest->position <= position) {
+    mark_unlink(timeline, &timeline->oldest);
+  }
+  if (!timeline->oldest) timeline->newest = NULL;
+}
+
+static pond_status_t query_marks(pond_timeline_t *timeline) {
+  pond_device_t *device = timeline->device;
+  for (bool done = true; done && timeline->oldest;) {
+    POND_TRY(device->ops->event_query(device, timeline->oldest->event, &done));
+    if (done) advance(timeline, timeline->oldest->position);
+  }
+  return POND_OK;
+}
+
+/* Drops every second mark. Its positions fall to the next one: later, and so still safe. */
+static void thin_marks(pond_timeline_t *timeline) {
+  for (pond_mark_t *kept = timeline->oldest; kept && kept->next != timeline->newest && kept->next;
+       kept = kept->next) {
+    mark_unlink(timeline, &kept->next);
+  }
+}
+
+static pond_status_t ensure_spare_mark(pond_timeline_t *timeline) {
+  if (timeline->mark_count >= MAX_MARKS) {
+    POND_TRY(query_marks(timeline));
+    if (timeline->mark_count > MAX_MARKS / 2) thin_marks(timeline);
+  }
+  if (timeline->spare) return POND_OK;
+  pond_mark_t *mark = pond_heap_alloc(sizeof *mark);
+  if (!mark) return POND_OUT_OF_MEMORY;
+  pond_status_t status = timeline->device->ops->event_create(timeline->device, &mark->event);
+  if (status == POND_OK) {
+    timeline->spare = mark;
+  } else {
+    pond_heap_free(mark);
+  }
+  return status;
+}
+
+/* Ends the handing out of the present position. It must come before the driver call that stands
+ * for the position: a thread that still noted it had then queued its work before that call. */
+static uint64_t close_position(pond_timeline_t *timeline) {
+  atomic_store_explicit(&timeline->noted, false, memory_order_relaxed);
+  return atomic_fetch_add(&timeline->next, 1);
+}
+
+static pond_status_t record_at(pond_timeline_t *timeline, void *native, uint64_t position) {
+  POND_TRY(ensure_spare_mark(timeline));
+  pond_mark_t *mark = timeline->spare;
+  POND_TRY(timeline->device->ops->event_record(timeline->device, mark->event, native));
+  timeline->spare = mark->next;
+  *mark = (pond_mark_t){.position = position, .event = mark->event, .references = 1};
+  *(timeline->newest ? &timeline->newest->next : &timeline->oldest) = mark;
+  timeline->newest = mark;
+  timeline->mark_count++;
+  return POND_OK;
+}
+
+/* Makes `position` either reached or backed by an event, if the stream can still be named. */
+static pond_status_t back(pond_timeline_t *timeline, uint64_t position) {
+  uint64_t backed = timeline->newest ? timeline->newest->position : pond_timeline_reached(timeline);
+  if (position <= backed || timeline->pins == 0) return POND_OK;
+
+  /* A GPU takes microseconds to complete even an event on an idle stream, so ask first. */
+  uint64_t present = close_position(timeline);
+  bool idle;
+  POND_TRY(timeline->device->ops->stream_query(timeline->device, timeline->native, &idle));
+  if (!idle) return record_at(timeline, timeline->native, present);
+  advance(timeline, present);
+  return POND_OK;
+}
+
+/* ---- Taking positions ---- */
+
+void pond_timeline_pin(pond_timeline_t *timeline, void *native, bool owns_native) {
+  pond_lock(&timeline->lock);
+  timeline->pins++;
+  timeline->native = native;
+  timeline->owns_native |= owns_native;
+  pond_unlock(&timeline->lock);
+}
+
+void pond_timeline_unpin(pond_timeline_t *timeline) {
+  pond_lock(&timeline->lock);
+  void *native = timeline->native;
+  bool last = --timeline->pins == 0, recorded = true;
+  bool destroy = last && timeline->owns_native;
+  if (last) {
+    timeline->unpinned_at = close_position(timeline);
+    recorded = record_at(timeline, native, timeline->unpinned_at) == POND_OK;
+  }
+  pond_unlock(&timeline->lock);
+  /* With no last event, only waiting now can ever show that the noted positions are reached. */
+  if (!recorded) pond_timeline_synchronize(timeline, native);
+  if (destroy) timeline->device->ops->stream_destroy(timeline->device, native);
+}
+
+bool pond_timeline_is_pinned(pond_timeline_t *timeline) {
+  pond_lock(&timeline->lock);
+  bool pinned = timeline->pins > 0;
+  pond_unlock(&timeline->lock);
+  return pinned;
+}
+
+uint64_t pond_timeline_now(pond_timeline_t *timeline) {
+  pond_lock(&timeline->lock);
+  uint64_t position = timeline->pins ? pond_timeline_note(timeline) : timeline->unpinned_at;
+  pond_unlock(&timeline->lock);
+  return position;
+}
+
+pond_status_t pond_timeline_record(pond_timeline_t *timeline, void *native,
+                                   uint64_t *out_position) {
+  pond_lock(&timeline->lock);
+  *out_position = close_position(timeline);
+  pond_status_t status = record_at(timeline, native, *out_position);
+  pond_unlock(&timeline->lock);
+  return status;
+}
+
+void pond_timeline_flush(pond_timeline_t *timeline) {
+  if (!atomic_load_explicit(&timeline->noted, memory_order_relaxed)) return;
+  pond_lock(&timeline->lock);
+  if (timeline->pins) record_at(timeline, timeline->native, close_position(timeline));
+  pond_unlock(&timeline->lock);
+}
+
+/* ---- Reaching them ---- */
+
+pond_status_t pond_timeline_poll(pond_timeline_t *timeline, uint64_t position) {
+  if (position <= pond_timeline_reached(timeline)) return POND_OK;
+  pond_lock(&timeline->lock);
+  pond_status_t status = back(timeline, position);
+  if (status == POND_OK) status = query_marks(timeline);
+  pond_unlock(&timeline->lock);
+  return status;
+}
+
+pond_status_t pond_timeline_synchronize(pond_timeline_t *timeline, void *native) {
+  pond_lock(&timeline->lock);
+  uint64_t position = atomic_fetch_add(&timeline->next, 1);
+  pond_unlock(&timeline->lock);
+  POND_TRY(timeline->device->ops->stream_synchronize(timeline->device, native));
+  pond_lock(&timeline->lock);
+  advance(timeline, position);
+  pond_unlock(&timeline->lock);
+  return POND_OK;
+}
+
+/* Lends the first mark that answers for `point`, or NULL if the point has been reached. */
+static pond_status_t borrow_mark(pond_point_t point, pond_mark_t **out_mark) {
+  pond_timeline_t *timeline = point.timeline;
+  pond_mark_t *mark = NULL;
+  pond_lock(&timeline->lock);
+  pond_status_t status = back(timeline, point.position);
+  if (status == POND_OK && point.position > pond_timeline_reached(timeline)) {
+    mark = timeline->oldest;
+    while (mark && mark->position < point.position) mark = mark->next;
+    if (mark) {
+      mark->references++;
+    } else {
+      status = POND_FAIL(POND_DEVICE_ERROR,
+                         "A stream of %s failed as it was released, so its work cannot be awaited.",
+                         timeline->device->traits.name);
+    }
+  }
+  pond_unlock(&timeline->lock);
+  *out_mark = mark;
+  return status;
+}
+
+static void return_mark(pond_timeline_t *timeline, pond_mark_t *mark) {
+  pond_lock(&timeline->lock);
+  mark_release(timeline, mark);
+  pond_unlock(&timeline->lock);
+}
+
+pond_status_t pond_point_order_before(pond_point_t point, void *native) {
+  pond_mark_t *mark;
+  POND_TRY(borrow_mark(point, &mark));
+  if (!mark) return POND_OK;
+  pond_device_t *device = point.timeline->device;
+  pond_status_t status = device->ops->stream_wait(device, native, mark->event);
+  return_mark(point.timeline, mark);
+  return status;
+}
+
+pond_status_t pond_point_wait_any(const pond_point_t *points, size_t count) {
+  void **events = pond_heap_alloc(2 * count * sizeof *events);
+  if (!events) return POND_OUT_OF_MEMORY;
+  void **marks = events + count;
+
+  pond_status_t status = POND_OK;
+  size_t borrowed = 0;
+  for (pond_mark_t *mark; borrowed < count; borrowed++) {
+    status = borrow_mark(points[borrowed], &mark);
+    if (!mark) break;
+    marks[borrowed] = mark;
+    events[borrowed] = mark->event;
+  }
+  pond_device_t *device = points[0].timeline->device;
+  if (borrowed == count) status = device->ops->event_wait_any(device, events, count);
+  for (size_t i = 0; i < borrowed; i++) return_mark(points[i].timeline, marks[i]);
+  pond_heap_free(events);
+  return status;
+}
