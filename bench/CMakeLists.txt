@@ -1,0 +1,5 @@
+# Self-contained, so that it can be copied anywhere.
+add_library(contestant MODULE contestant.c)
+target_link_libraries(contestant PRIVATE millpond::millpond_static)
+target_link_options(contestant PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(contestant PROPERTIES PREFIX "" OUTPUT_NAME millpond)

@@ -1,0 +1,31 @@
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED)
+
+add_library(millpond_objects OBJECT
+  base/abi.c base/bytes.c base/heap.c base/status.c base/thread.c base/vm.c
+  device/device.c device/stream.c device/timeline.c
+  device/cuda/cuda.c device/cuda/driver.c device/host/host.c device/sim/sim.c
+  device/soft/queue.c device/soft/streams.c
+  source/source.c
+  pool/alloc.c pool/assemble.c pool/bins.c pool/free.c pool/idle.c pool/owner.c pool/pages.c
+  pool/pool.c pool/range.c pool/search.c pool/segment.c pool/site.c pool/survey.c pool/table.c
+  pool/trim.c)
+target_include_directories(millpond_objects PRIVATE . ../include)
+target_compile_options(millpond_objects PRIVATE -fno-plt -fno-semantic-interposition)
+
+add_library(millpond SHARED $<TARGET_OBJECTS:millpond_objects>)
+add_library(millpond_static STATIC $<TARGET_OBJECTS:millpond_objects>)
+foreach(library millpond millpond_static)
+  add_library(millpond::${library} ALIAS ${library})
+  target_include_directories(${library} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME millpond
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()
+
+# The library is never unloaded, since the threads of host streams may outlive their last handle.
+set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/libmillpond.map)
+target_link_options(millpond PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete)
+set_target_properties(millpond PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+  LINK_DEPENDS ${version_script})

@@ -1,0 +1,32 @@
+#include "pool/bins.h"
+
+/* The first range of the highest bin below `bin` that has any, or NULL. */
+static pond_range_t *below(const pond_bins_t *bins, unsigned bin) {
+  unsigned row = bin / 32;
+  uint32_t columns = bin % 32 ? bins->columns[row] << (32 - bin % 32) >> (32 - bin % 32) : 0;
+  if (!columns) {
+    uint64_t rows = bins->rows & ((UINT64_C(1) << row) - 1);
+    if (!rows) return NULL;
+    row = pond_highest_bit(rows);
+    columns = bins->columns[row];
+  }
+  return bins->first[32 * row + pond_highest_bit(columns)];
+}
+
+pond_range_t *pond_bins_next_largest(const pond_bins_t *bins, const pond_range_t *range) {
+  if (!range) return below(bins, POND_BIN_COUNT);
+  unsigned bin = pond_bin_of(range->size);
+  return range->link != bins->first[bin] ? range->link : below(bins, bin);
+}
+
+pond_range_t *pond_bins_next_movable(const pond_bins_t *bins, const pond_range_t *range,
+                                     uint64_t page_size) {
+  unsigned bin = range ? pond_bin_of(range->size) : pond_bin_of(page_size) - 1;
+  if (range && range != bins->first[bin] && pond_range_has_page(range->bin_prev, page_size)) {
+    return range->bin_prev;
+  }
+  for (pond_range_t *first; (first = pond_bins_above(bins, bin)); bin = pond_bin_of(first->size)) {
+    if (pond_range_has_page(first->bin_prev, page_size)) return first->bin_prev;
+  }
+  return NULL;
+}

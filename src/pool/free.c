@@ -1,0 +1,161 @@
+/* Freeing, and recording the uses that a free has to wait for. */
+#include <inttypes.h>
+
+#include "base/status.h"
+#include "pool/idle.h"
+#include "pool/owner.h"
+#include "pool/segment.h"
+
+POND_INLINE pond_range_t *unpublish(pond_pool_t *pool, pond_range_t **link, pond_owner_t *owner) {
+  pond_range_t *block = *link;
+  pond_table_remove(&pool->blocks, link);
+  pool->stats.live_bytes -= block->size - block->padding;
+  owner->references--;
+  block->zeroed = false;
+  return block;
+}
+
+POND_INLINE bool is_idle(const pond_range_t *range) {
+  return pond_range_state(range) == POND_RANGE_IDLE;
+}
+
+/* Whether a neighbour needs none of the thought that pond_idle_put() gives to merging: it is not
+ * mapped and idle, or it is the same owner's and nothing is lost by its waiting longer. */
+POND_INLINE bool is_plain(const pond_pool_t *pool, const pond_range_t *block,
+                          const pond_range_t *neighbour) {
+  if (!is_idle(neighbour) || neighbour->owner == POND_OWNER_UNMAPPED) return true;
+  return neighbour->owner == block->owner &&
+         (neighbour->position == block->position || !pool->exact);
+}
+
+/* The common case: a block that one long-lived stream allocated, used and frees. */
+POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline) {
+  pond_owner_t *owner = pond_owner_recent(pool, timeline);
+  pond_range_t **link = pond_table_find(&pool->blocks, address);
+  if (POND_UNLIKELY(!owner || !*link || (*link)->owner != owner->index || (*link)->uses ||
+                    pool->released)) {
+    return false;
+  }
+  pond_range_t *block = unpublish(pool, link, owner);
+  block->position = 0;
+  if (owner->index != POND_OWNER_NOBODY) {
+    block->position = pond_timeline_note(timeline);
+    pond_owner_await(pool, owner, block->position, block->size);
+  }
+  pond_range_t *prev = block->prev, *next = block->next;
+  if (POND_UNLIKELY(!is_plain(pool, block, prev) || !is_plain(pool, block, next))) {
+    pond_idle_put(pool, block);
+    return true;
+  }
+  pond_bins_t *bins = &owner->bins[block->arena];
+  if (is_idle(prev) && prev->owner == owner->index) {
+    pond_bins_remove(bins, prev);
+    pond_range_absorb_prev(pool, block);
+  }
+  if (is_idle(next) && next->owner == owner->index) {
+    pond_bins_remove(bins, next);
+    pond_range_absorb_next(pool, block);
+  }
+  pond_idle_insert(pool, bins, block);
+  return true;
+}
+
+/* ---- Every other case ---- */
+
+static pond_status_t refuse(const pond_pool_t *pool, const char *action, uint64_t address) {
+  const pond_range_t *range = pond_range_find(pool, address);
+  if (range && pond_range_state(range) == POND_RANGE_LIVE) {
+    return POND_FAIL(POND_INVALID_ARGUMENT,
+                     "Cannot %s %#" PRIx64 ": it is %" PRIu64
+                     " bytes after the start of a block of "
+                     "%" PRIu64 " bytes.",
+                     action, address, address - range->address, range->size - range->padding);
+  }
+  return POND_FAIL(POND_INVALID_ARGUMENT, "Cannot %s %#" PRIx64 ": %s.", action, address,
+                   range ? "no live block is there; it may have been freed already"
+                         : "it is in no block of this pool");
+}
+
+/* Adds a stream's work to a live block's uses, and leaves a record reserved for one more. */
+static pond_status_t add_use(pond_pool_t *pool, pond_range_t *block, pond_timeline_t *timeline,
+                             uint64_t position) {
+  pond_owner_t *owner;
+  POND_TRY(pond_owner_find(pool, timeline, &owner));
+  if (!pond_records_reserve(&pool->records, 2)) return POND_OUT_OF_MEMORY;
+  if (owner->index != POND_OWNER_NOBODY && owner->index != block->owner) {
+    pond_uses_add(pool, &block->uses, owner->index, position);
+  }
+  return POND_OK;
+}
+
+static pond_status_t free_block(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline,
+                                uint64_t position) {
+  pond_range_t **link = pond_table_find(&pool->blocks, address), *block = *link;
+  if (!block) return refuse(pool, "free", address);
+  POND_TRY(add_use(pool, block, timeline, position));
+  if (block->owner != POND_OWNER_NOBODY) {
+    pond_uses_add(pool, &block->uses, block->owner, POND_UNTIL_FREE);
+  }
+  unpublish(pool, link, pool->owners[block->owner]);
+  for (pond_use_t *use = block->uses; use; use = use->link) {
+    pond_owner_t *user = pool->owners[use->owner];
+    if (use->position == POND_UNTIL_FREE) use->position = pond_timeline_now(user->timeline);
+    pond_owner_await(pool, user, use->position, block->size);
+  }
+  pond_range_own_by_uses(pool, block);
+  pond_idle_put(pool, block);
+  return POND_OK;
+}
+
+static pond_status_t use_block(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline,
+                               uint64_t position) {
+  pond_range_t *block = *pond_table_find(&pool->blocks, address);
+  if (!block) block = pond_range_find(pool, address);
+  if (!block || pond_range_state(block) != POND_RANGE_LIVE ||
+      address >= pond_range_end(block) - block->padding) {
+    return refuse(pool, "record a use of", address);
+  }
+  return add_use(pool, block, timeline, position);
+}
+
+typedef pond_status_t action_t(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline,
+                               uint64_t position);
+
+/* Acts on a block for a stream's work so far. A stream that may vanish leaves its event now. */
+static POND_NOINLINE pond_status_t on_stream(pond_pool_t *pool, const void *ptr,
+                                             pond_stream_t *stream, action_t *action) {
+  POND_TRY(pond_pool_check_stream(pool, &stream));
+  pond_timeline_t *timeline;
+  POND_TRY(pond_stream_enter(stream, &timeline));
+  uint64_t position = POND_UNTIL_FREE;
+  pond_status_t status =
+      stream->timeline ? POND_OK : pond_timeline_record(timeline, stream->native, &position);
+  bool was_last = false;
+  if (status == POND_OK) {
+    pond_lock(&pool->lock);
+    status = action(pool, (uintptr_t)ptr, timeline, position);
+    was_last = status == POND_OK && pool->released && pool->blocks.count == 0;
+    pond_unlock(&pool->lock);
+  }
+  pond_stream_leave(stream, timeline);
+  if (was_last) pond_pool_finish(pool);
+  return status;
+}
+
+pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream) {
+  POND_REQUIRE(pool);
+  if (POND_UNLIKELY(!ptr)) return POND_OK;
+  pond_timeline_t *timeline = pond_pool_pinned_timeline(pool, stream);
+  if (POND_LIKELY(timeline)) {
+    pond_lock(&pool->lock);
+    bool done = free_quickly(pool, (uintptr_t)ptr, timeline);
+    pond_unlock(&pool->lock);
+    if (POND_LIKELY(done)) return POND_OK;
+  }
+  return on_stream(pool, ptr, stream, free_block);
+}
+
+pond_status_t pond_pool_record_use(pond_pool_t *pool, const void *ptr, pond_stream_t *stream) {
+  POND_REQUIRE(pool);
+  return ptr ? on_stream(pool, ptr, stream, use_block) : POND_OK;
+}

@@ -1,0 +1,205 @@
+#include "pool/owner.h"
+
+#include <string.h>
+
+#include "base/heap.h"
+#include "base/status.h"
+#include "pool/idle.h"
+
+enum { FIRST_OWNER_COUNT = 8 };
+
+static pond_owner_t *create(pond_pool_t *pool, uint32_t index, pond_timeline_t *timeline) {
+  pond_owner_t *owner = pond_heap_alloc(sizeof *owner);
+  if (!owner) return NULL;
+  owner->index = index;
+  owner->timeline = timeline ? pond_timeline_retain(timeline) : NULL;
+  pool->stats.bookkeeping_bytes += sizeof *owner;
+  return pool->owners[index] = owner;
+}
+
+static void destroy(pond_pool_t *pool, pond_owner_t *owner) {
+  for (size_t i = 0; i < POND_RECENT_OWNERS; i++) {
+    if (pool->recent[i] == owner) pool->recent[i] = pool->owners[POND_OWNER_NOBODY];
+  }
+  pool->owners[owner->index] = NULL;
+  pool->stats.bookkeeping_bytes -= sizeof *owner;
+  if (owner->timeline) pond_timeline_release(owner->timeline);
+  pond_heap_free(owner);
+}
+
+static pond_status_t resize(pond_pool_t *pool, uint32_t count) {
+  pond_owner_t **owners = pond_heap_alloc(count * sizeof(pond_owner_t *));
+  if (!owners) return POND_OUT_OF_MEMORY;
+  if (pool->owners) memcpy(owners, pool->owners, pool->owner_count * sizeof(pond_owner_t *));
+  pond_heap_free(pool->owners);
+  pool->owners = owners;
+  pool->owner_count = count;
+  return POND_OK;
+}
+
+pond_status_t pond_owners_init(pond_pool_t *pool) {
+  POND_TRY(resize(pool, FIRST_OWNER_COUNT));
+  pond_device_t *device = pool->source.device;
+  pond_timeline_t *caller =
+      device->traits.default_is_caller ? device->default_stream.timeline : NULL;
+  for (uint32_t i = 0; i < POND_OWNER_STREAMS; i++) {
+    if (!create(pool, i, i == POND_OWNER_NOBODY ? caller : NULL)) return POND_OUT_OF_MEMORY;
+  }
+  for (size_t i = 0; i < POND_RECENT_OWNERS; i++) pool->recent[i] = pool->owners[POND_OWNER_NOBODY];
+  return POND_OK;
+}
+
+void pond_owners_deinit(pond_pool_t *pool) {
+  for (uint32_t i = pool->owner_count; i-- > 0;) {
+    if (pool->owners[i]) destroy(pool, pool->owners[i]);
+  }
+  pond_heap_free(pool->owners);
+}
+
+static uint32_t count_owners(const pond_pool_t *pool) {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < pool->owner_count; i++) count += pool->owners[i] != NULL;
+  return count;
+}
+
+static pond_status_t add(pond_pool_t *pool, pond_timeline_t *timeline, pond_owner_t **out_owner) {
+  uint32_t count = count_owners(pool);
+  pool->exact |= count > POND_OWNER_STREAMS;
+  if (count == pool->owner_count) {
+    /* Streams come and go, so see who has gone before making room. */
+    POND_TRY(pond_owners_poll(pool, NULL));
+    if (count_owners(pool) > count / 4 * 3) POND_TRY(resize(pool, 2 * count));
+  }
+  uint32_t index = POND_OWNER_STREAMS;
+  while (pool->owners[index]) index++;
+  *out_owner = create(pool, index, timeline);
+  return *out_owner ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
+pond_status_t pond_owner_find(pond_pool_t *pool, pond_timeline_t *timeline,
+                              pond_owner_t **out_owner) {
+  pond_owner_t *owner = pond_owner_recent(pool, timeline);
+  for (uint32_t i = 0; !owner && i < pool->owner_count; i++) {
+    if (pool->owners[i] && pool->owners[i]->timeline == timeline) owner = pool->owners[i];
+  }
+  if (!owner) POND_TRY(add(pool, timeline, &owner));
+  *out_owner = pool->recent[timeline->id % POND_RECENT_OWNERS] = owner;
+  return POND_OK;
+}
+
+/* ---- Uses ---- */
+
+bool pond_range_finished(const pond_pool_t *pool, pond_range_t *range) {
+  for (pond_use_t *use = pond_range_first_use(range); use; use = pond_range_next_use(range, use)) {
+    if (!pond_use_ended(pool, use)) return false;
+  }
+  return true;
+}
+
+void pond_uses_add(pond_pool_t *pool, pond_use_t **uses, uint32_t owner, uint64_t position) {
+  pond_use_t *use = *uses;
+  while (use && use->owner != owner) use = use->link;
+  if (use) {
+    use->position = pond_max(use->position, position);
+    return;
+  }
+  use = pond_record_take(&pool->records);
+  use->owner = owner;
+  use->position = position;
+  use->link = *uses;
+  *uses = use;
+  pool->owners[owner]->references++;
+}
+
+static void unlink_use(pond_pool_t *pool, pond_use_t **link) {
+  pond_use_t *use = *link;
+  *link = use->link;
+  pool->owners[use->owner]->references--;
+  pond_record_drop(&pool->records, use);
+}
+
+void pond_uses_drop(pond_pool_t *pool, pond_use_t *uses) {
+  while (uses) unlink_use(pool, &uses);
+}
+
+void pond_range_own_by_uses(pond_pool_t *pool, pond_range_t *range) {
+  for (pond_use_t **link = &range->uses; *link;) {
+    if (pond_use_ended(pool, *link)) {
+      unlink_use(pool, link);
+    } else {
+      link = &(*link)->link;
+    }
+  }
+  pond_use_t *uses = range->uses;
+  if (uses && uses->link) {
+    range->owner = POND_OWNER_SEVERAL;
+  } else {
+    range->owner = uses ? uses->owner : POND_OWNER_NOBODY;
+    range->position = uses ? uses->position : 0;
+    pond_uses_drop(pool, uses);
+  }
+}
+
+/* ---- Polling ---- */
+
+static bool some_use_ended(const pond_pool_t *pool, pond_range_t *range) {
+  for (pond_use_t *use = pond_range_first_use(range); use; use = pond_range_next_use(range, use)) {
+    if (pond_use_ended(pool, use)) return true;
+  }
+  return false;
+}
+
+/* Passes on each of an owner's ranges of which a use has ended. All leave the bins before any goes
+ * back, since going back merges ranges, and that would upset the walk. */
+static void sweep(pond_pool_t *pool, pond_owner_t *owner) {
+  pond_range_t *ended = NULL;
+  for (unsigned arena = 0; arena < POND_ARENA_COUNT; arena++) {
+    pond_bins_t *bins = &owner->bins[arena];
+    for (pond_range_t *range = pond_bins_next_largest(bins, NULL), *next; range; range = next) {
+      next = pond_bins_next_largest(bins, range);
+      if (!some_use_ended(pool, range)) continue;
+      pond_bins_remove(bins, range);
+      pond_range_set_state(range, POND_RANGE_CLAIMED);
+      range->link = ended;
+      ended = range;
+    }
+  }
+  for (pond_range_t *range = ended, *next; range; range = next) {
+    next = range->link;
+    if (range->owner != POND_OWNER_SEVERAL) range->uses = NULL;
+    pond_range_own_by_uses(pool, range);
+    pond_idle_put(pool, range);
+  }
+  owner->swept = owner->reached;
+}
+
+static bool is_gone(const pond_owner_t *owner) {
+  for (unsigned arena = 0; arena < POND_ARENA_COUNT; arena++) {
+    if (owner->bins[arena].rows) return false;
+  }
+  return owner->references == 0 && !pond_timeline_is_pinned(owner->timeline);
+}
+
+pond_status_t pond_owners_poll(pond_pool_t *pool, const pond_owner_t *keeper) {
+  pond_status_t status = POND_OK;
+  bool progress = false;
+  for (uint32_t i = POND_OWNER_STREAMS; i < pool->owner_count; i++) {
+    pond_owner_t *owner = pool->owners[i];
+    if (!owner) continue;
+    pond_status_t polled = pond_timeline_poll(owner->timeline, owner->needed);
+    if (polled != POND_OK) status = polled;
+    uint64_t reached = pond_timeline_reached(owner->timeline);
+    progress |= reached > owner->reached;
+    owner->reached = reached;
+  }
+  if (progress) sweep(pool, pool->owners[POND_OWNER_SEVERAL]);
+  pool->retiring_changed |= progress;
+
+  for (uint32_t i = POND_OWNER_STREAMS; i < pool->owner_count; i++) {
+    pond_owner_t *owner = pool->owners[i];
+    if (!owner || owner == keeper) continue;
+    if (owner->swept != owner->reached) sweep(pool, owner);
+    if (is_gone(owner)) destroy(pool, owner);
+  }
+  return status;
+}

@@ -1,0 +1,115 @@
+/* A pool's life: creating it, reading its statistics, and ending it. */
+#include "pool/pool.h"
+
+#include "base/abi.h"
+#include "base/heap.h"
+#include "base/status.h"
+#include "pool/owner.h"
+#include "pool/segment.h"
+#include "pool/survey.h"
+#include "pool/trim.h"
+
+/* A page is at most this fraction of the ceiling, so that rounding to it never matters much. */
+enum { LEAST_PAGES_IN_CEILING = 128 };
+
+static void init_arenas(pond_pool_t *pool) {
+  uint64_t page_size = pool->source.traits->page_size;
+  pool->arenas[POND_ARENA_SMALL] = (pond_arena_t){0, page_size};
+  pool->arenas[POND_ARENA_MEDIUM] = (pond_arena_t){page_size / 2, page_size};
+  pool->arenas[POND_ARENA_LARGE].page_size = 4 * page_size;
+}
+
+void pond_pool_apply_limit(pond_pool_t *pool, uint64_t limit_bytes) {
+  pool->stats.limit_bytes = limit_bytes;
+  pond_arena_t *large = &pool->arenas[POND_ARENA_LARGE];
+  bool pays = pool->source.traits->pages_are_costly &&
+              large->page_size <= pond_pool_ceiling(pool) / LEAST_PAGES_IN_CEILING;
+  large->smallest_block = pays ? large->page_size : UINT64_MAX;
+}
+
+static void destroy(pond_pool_t *pool) {
+  pond_segments_clear(pool);
+  pond_owners_deinit(pool);
+  pond_records_clear(&pool->records);
+  pond_table_deinit(&pool->blocks);
+  pond_heap_free(pool);
+}
+
+/* If the device is closing and still fails, pages that may be in use are leaked, not unmapped. */
+static bool clean_up(pond_cleanup_t *cleanup, bool must) {
+  pond_pool_t *pool = (pond_pool_t *)((char *)cleanup - offsetof(pond_pool_t, cleanup));
+  pond_lock(&pool->lock);
+  while (pool->busy_threads) pond_cond_wait(&pool->settled, &pool->lock);
+  if (must) pond_shrink_waiting(pool, 0);
+  pond_shrink(pool, 0);
+  bool done = must || !pool->segments;
+  pond_unlock(&pool->lock);
+  if (done) destroy(pool);
+  return done;
+}
+
+pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t *options,
+                               pond_pool_t **out_pool) {
+  POND_REQUIRE_OUT(out_pool);
+  POND_REQUIRE(device);
+  pond_pool_options_t ours;
+  POND_TRY(POND_OPTIONS_READ(&ours, options, on_out_of_memory_arg));
+  pond_pool_t *pool = pond_heap_alloc(sizeof *pool);
+  if (!pool) return POND_OUT_OF_MEMORY;
+
+  pond_mutex_init(&pool->lock);
+  pond_cond_init(&pool->settled);
+  pond_source_init(&pool->source, device);
+  pool->options = ours;
+  pool->alignment = device->traits.alignment;
+  pool->exact = !device->traits.aliases_pages;
+  pool->refused_at = UINT64_MAX;
+  pool->cleanup.run = clean_up;
+  init_arenas(pool);
+  pond_pool_apply_limit(pool, ours.limit_bytes);
+  if (!pond_table_init(&pool->blocks) || pond_owners_init(pool) != POND_OK) {
+    destroy(pool);
+    return POND_OUT_OF_MEMORY;
+  }
+  pond_device_retain(device);
+  *out_pool = pool;
+  return POND_OK;
+}
+
+void pond_pool_finish(pond_pool_t *pool) {
+  pond_device_t *device = pool->source.device;
+  pond_device_defer(device, &pool->cleanup);
+  pond_device_release(device);
+}
+
+void pond_pool_release(pond_pool_t *pool) {
+  if (!pool) return;
+  pond_lock(&pool->lock);
+  if (pool->blocks.count) pond_shrink(pool, 0); /* nothing will reuse the idle pages */
+  pool->released = true;
+  bool empty = pool->blocks.count == 0;
+  pond_unlock(&pool->lock);
+  if (empty) pond_pool_finish(pool);
+}
+
+pond_status_t pond_pool_check_stream(pond_pool_t *pool, pond_stream_t **stream) {
+  pond_device_t *device = pool->source.device;
+  if (!*stream) *stream = &device->default_stream;
+  if ((*stream)->device == device) return POND_OK;
+  return POND_FAIL(POND_INVALID_ARGUMENT, "The stream is of %s, another device than the pool's %s.",
+                   (*stream)->device->traits.name, device->traits.name);
+}
+
+pond_status_t pond_pool_get_stats(pond_pool_t *pool, pond_pool_stats_t *stats) {
+  POND_REQUIRE(pool);
+  POND_REQUIRE(stats);
+  pond_lock(&pool->lock);
+  pond_pool_stats_t ours = pool->stats;
+  ours.live_blocks = pool->blocks.count;
+  ours.bookkeeping_bytes +=
+      sizeof *pool + pool->records.bytes + pool->blocks.size * sizeof(pond_range_t *);
+  pond_unlock(&pool->lock);
+  /* Pages that another thread is creating count as committed already. */
+  ours.peak_committed_bytes = pond_max(ours.peak_committed_bytes, ours.committed_bytes);
+  return POND_RESULT_WRITE(stats, &ours);
+}

@@ -1,0 +1,129 @@
+/* The pool's state. docs/pool.md explains the design; the files of this folder are:
+ *
+ *   alloc.c, free.c   the public calls, with the constant-time paths
+ *   search.c          what a request tries when no idle range fits, and in which order
+ *   site.c            choosing the addresses for a block that needs pages
+ *   assemble.c        putting new and moved pages there
+ *   survey.c          counting what waiting could free, and waiting for it
+ *   pages.c, trim.c   claiming idle pages, to move them or give them back
+ *   owner.c, idle.c   whose work idle ranges wait for; splitting, merging and claiming them
+ *   segment.c         reserved addresses and the pages behind them
+ *
+ * One lock guards a pool, and internal functions expect it held. Those that say "unlocks" drop it
+ * to map, unmap or wait; the ranges that they work on are claimed meanwhile. */
+#ifndef POND_POOL_POOL_H
+#define POND_POOL_POOL_H
+
+#include <millpond/pool.h>
+
+#include "device/device.h"
+#include "pool/bins.h"
+#include "pool/table.h"
+#include "source/source.h"
+
+/* Blocks of like size share pages, so that a small survivor never pins a large page. Each arena has
+ * its own addresses and one size of page. */
+enum { POND_ARENA_SMALL, POND_ARENA_MEDIUM, POND_ARENA_LARGE, POND_ARENA_COUNT };
+
+typedef struct {
+  uint64_t smallest_block; /* UINT64_MAX while the arena takes no new blocks */
+  uint64_t page_size;
+} pond_arena_t;
+
+/* The owner of an idle range says what must happen before another stream may use it. */
+enum {
+  POND_OWNER_NOBODY,   /* nothing: its work has finished */
+  POND_OWNER_UNMAPPED, /* it must be given pages; such a range is a *hole* */
+  POND_OWNER_SEVERAL,  /* each of its `uses` must end */
+  POND_OWNER_STREAMS,  /* from this index on, a stream must reach its `position` */
+};
+
+typedef struct {
+  pond_timeline_t *timeline; /* retained; nobody's is that of a default stream with no queue */
+  uint32_t index;
+  size_t references;   /* from blocks, uses, claimed ranges and calls in progress */
+  uint64_t needed;     /* the latest position that idle memory waits for */
+  uint64_t reached;    /* the timeline's at the last poll; all decisions use this one */
+  uint64_t swept;      /* what `reached` was when its finished ranges last went to nobody */
+  uint64_t unrecorded; /* bytes freed since the pool last asked for an event */
+  struct {
+    uint64_t position, bytes;
+  } awaited; /* the last survey's earliest position, and how much waits for this owner */
+  pond_bins_t bins[POND_ARENA_COUNT];
+} pond_owner_t;
+
+typedef struct pond_segment_t pond_segment_t;
+
+enum { POND_RECENT_OWNERS = 8 };
+
+struct pond_pool_t {
+  pond_mutex_t lock;
+  pond_table_t blocks;
+  pond_records_t records;
+  pond_arena_t arenas[POND_ARENA_COUNT];
+  uint64_t alignment;
+  bool released;
+  /* Has seen several streams, or cannot move pages under pending work. Either way it matters when
+   * each page's work ends, and not only whose it is. */
+  bool exact;
+  pond_pool_stats_t stats;
+  pond_owner_t *recent[POND_RECENT_OWNERS]; /* a cache by stream id; nobody where empty */
+  pond_owner_t **owners;                    /* by index; NULL where unused */
+  uint32_t owner_count;
+
+  pond_segment_t *segments;
+  pond_range_t *retiring; /* old addresses of moved pages, mapped until their work ends */
+  bool retiring_changed;  /* some of those may have become ready to unmap */
+  uint64_t refused_at;    /* committed bytes beyond which the device last had no room */
+  size_t busy_threads;    /* those that hold claimed ranges outside the lock */
+  pond_cond_t settled;    /* a busy thread has finished */
+
+  pond_source_t source;
+  pond_pool_options_t options;
+  pond_cleanup_t cleanup;
+};
+
+/* No size or alignment above this is attempted, so sums of a few of them cannot wrap. */
+#define POND_LARGEST_REQUEST (UINT64_C(1) << (POND_BIN_SIZE_BITS - 2))
+
+POND_INLINE unsigned pond_arena_for(const pond_pool_t *pool, uint64_t size) {
+  unsigned arena = 0;
+  for (unsigned i = 1; i < POND_ARENA_COUNT; i++) arena += size >= pool->arenas[i].smallest_block;
+  return arena;
+}
+
+/* The most that the pool may hold, by its limit and by the device's size. */
+static inline uint64_t pond_pool_ceiling(const pond_pool_t *pool) {
+  uint64_t limit = pool->stats.limit_bytes, capacity = pool->source.traits->capacity;
+  return limit ? pond_min(limit, capacity) : capacity;
+}
+
+/* Sets the limit, and the choice of arenas that goes with it. */
+void pond_pool_apply_limit(pond_pool_t *pool, uint64_t limit_bytes);
+
+/* Bracket work on claimed ranges outside the lock. A request does not fail while another thread is
+ * busy, since the memory that it needs may be about to come back. */
+static inline void pond_pool_unlock_busy(pond_pool_t *pool) {
+  pool->busy_threads++;
+  pond_unlock(&pool->lock);
+}
+
+static inline void pond_pool_relock(pond_pool_t *pool) {
+  pond_lock(&pool->lock);
+  pool->busy_threads--;
+  pond_cond_wake(&pool->settled);
+}
+
+/* The timeline of a long-lived stream, or NULL for another. No owner has one of another device. */
+POND_INLINE pond_timeline_t *pond_pool_pinned_timeline(const pond_pool_t *pool,
+                                                       const pond_stream_t *stream) {
+  return (stream ? stream : &pool->source.device->default_stream)->timeline;
+}
+
+/* Replaces a NULL stream with the default one, and refuses a stream of another device. */
+pond_status_t pond_pool_check_stream(pond_pool_t *pool, pond_stream_t **stream);
+
+/* Call it, unlocked, once the pool is released and has no live block. */
+void pond_pool_finish(pond_pool_t *pool);
+
+#endif

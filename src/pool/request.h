@@ -1,0 +1,49 @@
+/* A request that no idle range could serve at once, and the steps that try to. */
+#ifndef POND_POOL_REQUEST_H
+#define POND_POOL_REQUEST_H
+
+#include "pool/pool.h"
+
+typedef struct {
+  uint64_t requested, size; /* the second is rounded to the pool's alignment */
+  uint64_t alignment;
+  bool never_wait;
+  pond_stream_t *stream;
+  pond_owner_t *owner; /* the stream's; the request holds a reference */
+
+  /* What the search has learnt, and how far it has come. */
+  uint64_t ceiling;  /* the pool's, or less once the device has refused pages */
+  bool no_addresses; /* a reservation was refused */
+  bool may_order;    /* other streams' pending memory may be taken, and the stream made to wait */
+  bool stale;        /* the lock was dropped without result, so the search must start again */
+
+  /* The result: a claimed range of `size` bytes that is nobody's or the stream's own, and the part
+   * of the address space around it that is known to be zero. */
+  pond_range_t *block;
+  uint64_t zero_from, zero_to;
+} pond_request_t;
+
+/* The size of an idle range that is sure to hold the request, wherever it starts. */
+static inline uint64_t pond_request_span(const pond_pool_t *pool, const pond_request_t *request) {
+  return request->size + request->alignment - pool->alignment;
+}
+
+/* Sets `request->block`, or fails with a sentence that says why. Unlocks. */
+pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request);
+
+/* Adjoining idle ranges and holes, from `first` on, in which the block would lie at `address`. */
+typedef struct {
+  pond_range_t *first; /* NULL: there is no such place */
+  uint64_t address;
+  uint64_t unmapped; /* bytes of pages that it lacks */
+} pond_site_t;
+
+/* Finds a site in an arena that lacks few pages. */
+pond_site_t pond_site_choose(const pond_pool_t *pool, const pond_request_t *request,
+                             unsigned arena);
+
+/* Gives a site the pages that it lacks, and sets `request->block`. If there are too few, it
+ * succeeds without setting it. Unlocks. */
+pond_status_t pond_assemble(pond_pool_t *pool, pond_request_t *request, pond_site_t site);
+
+#endif

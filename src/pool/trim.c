@@ -1,0 +1,69 @@
+#include "pool/trim.h"
+
+#include "base/status.h"
+#include "pool/owner.h"
+#include "pool/pages.h"
+#include "pool/segment.h"
+#include "pool/survey.h"
+
+static pond_status_t release_idle(pond_pool_t *pool, uint64_t goal) {
+  pond_haul_t haul = {0};
+  uint64_t excess = pond_excess(pool->stats.committed_bytes, goal);
+  pond_status_t status = POND_OK;
+  for (unsigned arena = POND_ARENA_COUNT; arena-- > 0 && status == POND_OK;) {
+    status = pond_haul_gather(pool, &haul, excess, pool->owners[POND_OWNER_NOBODY], arena, false);
+  }
+  if (status == POND_OK && haul.ranges) {
+    pond_pool_unlock_busy(pool);
+    status = pond_haul_release(pool, &haul);
+    pond_pool_relock(pool);
+  }
+  pond_haul_settle(pool, &haul);
+  return status;
+}
+
+pond_status_t pond_shrink(pond_pool_t *pool, uint64_t goal) {
+  /* A stream that fails is no reason to keep the memory of the others. */
+  pond_status_t polled = pond_owners_poll(pool, NULL);
+  POND_TRY(pond_retired_unmap(pool));
+  POND_TRY(release_idle(pool, goal));
+  if (pool->busy_threads == 0) pond_segments_trim(pool);
+  return polled;
+}
+
+pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal) {
+  for (;;) {
+    while (pool->busy_threads) pond_cond_wait(&pool->settled, &pool->lock);
+    if (pool->stats.committed_bytes <= goal) return POND_OK;
+    pond_survey_t survey = pond_survey(pool);
+    if (survey.pinned > goal) {
+      return POND_FAIL(POND_FAILED_PRECONDITION, "Live blocks are on %s of pages.",
+                       pond_bytes(survey.pinned).text);
+    }
+    uint64_t before = pool->stats.committed_bytes;
+    POND_TRY(pond_shrink(pool, goal));
+    if (pool->stats.committed_bytes != before || pool->busy_threads) continue;
+    survey = pond_survey(pool);
+    if (survey.awaited) POND_TRY(pond_survey_wait(pool, &survey));
+  }
+}
+
+pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes) {
+  POND_REQUIRE(pool);
+  pond_lock(&pool->lock);
+  uint64_t live = pool->stats.live_bytes;
+  pond_status_t status = pond_shrink(pool, live + pond_min(keep_bytes, UINT64_MAX - live));
+  pond_unlock(&pool->lock);
+  return status;
+}
+
+pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes) {
+  POND_REQUIRE(pool);
+  pond_lock(&pool->lock);
+  pond_status_t status = limit_bytes ? pond_shrink_waiting(pool, limit_bytes) : POND_OK;
+  if (status == POND_OK) pond_pool_apply_limit(pool, limit_bytes);
+  pond_unlock(&pool->lock);
+  if (status == POND_OK) return status;
+  return POND_FAIL(status, "Cannot lower the pool's limit to %s. %s", pond_bytes(limit_bytes).text,
+                   pond_last_error());
+}

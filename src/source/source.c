@@ -1,0 +1,56 @@
+#include "source/source.h"
+
+#include "base/bytes.h"
+#include "base/status.h"
+#include "device/device.h"
+
+void pond_source_init(pond_source_t *source, pond_device_t *device) {
+  *source = (pond_source_t){device, &device->traits};
+}
+
+pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uint64_t least,
+                                  uint64_t *size, uint64_t *out_address) {
+  pond_device_t *device = source->device;
+  for (;;) {
+    pond_status_t status = device->ops->reserve(device, *size, page_size, out_address);
+    if (status != POND_OUT_OF_MEMORY || *size <= least) return status;
+    *size = pond_max(least, pond_round_down(*size / 4, page_size));
+  }
+}
+
+void pond_source_unreserve(pond_source_t *source, uint64_t address, uint64_t size) {
+  source->device->ops->unreserve(source->device, address, size);
+}
+
+pond_status_t pond_source_create(pond_source_t *source, uint64_t page_size, pond_page_t *pages,
+                                 size_t count, size_t *out_possible) {
+  pond_device_t *device = source->device;
+  for (*out_possible = 0; *out_possible < count; ++*out_possible) {
+    pond_status_t status = device->ops->page_create(device, page_size, &pages[*out_possible]);
+    if (status != POND_OK) {
+      pond_source_destroy(source, page_size, pages, *out_possible);
+      return status;
+    }
+  }
+  return POND_OK;
+}
+
+void pond_source_destroy(pond_source_t *source, uint64_t page_size, const pond_page_t *pages,
+                         size_t count) {
+  pond_device_t *device = source->device;
+  for (size_t i = 0; i < count; i++) device->ops->page_destroy(device, pages[i], page_size);
+}
+
+pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t page_size,
+                              pond_page_t *pages, size_t count, uint64_t *out_mapped) {
+  pond_device_t *device = source->device;
+  *out_mapped = 0;
+  for (size_t i = 0; i < count; i++, *out_mapped += page_size) {
+    POND_TRY(device->ops->map(device, address + *out_mapped, page_size, &pages[i]));
+  }
+  return device->ops->grant(device, address, *out_mapped);
+}
+
+pond_status_t pond_source_unmap(pond_source_t *source, uint64_t address, uint64_t size) {
+  return source->device->ops->unmap(source->device, address, size);
+}
