@@ -3,3 +3,11 @@ add_library(contestant MODULE contestant.c)
 target_link_libraries(contestant PRIVATE millpond::millpond_static)
 target_link_options(contestant PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(contestant PROPERTIES PREFIX "" OUTPUT_NAME millpond)
+
+add_executable(growth growth.c)
+target_link_libraries(growth PRIVATE millpond::millpond_static)
+
+if(MILLPOND_BUILD_CLI)
+  add_executable(lag lag.c)
+  target_link_libraries(lag PRIVATE millpond_trace millpond::millpond_static)
+endif()
