@@ -31,19 +31,22 @@ POND_INLINE uint64_t alloc_quickly(pond_pool_t *pool, uint64_t requested,
     return 0;
   }
   uint64_t size = pond_round_up(requested, pool->alignment);
-  unsigned arena = pond_arena_for(pool, size);
-  pond_bins_t *bins = &owner->bins[arena];
-  pond_range_t *range = pond_bins_find(bins, size, POND_BIN_SEARCH);
-  if (POND_UNLIKELY(!range)) {
+  pond_bins_t *bins;
+  pond_range_t *range;
+  for (unsigned arena = pond_arena_for(pool, size);; arena--) {
+    bins = &owner->bins[arena];
+    range = pond_bins_find(bins, size, POND_BIN_SEARCH);
+    if (POND_LIKELY(range)) break;
     bins = &pool->owners[POND_OWNER_NOBODY]->bins[arena];
     range = pond_bins_find(bins, size, POND_BIN_SEARCH);
-    if (!range) return 0;
+    if (range) break;
+    if (arena == 0) return 0;
   }
   pond_bins_remove(bins, range);
   pond_range_t *block = range;
   if (range->size > size) {
     block = pond_range_cut(pool, range, size);
-    pond_bins_insert(bins, range, pool->arenas[arena].page_size);
+    pond_bins_insert(bins, range, pool->arenas[range->arena].page_size);
   }
   publish(pool, block, owner, requested);
   return block->address;

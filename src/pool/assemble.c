@@ -38,10 +38,28 @@ typedef struct {
  * steady workload settle to no moves. The host wants little, as a move there costs a hundredth of
  * faulting a page in. */
 static uint64_t growth_budget(const pond_pool_t *pool, const pond_request_t *request) {
-  const pond_pool_stats_t *stats = &pool->stats;
-  uint64_t peak = pond_max(stats->peak_live_bytes, stats->live_bytes + request->requested);
+  uint64_t peak = pond_request_peak(pool, request);
   uint64_t slack = pool->source.traits->pages_are_costly ? peak / 25 : 0;
-  return pond_min(peak + pond_max(slack, 8 * POND_MIB), pool->refused_at);
+  return pond_min(peak + pond_max(slack, 8 * POND_MIB),
+                  pond_min(pool->refused_at, request->ceiling));
+}
+
+/* A pool that is growing takes a little more than the block needs, within the budget. The next
+ * blocks then need no call, and neither does an iteration laid out slightly unlike the last. */
+static uint64_t growth_ahead(const pond_pool_t *pool, const pond_request_t *request,
+                             pond_site_t site) {
+  uint64_t end = site.address + request->size;
+  const pond_range_t *last = site.first;
+  while (pond_range_end(last) < end) last = last->next;
+  if (last->owner != POND_OWNER_UNMAPPED || last->arena == POND_ARENA_SMALL ||
+      !pool->source.traits->pages_are_costly) {
+    return 0;
+  }
+  uint64_t affordable =
+      pond_excess(growth_budget(pool, request), pool->stats.committed_bytes + site.unmapped);
+  uint64_t bytes = pond_min(pond_min(pond_range_end(last) - end, affordable),
+                            (pool->stats.live_bytes + request->requested) / 160);
+  return pond_round_down(bytes, pool->arenas[last->arena].page_size);
 }
 
 static pond_status_t claim_site(pond_pool_t *pool, plan_t *plan, pond_site_t site, uint64_t size) {
@@ -79,23 +97,26 @@ static pond_status_t gather_ready(pond_pool_t *pool, plan_t *plan, pond_haul_t *
                                                : gather(pool, plan, haul, goal, requester);
 }
 
-/* Decides where `needed` bytes of pages come from. In order: new ones within the budget, idle ones,
- * new ones up to the ceiling, and those that other streams are still using. */
+/* Decides where `needed` bytes of pages come from, as far as the request's effort allows. */
 static pond_status_t find_pages(pond_pool_t *pool, const pond_request_t *request, plan_t *plan,
                                 uint64_t needed) {
   uint64_t committed = pool->stats.committed_bytes;
-  uint64_t budget = pond_min(growth_budget(pool, request), request->ceiling);
+  uint64_t budget = growth_budget(pool, request);
   uint64_t cheap = pond_round_down(pond_excess(budget, committed), plan->page_size);
   POND_TRY(gather_ready(pool, plan, &plan->moved, pond_excess(needed, cheap), request->owner));
 
   uint64_t missing = needed - plan->moved.bytes;
+  plan->created = pond_min(missing, cheap);
+  if (plan->created == missing || request->effort == POND_EFFORT_THRIFTY) return POND_OK;
+
   uint64_t over = pond_max(pond_min(missing, pond_excess(committed + missing, budget)),
-                           missing ? pond_excess(committed + missing, request->ceiling) : 0);
+                           pond_excess(committed + missing, request->ceiling));
   POND_TRY(gather_ready(pool, plan, &plan->released, over, request->owner));
   uint64_t room = pond_excess(request->ceiling, committed - plan->released.bytes);
   plan->created = pond_min(missing, pond_round_down(room, plan->page_size));
+  if (request->effort == POND_EFFORT_GROWING) return POND_OK;
 
-  for (uint32_t i = POND_OWNER_SEVERAL; request->may_order && i < pool->owner_count; i++) {
+  for (uint32_t i = POND_OWNER_SEVERAL; i < pool->owner_count; i++) {
     if (!pool->owners[i]) continue;
     POND_TRY(gather(pool, plan, &plan->moved, needed - plan->created, pool->owners[i]));
   }
@@ -281,9 +302,11 @@ static pond_status_t carry_out(pond_pool_t *pool, pond_request_t *request, plan_
 pond_status_t pond_assemble(pond_pool_t *pool, pond_request_t *request, pond_site_t site) {
   plan_t plan = {.arena = site.first->arena};
   plan.page_size = pool->arenas[plan.arena].page_size;
-  pond_status_t status = claim_site(pool, &plan, site, request->size);
-  if (status == POND_OK) status = find_pages(pool, request, &plan, site.unmapped);
-  bool enough = plan.moved.bytes + plan.created == site.unmapped;
+  uint64_t ahead = growth_ahead(pool, request, site), needed = site.unmapped + ahead;
+  pond_status_t status = claim_site(pool, &plan, site, request->size + ahead);
+  if (status == POND_OK) status = find_pages(pool, request, &plan, needed);
+  request->lacking[plan.arena] = needed - plan.moved.bytes;
+  bool enough = plan.created == request->lacking[plan.arena];
   if (status == POND_OK && enough) status = prepare(pool, request, &plan);
   if (status == POND_OK && enough) {
     status = carry_out(pool, request, &plan, site.address);

@@ -7,9 +7,19 @@ static pond_bins_t *bins_of(pond_pool_t *pool, const pond_range_t *range) {
   return &pool->owners[range->owner]->bins[range->arena];
 }
 
+/* Whether a range would lose something by waiting for later work: it holds a whole page, which is
+ * ready now or, if pages cannot move under pending work, will be ready sooner. */
+static bool is_worth_keeping_apart(const pond_pool_t *pool, const pond_range_t *range) {
+  if (!pool->exact || !pond_range_has_page(range, pool->arenas[range->arena].page_size)) {
+    return false;
+  }
+  return range->owner == POND_OWNER_NOBODY || !pool->source.traits->aliases_pages ||
+         range->position <= pond_timeline_reached(pool->owners[range->owner]->timeline);
+}
+
 /* Two ranges merge if they are one owner's, or if one is nobody's, and the result waits for the
- * later of their positions. That delays the other range, so in an exact pool it is done only if
- * that one holds no whole page. Left apart, they can still be allocated together, as a site. */
+ * later of their positions. Those that are left apart can still be allocated together, as a site.
+ */
 static bool can_merge(const pond_pool_t *pool, const pond_range_t *a, const pond_range_t *b) {
   if (pond_range_state(b) != POND_RANGE_IDLE) return false;
   if (a->owner == POND_OWNER_SEVERAL || b->owner == POND_OWNER_SEVERAL) return false;
@@ -19,7 +29,7 @@ static bool can_merge(const pond_pool_t *pool, const pond_range_t *a, const pond
   bool a_is_earlier = a->owner == b->owner ? a->position < b->position : a->owner < b->owner;
   const pond_range_t *delayed = a_is_earlier ? a : b;
   if (a->owner != b->owner && delayed->owner != POND_OWNER_NOBODY) return false;
-  return !pool->exact || !pond_range_has_page(delayed, pool->arenas[a->arena].page_size);
+  return !is_worth_keeping_apart(pool, delayed);
 }
 
 static void take_over(pond_pool_t *pool, pond_range_t *range, pond_range_t *neighbour) {

@@ -9,22 +9,26 @@
 #include "pool/survey.h"
 #include "pool/trim.h"
 
-/* A page is at most this fraction of the ceiling, so that rounding to it never matters much. */
-enum { LEAST_PAGES_IN_CEILING = 128 };
+/* In MiB, for a device whose smallest page is 2 MiB; others scale them. Where the driver charges by
+ * the page, larger ones save calls; but each gap between live blocks can strand two, so an arena
+ * opens only when the pool is many of its pages in size. */
+static const struct {
+  uint64_t smallest_block, page_size, smallest_pool;
+} arena_shapes[POND_ARENA_COUNT] = {
+    [POND_ARENA_SMALL] = {0, 2, 0},
+    [POND_ARENA_MEDIUM] = {1, 2, 0},
+    [POND_ARENA_LARGE] = {8, 8, 512 * 8},
+    [POND_ARENA_HUGE] = {128, 32, 512 * 32},
+};
 
-static void init_arenas(pond_pool_t *pool) {
-  uint64_t page_size = pool->source.traits->page_size;
-  pool->arenas[POND_ARENA_SMALL] = (pond_arena_t){0, page_size};
-  pool->arenas[POND_ARENA_MEDIUM] = (pond_arena_t){page_size / 2, page_size};
-  pool->arenas[POND_ARENA_LARGE].page_size = 4 * page_size;
-}
-
-void pond_pool_apply_limit(pond_pool_t *pool, uint64_t limit_bytes) {
-  pool->stats.limit_bytes = limit_bytes;
-  pond_arena_t *large = &pool->arenas[POND_ARENA_LARGE];
-  bool pays = pool->source.traits->pages_are_costly &&
-              large->page_size <= pond_pool_ceiling(pool) / LEAST_PAGES_IN_CEILING;
-  large->smallest_block = pays ? large->page_size : UINT64_MAX;
+void pond_pool_size_arenas(pond_pool_t *pool, uint64_t size) {
+  uint64_t unit = pool->source.traits->page_size / 2;
+  if (!pool->source.traits->pages_are_costly) size = 0;
+  for (unsigned i = 0; i < POND_ARENA_COUNT; i++) {
+    bool open = size >= arena_shapes[i].smallest_pool * unit;
+    pool->arenas[i].smallest_block = open ? arena_shapes[i].smallest_block * unit : UINT64_MAX;
+    pool->arenas[i].page_size = arena_shapes[i].page_size * unit;
+  }
 }
 
 static void destroy(pond_pool_t *pool) {
@@ -65,8 +69,8 @@ pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t 
   pool->exact = !device->traits.aliases_pages;
   pool->refused_at = UINT64_MAX;
   pool->cleanup.run = clean_up;
-  init_arenas(pool);
-  pond_pool_apply_limit(pool, ours.limit_bytes);
+  pool->stats.limit_bytes = ours.limit_bytes;
+  pond_pool_size_arenas(pool, 0);
   if (!pond_table_init(&pool->blocks) || pond_owners_init(pool) != POND_OK) {
     destroy(pool);
     return POND_OUT_OF_MEMORY;

@@ -22,8 +22,8 @@
 #include "source/source.h"
 
 /* Blocks of like size share pages, so that a small survivor never pins a large page. Each arena has
- * its own addresses and one size of page. */
-enum { POND_ARENA_SMALL, POND_ARENA_MEDIUM, POND_ARENA_LARGE, POND_ARENA_COUNT };
+ * its own addresses and one size of page. A block may also lie in the arenas below its own. */
+enum { POND_ARENA_SMALL, POND_ARENA_MEDIUM, POND_ARENA_LARGE, POND_ARENA_HUGE, POND_ARENA_COUNT };
 
 typedef struct {
   uint64_t smallest_block; /* UINT64_MAX while the arena takes no new blocks */
@@ -98,8 +98,8 @@ static inline uint64_t pond_pool_ceiling(const pond_pool_t *pool) {
   return limit ? pond_min(limit, capacity) : capacity;
 }
 
-/* Sets the limit, and the choice of arenas that goes with it. */
-void pond_pool_apply_limit(pond_pool_t *pool, uint64_t limit_bytes);
+/* Opens the arenas whose pages suit a pool of `size` bytes, and closes the others. */
+void pond_pool_size_arenas(pond_pool_t *pool, uint64_t size);
 
 /* Bracket work on claimed ranges outside the lock. A request does not fail while another thread is
  * busy, since the memory that it needs may be about to come back. */

@@ -4,6 +4,13 @@
 
 #include "pool/pool.h"
 
+/* How far a request may go to find pages for a site. Each includes those before it. */
+typedef enum {
+  POND_EFFORT_THRIFTY,  /* new pages within the budget, and moved ones that need no waiting */
+  POND_EFFORT_GROWING,  /* pages of other sizes traded in, and new ones up to the ceiling */
+  POND_EFFORT_ORDERING, /* other streams' pending memory, for which the stream is made to wait */
+} pond_effort_t;
+
 typedef struct {
   uint64_t requested, size; /* the second is rounded to the pool's alignment */
   uint64_t alignment;
@@ -14,14 +21,20 @@ typedef struct {
   /* What the search has learnt, and how far it has come. */
   uint64_t ceiling;  /* the pool's, or less once the device has refused pages */
   bool no_addresses; /* a reservation was refused */
-  bool may_order;    /* other streams' pending memory may be taken, and the stream made to wait */
-  bool stale;        /* the lock was dropped without result, so the search must start again */
+  pond_effort_t effort;
+  bool stale; /* the lock was dropped without result, so the search must start again */
+  uint64_t lacking[POND_ARENA_COUNT]; /* the new pages that each arena's last site called for */
 
   /* The result: a claimed range of `size` bytes that is nobody's or the stream's own, and the part
    * of the address space around it that is known to be zero. */
   pond_range_t *block;
   uint64_t zero_from, zero_to;
 } pond_request_t;
+
+/* The peak of live bytes, once the request has been served. */
+static inline uint64_t pond_request_peak(const pond_pool_t *pool, const pond_request_t *request) {
+  return pond_max(pool->stats.peak_live_bytes, pool->stats.live_bytes + request->requested);
+}
 
 /* The size of an idle range that is sure to hold the request, wherever it starts. */
 static inline uint64_t pond_request_span(const pond_pool_t *pool, const pond_request_t *request) {

@@ -1,10 +1,15 @@
 /* The search for memory, from what costs nothing to what blocks:
  *
  *   1. an idle range of the stream's own, then one whose work has finished;
- *   2. a site, completed with new and moved pages;
- *   3. the same in the arenas of smaller blocks, whose smaller pages may just fit;
- *   4. the same with other streams' pending memory, which the stream then waits for;
- *   5. waiting on this thread, where a page must be out of use before it can serve.
+ *   2. a site, completed with moved pages and new ones within the budget;
+ *   3. a site, completed by growing past the budget;
+ *   4. any idle range that is ready, even on pages larger than the block;
+ *   5. a site with other streams' pending memory, which the stream then waits for;
+ *   6. waiting on this thread, where a page must be out of use before it can serve.
+ *
+ * Steps 1 to 3 and 5 try the block's own arena, then those below. Using small pages where they lie
+ * is what lets a workload settle whose large and small blocks peak at different times; trading
+ * them in for large ones would never end.
  *
  * Failure is declared only after a pass in which the lock was held throughout. */
 #include <stdio.h>
@@ -46,34 +51,58 @@ static pond_status_t build(pond_pool_t *pool, pond_request_t *request, unsigned 
 
 static bool is_over(const pond_request_t *request) { return request->block || request->stale; }
 
-/* Steps 1 to 3. Before the request is made to wait or to fail, any idle range at all will do. */
-static pond_status_t try_arenas(pond_pool_t *pool, pond_request_t *request) {
-  for (unsigned arena = pond_arena_for(pool, request->size) + 1; arena-- > 0;) {
-    POND_TRY(take_idle(pool, request, arena, POND_BIN_SEARCH));
-    if (!is_over(request)) POND_TRY(build(pool, request, arena));
-    if (is_over(request)) return POND_OK;
-    if (arena == POND_ARENA_MEDIUM) break; /* the small arena's pages are the same */
-  }
-  for (unsigned arena = 0; arena < POND_ARENA_COUNT && !request->block; arena++) {
-    POND_TRY(take_idle(pool, request, arena, SIZE_MAX));
+static pond_status_t take_any_idle(pond_pool_t *pool, pond_request_t *request, unsigned highest,
+                                   size_t patience) {
+  for (unsigned arena = highest + 1; arena-- > 0 && !is_over(request);) {
+    POND_TRY(take_idle(pool, request, arena, patience));
   }
   return POND_OK;
 }
 
-/* Steps 1 to 4. */
+static pond_status_t build_anywhere(pond_pool_t *pool, pond_request_t *request, unsigned home,
+                                    pond_effort_t effort) {
+  request->effort = effort;
+  /* The small arena has nothing more to offer a medium block: their pages are the same. */
+  unsigned lowest = home == POND_ARENA_SMALL ? POND_ARENA_SMALL : POND_ARENA_MEDIUM;
+  for (unsigned arena = home + 1; arena-- > lowest && !is_over(request);) {
+    POND_TRY(build(pool, request, arena));
+  }
+  return POND_OK;
+}
+
+/* Pages that the stream's own work still uses cannot be traded in for those of another size. So a
+ * stream that is behind grows where its idle pages already cover the most. */
+static pond_status_t build_where_least_lacks(pond_pool_t *pool, pond_request_t *request,
+                                             unsigned home) {
+  if (is_over(request) || request->owner->needed <= request->owner->reached) return POND_OK;
+  unsigned best = home;
+  for (unsigned arena = home; arena-- > POND_ARENA_MEDIUM;) {
+    if (request->lacking[arena] < request->lacking[best]) best = arena;
+  }
+  request->effort = POND_EFFORT_GROWING;
+  return best == home ? POND_OK : build(pool, request, best);
+}
+
+/* Steps 1 to 5. */
 static pond_status_t try_without_blocking(pond_pool_t *pool, pond_request_t *request) {
   POND_TRY(pond_owners_poll(pool, pool->exact ? NULL : request->owner));
   POND_TRY(pond_retired_unmap(pool));
-  request->ceiling = pond_min(request->ceiling, pond_pool_ceiling(pool));
-  if (request->requested > pond_excess(pond_pool_ceiling(pool), pool->stats.live_bytes)) {
+  uint64_t ceiling = pond_pool_ceiling(pool);
+  request->ceiling = pond_min(request->ceiling, ceiling);
+  if (request->requested > pond_excess(ceiling, pool->stats.live_bytes)) return POND_OK;
+  pond_pool_size_arenas(pool, pond_min(pond_request_peak(pool, request), request->ceiling));
+
+  unsigned home = pond_arena_for(pool, request->size);
+  POND_TRY(take_any_idle(pool, request, home, POND_BIN_SEARCH));
+  POND_TRY(build_anywhere(pool, request, home, POND_EFFORT_THRIFTY));
+  POND_TRY(build_where_least_lacks(pool, request, home));
+  POND_TRY(build_anywhere(pool, request, home, POND_EFFORT_GROWING));
+  POND_TRY(take_any_idle(pool, request, POND_ARENA_COUNT - 1, SIZE_MAX));
+  /* A stream that is the calling thread does its waiting in step 6. */
+  if (request->never_wait || !pool->exact || request->owner->index == POND_OWNER_NOBODY) {
     return POND_OK;
   }
-  request->may_order = false;
-  POND_TRY(try_arenas(pool, request));
-  if (is_over(request) || request->never_wait || !pool->exact) return POND_OK;
-  /* A stream that is the calling thread does its waiting in step 5. */
-  request->may_order = request->owner->index != POND_OWNER_NOBODY;
-  return request->may_order ? try_arenas(pool, request) : POND_OK;
+  return build_anywhere(pool, request, home, POND_EFFORT_ORDERING);
 }
 
 static bool waiting_can_help(const pond_pool_t *pool, const pond_request_t *request,
@@ -112,7 +141,7 @@ static pond_status_t explain(const pond_pool_t *pool, const pond_request_t *requ
 }
 
 pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
-  POND_TRY(take_idle(pool, request, pond_arena_for(pool, request->size), POND_BIN_SEARCH));
+  POND_TRY(take_any_idle(pool, request, pond_arena_for(pool, request->size), POND_BIN_SEARCH));
   request->ceiling = UINT64_MAX;
   for (bool can_wait = !request->never_wait; !request->block;) {
     request->stale = false;

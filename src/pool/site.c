@@ -15,8 +15,8 @@ typedef struct {
 } chooser_t;
 
 static bool owner_is_usable(const pond_request_t *request, uint32_t owner) {
-  return request->may_order || owner == request->owner->index || owner == POND_OWNER_NOBODY ||
-         owner == POND_OWNER_UNMAPPED;
+  return request->effort == POND_EFFORT_ORDERING || owner == request->owner->index ||
+         owner == POND_OWNER_NOBODY || owner == POND_OWNER_UNMAPPED;
 }
 
 static bool is_usable(const chooser_t *chooser, const pond_range_t *range) {

@@ -61,7 +61,7 @@ pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes) {
   POND_REQUIRE(pool);
   pond_lock(&pool->lock);
   pond_status_t status = limit_bytes ? pond_shrink_waiting(pool, limit_bytes) : POND_OK;
-  if (status == POND_OK) pond_pool_apply_limit(pool, limit_bytes);
+  if (status == POND_OK) pool->stats.limit_bytes = limit_bytes;
   pond_unlock(&pool->lock);
   if (status == POND_OK) return status;
   return POND_FAIL(status, "Cannot lower the pool's limit to %s. %s", pond_bytes(limit_bytes).text,
