@@ -1,9 +1,47 @@
 #include "base/thread.h"
 
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/status.h"
+
+static void sleep_while(_Atomic uint32_t *word, uint32_t value) {
+  syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL);
+}
+
+static void wake(_Atomic uint32_t *word, int threads) {
+  syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, threads);
+}
+
+void pond_lock_contended(pond_mutex_t *mutex) {
+  while (atomic_exchange_explicit(&mutex->state, POND_CONTENDED, memory_order_acquire)) {
+    sleep_while(&mutex->state, POND_CONTENDED);
+  }
+}
+
+/* The mutex may have been freed by now. At worst that wakes someone for nothing. */
+void pond_unlock_contended(pond_mutex_t *mutex) { wake(&mutex->state, 1); }
+
+void pond_cond_wait(pond_cond_t *cond, pond_mutex_t *mutex) {
+  uint32_t generation = atomic_load_explicit(&cond->generation, memory_order_relaxed);
+  cond->sleepers++;
+  pond_unlock(mutex);
+  sleep_while(&cond->generation, generation);
+  pond_lock(mutex);
+  if (generation == atomic_load_explicit(&cond->generation, memory_order_relaxed)) cond->sleepers--;
+}
+
+void pond_cond_wake(pond_cond_t *cond) {
+  if (cond->sleepers == 0) return;
+  cond->sleepers = 0;
+  atomic_fetch_add_explicit(&cond->generation, 1, memory_order_relaxed);
+  wake(&cond->generation, INT_MAX);
+}
 
 pond_status_t pond_thread_start(void *(*function)(void *), void *arg) {
   /* Faults stay deliverable: blocked, they would kill the process without running its handlers. */

@@ -1,24 +1,51 @@
-/* Locks and threads. On Linux these locks hold no resource, so they need no teardown. */
+/* Locks and threads.
+ *
+ * The locks are bare futexes. Taking one is a single inlined instruction where glibc's is two
+ * calls, which is a tenth of an allocation. All zeros is an unlocked mutex and a fresh condition,
+ * and neither needs teardown. */
 #ifndef POND_BASE_THREAD_H
 #define POND_BASE_THREAD_H
 
 #include <millpond/status.h>
-#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
 
-typedef pthread_mutex_t pond_mutex_t;
-#define POND_MUTEX_INIT PTHREAD_MUTEX_INITIALIZER
+#include "base/compiler.h"
 
-static inline void pond_mutex_init(pond_mutex_t *mutex) { pthread_mutex_init(mutex, NULL); }
-static inline void pond_lock(pond_mutex_t *mutex) { pthread_mutex_lock(mutex); }
-static inline void pond_unlock(pond_mutex_t *mutex) { pthread_mutex_unlock(mutex); }
+enum { POND_UNLOCKED, POND_LOCKED, POND_CONTENDED };
 
-typedef pthread_cond_t pond_cond_t;
+typedef struct {
+  _Atomic uint32_t state;
+} pond_mutex_t;
 
-static inline void pond_cond_init(pond_cond_t *cond) { pthread_cond_init(cond, NULL); }
-static inline void pond_cond_wake(pond_cond_t *cond) { pthread_cond_broadcast(cond); }
-static inline void pond_cond_wait(pond_cond_t *cond, pond_mutex_t *mutex) {
-  pthread_cond_wait(cond, mutex);
+void pond_lock_contended(pond_mutex_t *mutex);
+void pond_unlock_contended(pond_mutex_t *mutex);
+
+POND_INLINE void pond_lock(pond_mutex_t *mutex) {
+  uint32_t state = POND_UNLOCKED;
+  if (POND_UNLIKELY(!atomic_compare_exchange_strong_explicit(
+          &mutex->state, &state, POND_LOCKED, memory_order_acquire, memory_order_relaxed))) {
+    pond_lock_contended(mutex);
+  }
 }
+
+POND_INLINE void pond_unlock(pond_mutex_t *mutex) {
+  if (POND_UNLIKELY(atomic_exchange_explicit(&mutex->state, POND_UNLOCKED, memory_order_release) ==
+                    POND_CONTENDED)) {
+    pond_unlock_contended(mutex);
+  }
+}
+
+/* A condition always goes with the same mutex, which is held to wait on it and to wake it. */
+typedef struct {
+  _Atomic uint32_t generation;
+  uint32_t sleepers;
+} pond_cond_t;
+
+/* May return without having been woken. */
+void pond_cond_wait(pond_cond_t *cond, pond_mutex_t *mutex);
+/* Wakes every waiter. */
+void pond_cond_wake(pond_cond_t *cond);
 
 /* Starts a detached thread that receives none of the program's asynchronous signals. */
 pond_status_t pond_thread_start(void *(*function)(void *), void *arg);

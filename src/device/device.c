@@ -16,7 +16,7 @@ static const platform_t platforms[] = {
     {"opencl", NULL},
 };
 
-static pond_mutex_t open_lock = POND_MUTEX_INIT;
+static pond_mutex_t open_lock;
 static pond_device_t *open_devices;
 
 static pond_status_t parse_name(const char *name, const platform_t **out_platform,
@@ -39,7 +39,6 @@ static pond_status_t parse_name(const char *name, const platform_t **out_platfor
 
 pond_status_t pond_device_start(pond_device_t *device) {
   device->references = 1;
-  pond_mutex_init(&device->lock);
   pond_status_t status = pond_stream_init_default(&device->default_stream, device);
   if (status != POND_OK) device->ops->close(device);
   return status;

@@ -29,7 +29,6 @@ static pond_timeline_t *create(pond_device_t *device, uint64_t id) {
   timeline->device = device;
   timeline->id = id;
   atomic_init(&timeline->next, 1);
-  pond_mutex_init(&timeline->lock);
   return timeline;
 }
 

@@ -61,8 +61,6 @@ pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t 
   pond_pool_t *pool = pond_heap_alloc(sizeof *pool);
   if (!pool) return POND_OUT_OF_MEMORY;
 
-  pond_mutex_init(&pool->lock);
-  pond_cond_init(&pool->settled);
   pond_source_init(&pool->source, device);
   pool->options = ours;
   pool->alignment = device->traits.alignment;

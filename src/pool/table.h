@@ -17,7 +17,7 @@ void pond_table_deinit(pond_table_t *table);
 void pond_table_grow(pond_table_t *table);
 
 POND_INLINE bool pond_table_is_full(const pond_table_t *table) {
-  return table->count >= table->size;
+  return 2 * table->count >= table->size;
 }
 
 POND_INLINE pond_range_t **pond_table_bucket(const pond_table_t *table, uint64_t address) {

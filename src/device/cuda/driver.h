@@ -78,8 +78,9 @@ typedef struct {
   X(cuEventSynchronize, "", (void *))
 
 typedef struct {
-#define POND_CU_DECLARE(name, suffix, parameters) int(*name) parameters; /* NOLINT(*-parentheses) \
-                                                                          */
+#define POND_CU_DECLARE(name, suffix, parameters) \
+  int(*name) parameters; /* NOLINT(*-parentheses) \
+                          */
   POND_CU_FUNCTIONS(POND_CU_DECLARE)
 #undef POND_CU_DECLARE
 } pond_cu_driver_t;

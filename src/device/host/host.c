@@ -113,7 +113,6 @@ pond_status_t pond_host_open(unsigned ordinal, pond_device_t **out_device) {
       .new_pages_zeroed = true,
       .default_is_caller = true,
   };
-  pond_soft_init(host);
   *out_device = &host->device;
   return POND_OK;
 }

@@ -207,7 +207,6 @@ pond_status_t pond_sim_open(unsigned ordinal, pond_device_t **out_device) {
   };
   if (ordinal) snprintf(device->traits.name, sizeof device->traits.name, "sim:%u", ordinal);
   sim->next_address = FIRST_ADDRESS;
-  pond_soft_init(&sim->soft);
   *out_device = device;
   return POND_OK;
 }

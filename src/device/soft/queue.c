@@ -33,7 +33,6 @@ pond_queue_t *pond_queue_create(pond_soft_device_t *soft) {
   queue->id = ++soft->last_id;
   queue->references = 1;
   queue->open = true;
-  pond_cond_init(&queue->changed);
   queue->next = soft->queues;
   if (queue->next) queue->next->prev = queue;
   soft->queues = queue;
@@ -159,10 +158,11 @@ pond_status_t pond_fence_wait_any(pond_soft_device_t *soft, void *const *fences,
       return POND_FAIL(POND_FAILED_PRECONDITION,
                        "A launched function cannot wait for work that is waiting for it.");
     }
-    if (!soft->threaded && step_toward(goal)) continue;
+    if (!pond_soft_has_threads(soft) && step_toward(goal)) continue;
     publish_wait(soft, fences, count);
     pond_cond_wait(&soft->progress, &soft->lock);
     publish_wait(soft, NULL, 0);
-    if (!soft->threaded) goal = NULL; /* it may have come to wait for this thread meanwhile */
+    if (!pond_soft_has_threads(soft))
+      goal = NULL; /* it may have come to wait for this thread meanwhile */
   }
 }

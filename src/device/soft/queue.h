@@ -57,7 +57,6 @@ struct pond_queue_t {
 /* The first member of a `host` or `sim` device. */
 typedef struct pond_soft_device_t {
   pond_device_t device;
-  bool threaded; /* each queue has a thread */
   pond_mutex_t lock;
   pond_cond_t progress; /* some work has finished */
   pond_queue_t *queues;
@@ -65,6 +64,11 @@ typedef struct pond_soft_device_t {
   pond_queue_t **handles; /* NULL where a value is not in use */
   size_t handle_count;
 } pond_soft_device_t;
+
+/* Where the default stream is the calling thread, each other stream has a thread too. */
+static inline bool pond_soft_has_threads(const pond_soft_device_t *soft) {
+  return soft->device.traits.default_is_caller;
+}
 
 /* A number, never 0, that no other thread ever has. */
 uint64_t pond_thread_serial(void);

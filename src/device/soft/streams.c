@@ -68,7 +68,7 @@ static pond_status_t find_special_queue(pond_soft_device_t *soft, void *stream,
 /* Gives NULL for a stream that is the calling thread. */
 static pond_status_t find_queue(pond_soft_device_t *soft, void *stream, pond_queue_t **out_queue) {
   *out_queue = NULL;
-  if (!stream && soft->threaded) return POND_OK;
+  if (!stream && pond_soft_has_threads(soft)) return POND_OK;
   if (!stream || stream == soft->device.traits.per_thread) {
     return find_special_queue(soft, stream, out_queue);
   }
@@ -139,12 +139,6 @@ void pond_soft_advance_all(pond_device_t *device, size_t steps) {
   pond_unlock(&soft->lock);
 }
 
-void pond_soft_init(pond_soft_device_t *soft) {
-  soft->threaded = soft->device.traits.default_is_caller;
-  pond_mutex_init(&soft->lock);
-  pond_cond_init(&soft->progress);
-}
-
 void pond_soft_deinit(pond_soft_device_t *soft) {
   pond_soft_advance_all(&soft->device, SIZE_MAX);
   for (pond_queue_t *queue = soft->queues, *next; queue; queue = next) {
@@ -161,7 +155,7 @@ static pond_status_t open_queue(pond_soft_device_t *soft, void **out_stream) {
   POND_TRY(find_unused_slot(soft, &index));
   pond_queue_t *queue = pond_queue_create(soft);
   if (!queue) return POND_OUT_OF_MEMORY;
-  if (soft->threaded) {
+  if (pond_soft_has_threads(soft)) {
     pond_status_t status = pond_thread_start(drain, queue);
     if (status != POND_OK) {
       pond_queue_release(queue);
@@ -223,7 +217,7 @@ pond_status_t pond_soft_stream_synchronize(pond_device_t *device, void *stream) 
 
 static pond_status_t submit(pond_device_t *device, void *stream, const pond_work_t *work) {
   pond_soft_device_t *soft = (pond_soft_device_t *)device;
-  if (!stream && soft->threaded) {
+  if (!stream && pond_soft_has_threads(soft)) {
     pond_work_run(soft, work);
     return POND_OK;
   }

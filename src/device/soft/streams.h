@@ -4,9 +4,6 @@
 
 #include "device/soft/queue.h"
 
-/* Call it once the traits are set. A device whose default stream is the calling thread gets a
- * thread for each other stream. */
-void pond_soft_init(pond_soft_device_t *soft);
 /* Runs whatever is still queued, and frees the queues. */
 void pond_soft_deinit(pond_soft_device_t *soft);
 
