@@ -1,0 +1,51 @@
+# The entry points. CMake does the building; see README.md for using it directly.
+#
+#   make        build the libraries and the command into build/
+#   make run    replay two real models' allocations
+#   make test   build with warnings as errors, and run the tests
+#   make lint   check all C with clang-format and clang-tidy
+#   make clean  remove build/
+#
+# On Debian, run, test and lint first install whatever they lack. For another variant of the tests:
+#
+#   make test TEST_DIR=build/tsan CMAKE_FLAGS=-DMILLPOND_SANITIZE=thread
+
+JOBS ?= $(shell nproc)
+TEST_DIR ?= build/test
+CMAKE_FLAGS ?=
+
+BUILD_NEEDS := compiler cmake zlib
+TEST_NEEDS := $(BUILD_NEEDS) pkg-config cmocka
+
+# 1% more than the 7,316,418,568 bytes that the trace has live at its peak.
+BERT_CAPACITY := 7389582754
+
+MAKEFLAGS += --no-print-directory
+.PHONY: all run test lint clean
+
+all:
+	@scripts/require --no-install $(BUILD_NEEDS)
+	cmake -S . -B build $(CMAKE_FLAGS)
+	cmake --build build --parallel $(JOBS)
+
+run:
+	@scripts/require $(BUILD_NEEDS)
+	@$(MAKE) all
+	@echo
+	build/millpond replay traces/resnet18_train_varsize.csv.gz --device host
+	@echo
+	build/millpond replay traces/bert_large_serve.csv.gz --device sim --capacity $(BERT_CAPACITY)
+
+test:
+	@scripts/require $(TEST_NEEDS)
+	cmake -S . -B $(TEST_DIR) -DMILLPOND_BUILD_TESTS=ON -DMILLPOND_WERROR=ON $(CMAKE_FLAGS)
+	cmake --build $(TEST_DIR) --parallel $(JOBS)
+	cd $(TEST_DIR) && ctest --output-on-failure --parallel $(JOBS)
+
+lint:
+	@scripts/require $(TEST_NEEDS) clang clang-format clang-tidy
+	CC=clang cmake -S . -B build/lint -DMILLPOND_BUILD_TESTS=ON
+	scripts/lint build/lint $(JOBS)
+
+clean:
+	rm -rf build
