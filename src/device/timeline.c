@@ -180,8 +180,8 @@ void pond_timeline_unpin(pond_timeline_t *timeline) {
   bool last = --timeline->pins == 0, recorded = true;
   bool destroy = last && timeline->owns_native;
   if (last) {
-    timeline->unpinned_at = close_position(timeline);
-    recorded = record_at(timeline, native, timeline->unpinned_at) == POND_OK;
+    timeline->last_named = close_position(timeline);
+    recorded = record_at(timeline, native, timeline->last_named) == POND_OK;
   }
   pond_unlock(&timeline->lock);
   /* With no last event, only waiting now can ever show that the noted positions are reached. */
@@ -198,7 +198,7 @@ bool pond_timeline_is_pinned(pond_timeline_t *timeline) {
 
 uint64_t pond_timeline_now(pond_timeline_t *timeline) {
   pond_lock(&timeline->lock);
-  uint64_t position = timeline->pins ? pond_timeline_note(timeline) : timeline->unpinned_at;
+  uint64_t position = timeline->pins ? pond_timeline_note(timeline) : timeline->last_named;
   pond_unlock(&timeline->lock);
   return position;
 }
@@ -208,6 +208,7 @@ pond_status_t pond_timeline_record(pond_timeline_t *timeline, void *native,
   pond_lock(&timeline->lock);
   *out_position = close_position(timeline);
   pond_status_t status = record_at(timeline, native, *out_position);
+  if (status == POND_OK) timeline->last_named = *out_position;
   pond_unlock(&timeline->lock);
   return status;
 }

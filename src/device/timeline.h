@@ -33,9 +33,9 @@ typedef struct pond_timeline_t {
 
   pond_mutex_t lock; /* guards the rest; never held while blocked */
   size_t pins;
-  void *native;         /* valid while pinned */
-  bool owns_native;     /* the last unpin destroys it */
-  uint64_t unpinned_at; /* the position of the last unpinning */
+  void *native;        /* valid while pinned */
+  bool owns_native;    /* the last unpin destroys it */
+  uint64_t last_named; /* the position of the last unpinning or pond_timeline_record() */
   pond_mark_t *oldest, *newest, *spare;
   size_t mark_count;
 } pond_timeline_t;
@@ -61,7 +61,8 @@ static inline uint64_t pond_timeline_note(pond_timeline_t *timeline) {
   return atomic_load(&timeline->next);
 }
 
-/* The same for a timeline that was pinned once, and may not be now. */
+/* The same for a timeline that was pinned once. If it is not now, the latest position that it has
+ * had, since the stream may have been used again without a pin. */
 uint64_t pond_timeline_now(pond_timeline_t *timeline);
 
 /* The same by recording an event on `native`, the stream as the caller was given it. */

@@ -1,0 +1,1 @@
+millpond_test(random_regressions regressions_test.c)
