@@ -2,7 +2,7 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
 add_library(millpond_objects OBJECT
-  base/abi.c base/bytes.c base/heap.c base/status.c base/thread.c base/vm.c
+  base/abi.c base/bytes.c base/heap.c base/map.c base/status.c base/thread.c base/vm.c
   device/device.c device/stream.c device/timeline.c
   device/cuda/cuda.c device/cuda/driver.c device/host/host.c device/sim/sim.c
   device/soft/queue.c device/soft/streams.c

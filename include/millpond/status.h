@@ -12,7 +12,9 @@ typedef enum pond_status_t {
   POND_NOT_FOUND = 3,           /* the name is well formed, and names nothing */
   POND_FAILED_PRECONDITION = 4, /* the call is wrong in the object's present state */
   POND_UNAVAILABLE = 5,         /* a driver or a feature is missing on this machine */
-  POND_DEVICE_ERROR = 6         /* the driver or the kernel failed */
+  POND_DEVICE_ERROR = 6,        /* the driver or the kernel failed */
+  POND_TIMED_OUT = 7,           /* a wait ended before what it waited for */
+  POND_ALREADY_EXISTS = 8       /* the name is taken */
 } pond_status_t;
 
 /* This thread's last failure as a sentence, or "" if it has had none. Read it straight after the

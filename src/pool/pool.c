@@ -41,7 +41,7 @@ static void destroy(pond_pool_t *pool) {
 
 /* If the device is closing and still fails, pages that may be in use are leaked, not unmapped. */
 static bool clean_up(pond_cleanup_t *cleanup, bool must) {
-  pond_pool_t *pool = (pond_pool_t *)((char *)cleanup - offsetof(pond_pool_t, cleanup));
+  pond_pool_t *pool = POND_CONTAINER(cleanup, pond_pool_t, cleanup);
   pond_lock(&pool->lock);
   while (pool->busy_threads) pond_cond_wait(&pool->settled, &pool->lock);
   if (must) pond_shrink_waiting(pool, 0);

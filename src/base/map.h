@@ -1,0 +1,47 @@
+/* A hash table of nodes that are embedded in their owners. It knows hashes and not keys: walk the
+ * nodes of one hash and compare. All zeros is an empty map. The caller does the locking. */
+#ifndef POND_BASE_MAP_H
+#define POND_BASE_MAP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct pond_map_node_t {
+  struct pond_map_node_t *next;
+  uint64_t hash; /* set before insertion; the low bits choose the bucket */
+} pond_map_node_t;
+
+typedef struct {
+  pond_map_node_t **buckets;
+  size_t size, count;
+} pond_map_t;
+
+/* Makes room, so that the next `extra` insertions need none. False if there is no memory. */
+bool pond_map_reserve(pond_map_t *map, size_t extra);
+/* The map must have been given room once; past that room it only gets slower. */
+void pond_map_insert(pond_map_t *map, pond_map_node_t *node);
+void pond_map_remove(pond_map_t *map, pond_map_node_t *node);
+/* Frees the buckets, and leaves the nodes alone. */
+void pond_map_deinit(pond_map_t *map);
+
+/* The first node with `hash` after `node`, or the very first if that is NULL. */
+static inline pond_map_node_t *pond_map_find(const pond_map_t *map, uint64_t hash,
+                                             const pond_map_node_t *node) {
+  if (map->count == 0) return NULL;
+  pond_map_node_t *next = node ? node->next : map->buckets[hash & (map->size - 1)];
+  while (next && next->hash != hash) next = next->next;
+  return next;
+}
+
+/* Walks all the nodes, in no particular order. Pass NULL to get the first. */
+pond_map_node_t *pond_map_next(const pond_map_t *map, const pond_map_node_t *node);
+
+/* Spreads every bit of `n` over the result. */
+static inline uint64_t pond_hash_number(uint64_t n) {
+  n = (n ^ (n >> 32)) * UINT64_C(0x9e3779b97f4a7c15);
+  n = (n ^ (n >> 32)) * UINT64_C(0x9e3779b97f4a7c15);
+  return n ^ (n >> 32);
+}
+
+#endif
