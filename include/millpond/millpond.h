@@ -12,10 +12,17 @@
 #ifndef MILLPOND_MILLPOND_H
 #define MILLPOND_MILLPOND_H
 
+#include <millpond/buffer.h>
 #include <millpond/device.h>
+#include <millpond/dlpack.h>
+#include <millpond/event.h>
+#include <millpond/launch.h>
 #include <millpond/pool.h>
+#include <millpond/scope.h>
+#include <millpond/shape.h>
 #include <millpond/sim.h>
 #include <millpond/status.h>
 #include <millpond/stream.h>
+#include <millpond/tracker.h>
 
 #endif

@@ -1,0 +1,122 @@
+/* Buffers: device memory with a shape, that knows which work writes it and which work reads it.
+ *
+ * A buffer is written once and then only read. Its *definition* is the event of that writing, and
+ * its *uses* are the events of all the work on it. Releasing never blocks: the memory goes back
+ * after the definition and every use. launch.h has the calls that run work on buffers.
+ *
+ * Once a buffer has been donated, every call on it but retain and release fails with
+ * POND_FAILED_PRECONDITION, and says so. A NULL stream is the default one of the buffer's device.
+ */
+#ifndef MILLPOND_BUFFER_H
+#define MILLPOND_BUFFER_H
+
+#include <millpond/event.h>
+#include <millpond/pool.h>
+#include <millpond/shape.h>
+
+typedef struct pond_buffer_t pond_buffer_t;
+
+/* Allocates an array, or every array of a tuple, in the order of `stream`. It has no definition
+ * until a launch writes it, a copy fills it, or pond_buffer_define() is called. */
+POND_API pond_status_t pond_buffer_create(pond_pool_t *pool, pond_shape_t *shape,
+                                          pond_stream_t *stream, pond_buffer_t **out_buffer);
+
+/* The memory does not hold its value yet: the buffer starts with no definition. */
+#define POND_MEMORY_UNDEFINED UINT64_C(1)
+/* It is never written, and is exported as read-only. */
+#define POND_MEMORY_READ_ONLY UINT64_C(2)
+
+/* Memory that the program already has. With a `deleter` or a `pool` the buffer *adopts* it; with
+ * neither it *borrows* it, and the program keeps it valid until the on-delete callback has run. */
+typedef struct pond_memory_t {
+  size_t struct_size;
+  pond_device_t *device;
+  void *address; /* may be NULL if `size` is 0 */
+  uint64_t size; /* at least what the shape needs */
+  uint64_t flags;
+  pond_event_t *definition; /* of the work that writes it; NULL if it is ready now */
+  /* Runs exactly once, like an on-delete callback and just before it, even for a NULL address. */
+  void (*deleter)(void *address, void *arg);
+  void *deleter_arg;
+  pond_pool_t *pool; /* of which `address` is a live block, to free in place of a deleter */
+} pond_memory_t;
+
+/* Makes an array of such memory. After a failure the memory is still the caller's. */
+POND_API pond_status_t pond_buffer_wrap(const pond_memory_t *memory, pond_shape_t *shape,
+                                        pond_buffer_t **out_buffer);
+
+/* Makes an array of the bytes of another from `offset` on, with the same definition. `offset` is a
+ * multiple of the size of the view's elements. A use of the view is a use of `parent`. */
+POND_API pond_status_t pond_buffer_create_view(pond_buffer_t *parent, uint64_t offset,
+                                               pond_shape_t *shape, pond_buffer_t **out_buffer);
+
+/* Makes a tuple that shares `elements`: arrays or tuples on the pool's device, with repeats if
+ * need be. Its table of their addresses comes from `pool`, and is written by `stream`. */
+POND_API pond_status_t pond_buffer_create_tuple(pond_pool_t *pool, size_t count,
+                                                pond_buffer_t *const *elements,
+                                                pond_stream_t *stream, pond_buffer_t **out_buffer);
+
+/* Gives a new reference to the element that `depth` indices lead to, as in pond_shape_at(). */
+POND_API pond_status_t pond_buffer_element(pond_buffer_t *buffer, size_t depth, const size_t *path,
+                                           pond_buffer_t **out_element);
+
+POND_API pond_buffer_t *pond_buffer_retain(pond_buffer_t *buffer);
+POND_API void pond_buffer_release(pond_buffer_t *buffer);
+
+/* Has `callback(arg)` run exactly once, after the last release, the definition and every use.
+ * It runs as the callback of an event does, and pond_stream_synchronize() returns only after those
+ * that its stream's work held up. POND_ALREADY_EXISTS if the buffer has one. */
+POND_API pond_status_t pond_buffer_on_delete(pond_buffer_t *buffer, void (*callback)(void *arg),
+                                             void *arg);
+
+typedef enum pond_ownership_t {
+  POND_OWNED = 1, /* allocated by the buffer, or donated to it by one that did */
+  POND_ADOPTED = 2,
+  POND_BORROWED = 3,
+  POND_VIEW = 4
+} pond_ownership_t;
+
+typedef struct pond_buffer_info_t {
+  size_t struct_size;
+  pond_device_t *device; /* lent, as is the shape */
+  pond_shape_t *shape;
+  /* Of an array's data, or of a tuple's table: an 8-byte `address` for each element. */
+  void *address;
+  uint64_t size;
+  uint64_t ownership; /* a pond_ownership_t */
+  uint64_t flags;     /* POND_MEMORY_*; a tuple has those of any of its arrays */
+} pond_buffer_info_t;
+
+POND_API pond_status_t pond_buffer_get_info(pond_buffer_t *buffer, pond_buffer_info_t *info);
+
+/* For work that does not go through a launch, such as several writers or a network transfer. */
+
+/* Defines a buffer, or every array of a tuple, as the join of its writers' events. Writers on
+ * other streams than the allocation's must have been ordered after that one.
+ * Errors: POND_FAILED_PRECONDITION if it has a definition already. */
+POND_API pond_status_t pond_buffer_define(pond_buffer_t *buffer, size_t count,
+                                          pond_event_t *const *events);
+
+/* Gives the definition; a tuple's is the join of its table's and its elements'.
+ * Errors: POND_FAILED_PRECONDITION if there is none yet. */
+POND_API pond_status_t pond_buffer_definition(pond_buffer_t *buffer, pond_event_t **out_event);
+
+/* Keeps the memory from being freed or overwritten until `event` is done. If it is an event that
+ * is completed by hand, add it before the work starts: then no donation can slip in between. */
+POND_API pond_status_t pond_buffer_add_use(pond_buffer_t *buffer, pond_event_t *event);
+
+/* Copies. Each is queued on `stream` and defines the buffer that it writes. `out_event` may be
+ * NULL; host memory must stay valid until that event is done. `size` is that of the shape's data,
+ * and the arrays of a tuple lie one after another, with no padding. */
+
+POND_API pond_status_t pond_buffer_copy_from_host(pond_buffer_t *to, const void *from, size_t size,
+                                                  pond_stream_t *stream, pond_event_t **out_event);
+POND_API pond_status_t pond_buffer_copy_to_host(void *to, pond_buffer_t *from, size_t size,
+                                                pond_stream_t *stream, pond_event_t **out_event);
+
+/* Between buffers of one shape, on one device or two. `stream` is of a device that can reach both:
+ * either of two devices of one platform, or else the one that is not the host. */
+POND_API pond_status_t pond_buffer_copy(pond_buffer_t *to, pond_buffer_t *from,
+                                        pond_stream_t *stream, pond_event_t **out_event);
+
+#endif

@@ -1,0 +1,64 @@
+/* Launches: running work on buffers, and donating their memory to its outputs.
+ *
+ *   pond_launch_begin(stream, count, arguments, &launch);  // all the arguments, or none
+ *   if (queue_kernel(stream, arguments[0].address, ...))
+ *     pond_launch_commit(launch, NULL, outputs, NULL);
+ *   else
+ *     pond_launch_abort(launch);                           // nothing is lost
+ *
+ * One thread at a time may use a launch, and ends it with exactly one commit or abort.
+ */
+#ifndef MILLPOND_LAUNCH_H
+#define MILLPOND_LAUNCH_H
+
+#include <millpond/buffer.h>
+
+typedef struct pond_launch_t pond_launch_t;
+
+typedef enum pond_access_t {
+  POND_READ = 1,   /* the work waits for the buffer's definition */
+  POND_WRITE = 2,  /* the buffer has no definition, and the work becomes it */
+  POND_DONATE = 3, /* the work waits for every use too, and may overwrite the buffer */
+} pond_access_t;
+
+/* Arguments go in arrays, so this struct has no `struct_size` and will not change. */
+typedef struct pond_argument_t {
+  pond_buffer_t *buffer;
+  uint64_t access; /* a pond_access_t */
+  /* For a donated array: its output's shape, of the same size in bytes. NULL keeps the shape. */
+  pond_shape_t *output_shape;
+  void *address; /* set by pond_launch_begin(): the array's data, or the tuple's table */
+} pond_argument_t;
+
+/* Acquires the arguments, with all that is in the tuples among them, and makes `stream` wait for
+ * what each access needs. The stream does the waiting, unless it is the host's default stream.
+ * Until the launch ends, donated and written buffers refuse new uses, and none can be freed.
+ *
+ * Errors: nothing is acquired, and the message names the arguments by their index.
+ *   POND_INVALID_ARGUMENT     a buffer is of another device than the stream; or the same memory
+ *                             appears twice, other than to be read both times
+ *   POND_FAILED_PRECONDITION  a buffer is donated, undefined or already defined; is in another open
+ *                             launch that conflicts; or cannot be donated, being borrowed,
+ *                             read-only, a view, or shared with a view, another tuple or DLPack
+ */
+POND_API pond_status_t pond_launch_begin(pond_stream_t *stream, size_t count,
+                                         pond_argument_t *arguments, pond_launch_t **out_launch);
+
+/* Ends a launch whose work has been queued. The end of that work, joined with `also` if that is
+ * not NULL, becomes a use of every argument and the definition of those written and of the outputs.
+ * It fails if the definition of an input does, or `also`: that is how a kernel reports an error.
+ *
+ * Ownership: `out_outputs` has a slot for each argument. That of a donated one gets a new buffer
+ *   with the same memory, and the others NULL. It may be NULL if nothing is donated, and
+ *   `out_event` may be NULL. The caller still releases the donated buffers.
+ * Errors: POND_INVALID_ARGUMENT leaves the launch open; nothing else can fail. Where no event can
+ *   be recorded, the call waits for the stream instead.
+ */
+POND_API pond_status_t pond_launch_commit(pond_launch_t *launch, pond_event_t *also,
+                                          pond_buffer_t **out_outputs, pond_event_t **out_event);
+
+/* Ends a launch that did not happen. Every argument is as it was, so the work must not have
+ * overwritten one that was donated. Whatever was queued still counts as a use. */
+POND_API void pond_launch_abort(pond_launch_t *launch);
+
+#endif
