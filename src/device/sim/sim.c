@@ -13,6 +13,12 @@
 #define FIRST_ADDRESS (UINT64_C(1) << 58)
 #define END_ADDRESS (UINT64_C(1) << 63)
 
+/* Each device starts far from the others, so that a pointer given to the wrong one is refused. */
+static uint64_t first_address(void) {
+  static _Atomic uint64_t devices;
+  return FIRST_ADDRESS + ((atomic_fetch_add(&devices, 1) % 4096) << 50);
+}
+
 typedef struct {
   pond_soft_device_t soft; /* its lock guards the rest too */
   uint64_t next_address, last_page;
@@ -206,7 +212,7 @@ pond_status_t pond_sim_open(unsigned ordinal, pond_device_t **out_device) {
       .per_thread = POND_SIM_PER_THREAD,
   };
   if (ordinal) snprintf(device->traits.name, sizeof device->traits.name, "sim:%u", ordinal);
-  sim->next_address = FIRST_ADDRESS;
+  sim->next_address = first_address();
   *out_device = device;
   return POND_OK;
 }
