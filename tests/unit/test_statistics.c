@@ -1,0 +1,86 @@
+/* What a pool reports of itself. */
+#include "support/rig.h"
+
+static void a_new_pool_holds_nothing(void **state) {
+  rig_t *rig = *state;
+  pond_pool_t *pool = new_pool(rig->device, 5 * MIB);
+  pond_pool_stats_t stats = pool_stats(pool);
+  const pond_pool_stats_t expected = {
+      .struct_size = sizeof expected,
+      .limit_bytes = 5 * MIB,
+      .bookkeeping_bytes = stats.bookkeeping_bytes,
+  };
+  assert_memory_equal(&stats, &expected, sizeof stats);
+  if (!rig->on_host) assert_int_equal(sim_stats(rig->device).memory_calls, 0);
+  pond_pool_release(pool);
+}
+
+static void live_bytes_are_as_requested_and_peaks_stay(void **state) {
+  rig_t *rig = *state;
+  char *small = rig_alloc(rig, 1, rig->a), *large = rig_alloc(rig, 3 * MIB + 7, rig->b);
+  rig_alloc_with(rig, 1001, rig->a, 4096, 0);
+  pond_pool_stats_t full = pool_stats(rig->pool);
+  assert_int_equal(full.live_bytes, 3 * MIB + 1009);
+  assert_int_equal(full.live_blocks, 3);
+  assert_at_least(full.committed_bytes, full.live_bytes);
+  assert_at_least(full.reserved_bytes, full.committed_bytes);
+
+  rig_free(rig, small, rig->a);
+  rig_free(rig, large, rig->c);
+  assert_ok(pond_pool_trim(rig->pool, 0));
+  pond_pool_stats_t after = pool_stats(rig->pool);
+  assert_int_equal(after.live_bytes, 1001);
+  assert_int_equal(after.live_blocks, 1);
+  assert_int_equal(after.committed_bytes, PAGE);
+  assert_int_equal(after.peak_live_bytes, full.live_bytes);
+  assert_int_equal(after.peak_committed_bytes, full.committed_bytes);
+}
+
+static void only_blocks_and_shortages_are_counted(void **state) {
+  rig_t *rig = *state;
+  rig_limit(rig, PAGE);
+  rig_free(rig, rig_alloc(rig, 100, NULL), NULL);
+  rig_alloc(rig, 100, NULL);
+  rig_alloc(rig, 0, NULL);
+  assert_fails(rig_try_alloc(rig, PAGE, NULL, 0, 0, NULL), POND_OUT_OF_MEMORY, "100 bytes");
+  assert_fails(rig_try_alloc(rig, 100, NULL, 3, 0, NULL), POND_INVALID_ARGUMENT, "alignment");
+
+  pond_pool_stats_t stats = pool_stats(rig->pool);
+  assert_int_equal(stats.allocations, 2);
+  assert_int_equal(stats.failures, 1);
+  assert_int_equal(stats.peak_live_bytes, 100);
+}
+
+static void the_device_agrees_on_pages_and_addresses(void **state) {
+  rig_t *rig = *state;
+  char *held[5] = {0};
+  for (size_t i = 0; i < 100; i++) {
+    rig_free(rig, held[i * i % 5], NULL);
+    held[i * i % 5] = rig_alloc(rig, (size_t)1000 << (i * 7 % 20), NULL);
+    if (i % 16 == 0) assert_ok(pond_pool_trim(rig->pool, 0));
+    assert_int_equal(pool_stats(rig->pool).committed_bytes, sim_stats(rig->device).used_bytes);
+    assert_int_equal(pool_stats(rig->pool).reserved_bytes, sim_stats(rig->device).reserved_bytes);
+  }
+}
+
+static void bookkeeping_is_at_most_128_bytes_a_block(void **state) {
+  rig_t *rig = *state;
+  enum { COUNT = 100000 };
+  static void *blocks[COUNT];
+  rig_limit(rig, 64 * MIB);
+  for (size_t i = 0; i < COUNT; i++) assert_ok(pond_pool_alloc(rig->pool, 256, NULL, &blocks[i]));
+  assert_at_least(pool_stats(rig->pool).bookkeeping_bytes, COUNT * sizeof(void *));
+  assert_at_most(pool_stats(rig->pool).bookkeeping_bytes, COUNT * 128);
+  for (size_t i = 0; i < COUNT; i++) assert_ok(pond_pool_free(rig->pool, blocks[i], NULL));
+}
+
+int main(void) {
+  const struct CMUnitTest statistics[] = {
+      ON_BOTH(a_new_pool_holds_nothing),
+      ON_BOTH(live_bytes_are_as_requested_and_peaks_stay),
+      ON_BOTH(only_blocks_and_shortages_are_counted),
+      ON_SIM(the_device_agrees_on_pages_and_addresses),
+      ON_SIM(bookkeeping_is_at_most_128_bytes_a_block),
+  };
+  return cmocka_run_group_tests(statistics, NULL, NULL);
+}
