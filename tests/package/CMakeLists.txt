@@ -1,0 +1,7 @@
+# A sanitized library needs its sanitizer's runtime, so it is not the one that users get.
+if(NOT MILLPOND_SANITIZE)
+  add_test(NAME package COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/test_package.sh
+    ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR} ${PROJECT_VERSION})
+  set_tests_properties(package PROPERTIES TIMEOUT 300 ENVIRONMENT
+    "CC=${CMAKE_C_COMPILER};CMAKE=${CMAKE_COMMAND};CMAKE_GENERATOR=${CMAKE_GENERATOR}")
+endif()
