@@ -6,6 +6,7 @@ add_library(millpond_objects OBJECT
   device/device.c device/stream.c device/timeline.c
   device/cuda/cuda.c device/cuda/driver.c device/host/host.c device/sim/sim.c
   device/soft/queue.c device/soft/streams.c
+  buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
   source/source.c
   pool/alloc.c pool/assemble.c pool/bins.c pool/free.c pool/idle.c pool/owner.c pool/pages.c
   pool/pool.c pool/range.c pool/search.c pool/segment.c pool/site.c pool/survey.c pool/table.c
