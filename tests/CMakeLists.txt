@@ -12,6 +12,7 @@ endfunction()
 
 add_subdirectory(support)
 add_subdirectory(unit)
+add_subdirectory(shape)
 add_subdirectory(package)
 add_subdirectory(random)
 if(MILLPOND_BUILD_CLI)
