@@ -13,11 +13,13 @@
 #define MILLPOND_MILLPOND_H
 
 #include <millpond/buffer.h>
+#include <millpond/cache.h>
 #include <millpond/device.h>
 #include <millpond/dlpack.h>
 #include <millpond/event.h>
 #include <millpond/launch.h>
 #include <millpond/pool.h>
+#include <millpond/resources.h>
 #include <millpond/scope.h>
 #include <millpond/shape.h>
 #include <millpond/sim.h>

@@ -1,0 +1,40 @@
+/* A counted value that is made once, however many threads ask for it: the core of a resource, and
+ * of an entry of the cache.
+ *
+ * Its owner files it under its key before it is made, so that later callers find it and wait. The
+ * outcome is handed to each waiter, with a reference or a message, and no waiter looks again. So
+ * the owner may discard a failure at once, and a value may be evicted before its waiters wake.
+ * Neither making nor waiting uses the heap. */
+#ifndef POND_RUNTIME_ONCE_H
+#define POND_RUNTIME_ONCE_H
+
+#include <millpond/resources.h>
+
+#include "base/count.h"
+#include "base/thread.h"
+
+typedef struct {
+  pond_count_t references;
+  struct pond_attempt_t *attempt; /* while the creator runs; under the owner's lock */
+  void *value;
+  void (*destroy)(void *value);
+} pond_once_t;
+
+static inline bool pond_once_is_made(const pond_once_t *once) { return !once->attempt; }
+
+/* Both are called with the owner's lock, drop it meanwhile, and hold it again on return. Success
+ * gives the caller a reference. */
+
+/* Runs the creator. The waiters go on when the caller unlocks. `out_bytes` may be NULL. */
+pond_status_t pond_once_make(pond_once_t *once, pond_mutex_t *lock, pond_creator_t create,
+                             void *arg, uint64_t *out_bytes);
+
+/* Waits for the creator that is running. After a failure `once` may be gone. */
+pond_status_t pond_once_wait(pond_once_t *once, pond_mutex_t *lock);
+
+/* Call it after the last reference, with no lock held. */
+static inline void pond_once_destroy(pond_once_t *once) {
+  if (once->destroy) once->destroy(once->value);
+}
+
+#endif

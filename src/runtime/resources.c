@@ -1,0 +1,267 @@
+/* Resource managers. The manager holds one reference to each resource in its map, and a resource
+ * knows nothing of its manager, so either can end first. */
+#include "runtime/resources.h"
+
+#include <string.h>
+
+#include "base/heap.h"
+#include "base/map.h"
+#include "base/status.h"
+#include "runtime/hash.h"
+#include "runtime/once.h"
+
+struct pond_resource_manager_t {
+  const char *platform; /* NULL if it is private */
+  pond_mutex_t lock;
+  pond_map_t resources; /* those whose creators are running included */
+};
+
+typedef struct {
+  const char *container, *type, *name;
+} address_t;
+
+struct pond_resource_t {
+  pond_map_node_t node;
+  pond_once_t once;
+  address_t address;
+  char strings[];
+};
+
+static pond_resource_manager_t platform_managers[] = {
+    {.platform = "host"}, {.platform = "sim"},    {.platform = "cuda"},
+    {.platform = "hip"},  {.platform = "opencl"},
+};
+
+#define REQUIRE_ADDRESS(manager, container, type, name) \
+  do {                                                  \
+    POND_REQUIRE(manager);                              \
+    POND_REQUIRE(container);                            \
+    POND_REQUIRE(type);                                 \
+    POND_REQUIRE(name);                                 \
+  } while (0)
+
+static pond_status_t fail_at(pond_status_t status, const address_t *address, const char *fault) {
+  return POND_FAIL(status, "The resource \"%.128s\" of type \"%.128s\" in container \"%.128s\" %s.",
+                   address->name, address->type, address->container, fault);
+}
+
+static uint64_t hash_of(const address_t *address) {
+  uint64_t hash = pond_hash_bytes(0, address->container, strlen(address->container));
+  hash = pond_hash_bytes(hash, address->type, strlen(address->type));
+  return pond_hash_bytes(hash, address->name, strlen(address->name));
+}
+
+static pond_resource_t *resource_of(pond_map_node_t *node) {
+  return POND_CONTAINER(node, pond_resource_t, node);
+}
+
+/* The functions from here to clear() are called with the manager's lock. */
+
+static pond_resource_t *find(pond_resource_manager_t *manager, const address_t *address) {
+  uint64_t hash = hash_of(address);
+  for (pond_map_node_t *node = NULL; (node = pond_map_find(&manager->resources, hash, node));) {
+    const address_t *other = &resource_of(node)->address;
+    if (strcmp(other->name, address->name) == 0 && strcmp(other->type, address->type) == 0 &&
+        strcmp(other->container, address->container) == 0) {
+      return resource_of(node);
+    }
+  }
+  return NULL;
+}
+
+/* Returns NULL with the last error set. */
+static pond_resource_t *find_made(pond_resource_manager_t *manager, const address_t *address) {
+  pond_resource_t *resource = find(manager, address);
+  if (resource && pond_once_is_made(&resource->once)) return resource;
+  fail_at(POND_NOT_FOUND, address, resource ? "is still being created" : "does not exist");
+  return NULL;
+}
+
+static const char *append(char **end, const char *string) {
+  const char *copy = *end;
+  *end = stpcpy(*end, string) + 1;
+  return copy;
+}
+
+/* Adds a resource that has no value yet. Returns NULL if there is no memory. */
+static pond_resource_t *add(pond_resource_manager_t *manager, const address_t *address) {
+  size_t size = strlen(address->container) + strlen(address->type) + strlen(address->name) + 3;
+  pond_resource_t *resource = pond_heap_alloc(sizeof *resource + size);
+  if (!resource || !pond_map_reserve(&manager->resources, 1)) {
+    pond_heap_free(resource);
+    return NULL;
+  }
+  char *end = resource->strings;
+  resource->address.container = append(&end, address->container);
+  resource->address.type = append(&end, address->type);
+  resource->address.name = append(&end, address->name);
+  atomic_init(&resource->once.references, 1);
+  resource->node.hash = hash_of(address);
+  pond_map_insert(&manager->resources, &resource->node);
+  return resource;
+}
+
+/* The manager's reference passes to the caller. A platform's manager never ends, so an empty one
+ * keeps no memory. */
+static void take_out(pond_resource_manager_t *manager, pond_resource_t *resource) {
+  pond_map_remove(&manager->resources, &resource->node);
+  if (manager->resources.count == 0) pond_map_deinit(&manager->resources);
+}
+
+static pond_status_t add_and_make(pond_resource_manager_t *manager, const address_t *address,
+                                  pond_creator_t create, void *arg,
+                                  pond_resource_t **out_resource) {
+  pond_resource_t *resource = add(manager, address);
+  if (!resource) return POND_OUT_OF_MEMORY;
+  pond_status_t status = pond_once_make(&resource->once, &manager->lock, create, arg, NULL);
+  if (status == POND_OK) {
+    *out_resource = resource;
+  } else {
+    take_out(manager, resource);
+    pond_heap_free(resource);
+  }
+  return status;
+}
+
+/* Takes out the resources of `container`, or all if that is NULL, and returns them as a list. */
+static pond_map_node_t *take_all(pond_resource_manager_t *manager, const char *container) {
+  pond_map_node_t *taken = NULL;
+  for (pond_map_node_t *node = pond_map_next(&manager->resources, NULL), *next; node; node = next) {
+    next = pond_map_next(&manager->resources, node);
+    pond_resource_t *resource = resource_of(node);
+    if (!pond_once_is_made(&resource->once)) continue;
+    if (container && strcmp(resource->address.container, container) != 0) continue;
+    take_out(manager, resource);
+    node->next = taken;
+    taken = node;
+  }
+  return taken;
+}
+
+static void clear(pond_resource_manager_t *manager, const char *container) {
+  pond_lock(&manager->lock);
+  pond_map_node_t *taken = take_all(manager, container);
+  pond_unlock(&manager->lock);
+  for (pond_map_node_t *next; taken; taken = next) {
+    next = taken->next;
+    pond_resource_release(resource_of(taken));
+  }
+}
+
+pond_status_t pond_resource_manager_open(const char *platform,
+                                         pond_resource_manager_t **out_manager) {
+  POND_REQUIRE_OUT(out_manager);
+  POND_REQUIRE(platform);
+  for (size_t i = 0; i < sizeof platform_managers / sizeof *platform_managers; i++) {
+    if (strcmp(platform_managers[i].platform, platform) == 0) {
+      *out_manager = &platform_managers[i];
+      return POND_OK;
+    }
+  }
+  return POND_FAIL(POND_INVALID_ARGUMENT,
+                   "\"%.64s\" is not a platform; those are host, sim, cuda, hip and opencl.",
+                   platform);
+}
+
+pond_status_t pond_resource_manager_create(pond_resource_manager_t **out_manager) {
+  POND_REQUIRE_OUT(out_manager);
+  *out_manager = pond_heap_alloc(sizeof **out_manager);
+  return *out_manager ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
+void pond_resource_manager_release(pond_resource_manager_t *manager) {
+  if (!manager || manager->platform) return;
+  clear(manager, NULL);
+  pond_heap_free(manager);
+}
+
+pond_status_t pond_resource_manager_clear(pond_resource_manager_t *manager, const char *container) {
+  POND_REQUIRE(manager);
+  POND_REQUIRE(container);
+  clear(manager, container);
+  return POND_OK;
+}
+
+pond_status_t pond_resource_create(pond_resource_manager_t *manager, const char *container,
+                                   const char *type, const char *name, void *value,
+                                   void (*destroy)(void *value), pond_resource_t **out_resource) {
+  if (out_resource) *out_resource = NULL;
+  REQUIRE_ADDRESS(manager, container, type, name);
+  const address_t address = {container, type, name};
+  pond_lock(&manager->lock);
+  bool exists = find(manager, &address) != NULL;
+  pond_resource_t *resource = exists ? NULL : add(manager, &address);
+  if (resource) {
+    resource->once.value = value;
+    resource->once.destroy = destroy;
+    if (out_resource) *out_resource = pond_resource_retain(resource);
+  }
+  pond_unlock(&manager->lock);
+  if (exists) return fail_at(POND_ALREADY_EXISTS, &address, "exists already");
+  return resource ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
+pond_status_t pond_resource_lookup(pond_resource_manager_t *manager, const char *container,
+                                   const char *type, const char *name,
+                                   pond_resource_t **out_resource) {
+  POND_REQUIRE_OUT(out_resource);
+  REQUIRE_ADDRESS(manager, container, type, name);
+  pond_lock(&manager->lock);
+  *out_resource = pond_resource_retain(find_made(manager, &(address_t){container, type, name}));
+  pond_unlock(&manager->lock);
+  return *out_resource ? POND_OK : POND_NOT_FOUND;
+}
+
+pond_status_t pond_resource_lookup_or_create(pond_resource_manager_t *manager,
+                                             const char *container, const char *type,
+                                             const char *name, pond_creator_t create, void *arg,
+                                             pond_resource_t **out_resource) {
+  POND_REQUIRE_OUT(out_resource);
+  REQUIRE_ADDRESS(manager, container, type, name);
+  POND_REQUIRE(create);
+  const address_t address = {container, type, name};
+  pond_status_t status = POND_OK;
+  pond_lock(&manager->lock);
+  pond_resource_t *resource = find(manager, &address);
+  if (!resource) {
+    status = add_and_make(manager, &address, create, arg, &resource);
+  } else if (!pond_once_is_made(&resource->once)) {
+    status = pond_once_wait(&resource->once, &manager->lock);
+  } else {
+    pond_resource_retain(resource);
+  }
+  pond_unlock(&manager->lock);
+  if (status == POND_OK) *out_resource = resource;
+  return status;
+}
+
+pond_status_t pond_resource_delete(pond_resource_manager_t *manager, const char *container,
+                                   const char *type, const char *name) {
+  REQUIRE_ADDRESS(manager, container, type, name);
+  pond_lock(&manager->lock);
+  pond_resource_t *resource = find_made(manager, &(address_t){container, type, name});
+  if (resource) take_out(manager, resource);
+  pond_unlock(&manager->lock);
+  if (!resource) return POND_NOT_FOUND;
+  pond_resource_release(resource);
+  return POND_OK;
+}
+
+void *pond_resource_value(const pond_resource_t *resource) {
+  return resource ? resource->once.value : NULL;
+}
+
+bool pond_resource_has_destructor(const pond_resource_t *resource, void (*destroy)(void *value)) {
+  return resource->once.destroy == destroy;
+}
+
+pond_resource_t *pond_resource_retain(pond_resource_t *resource) {
+  if (resource) pond_count_up(&resource->once.references);
+  return resource;
+}
+
+void pond_resource_release(pond_resource_t *resource) {
+  if (!resource || !pond_count_down(&resource->once.references)) return;
+  pond_once_destroy(&resource->once);
+  pond_heap_free(resource);
+}
