@@ -3,11 +3,15 @@ find_package(Threads REQUIRED)
 
 add_library(millpond_objects OBJECT
   base/abi.c base/bytes.c base/heap.c base/map.c base/status.c base/thread.c base/vm.c
-  device/device.c device/stream.c device/timeline.c
+  device/device.c device/event.c device/gate.c device/leaves.c device/order.c device/stream.c
+  device/timeline.c device/watch.c
   device/cuda/cuda.c device/cuda/driver.c device/host/host.c device/sim/sim.c
   device/soft/queue.c device/soft/streams.c
   buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
+  runtime/cache.c runtime/cache_open.c runtime/once.c runtime/resources.c
   source/source.c
+  buffer/buffer.c buffer/copy.c buffer/create.c buffer/dlpack.c buffer/hold.c buffer/launch.c
+  runtime/scope.c runtime/tracker.c runtime/tracker_memory.c
   pool/alloc.c pool/assemble.c pool/bins.c pool/free.c pool/idle.c pool/owner.c pool/pages.c
   pool/pool.c pool/range.c pool/search.c pool/segment.c pool/site.c pool/survey.c pool/table.c
   pool/trim.c)

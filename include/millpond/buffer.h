@@ -45,6 +45,8 @@ typedef struct pond_memory_t {
 POND_API pond_status_t pond_buffer_wrap(const pond_memory_t *memory, pond_shape_t *shape,
                                         pond_buffer_t **out_buffer);
 
+#define POND_VIEW_MAX_DEPTH 64 /* of views of views */
+
 /* Makes an array of the bytes of another from `offset` on, with the same definition. `offset` is a
  * multiple of the size of the view's elements. A use of the view is a use of `parent`. */
 POND_API pond_status_t pond_buffer_create_view(pond_buffer_t *parent, uint64_t offset,

@@ -6,7 +6,9 @@
  *   else
  *     pond_launch_abort(launch);                           // nothing is lost
  *
- * One thread at a time may use a launch, and ends it with exactly one commit or abort.
+ * One thread at a time may use a launch, and ends it with exactly one commit or abort. Its
+ * native stream must exist until then, and if that is the per-thread one, the thread stays the
+ * same.
  */
 #ifndef MILLPOND_LAUNCH_H
 #define MILLPOND_LAUNCH_H

@@ -48,7 +48,8 @@ POND_API pond_status_t pond_pool_alloc(pond_pool_t *pool, size_t size, pond_stre
 
 /* The block reads as zeros, in stream order. Host pages that are still fresh are left untouched. */
 #define POND_ALLOC_ZEROED UINT64_C(1)
-/* Fail rather than make the stream or the thread wait for other work. */
+/* Fail rather than make the stream or the thread wait for other work. Memory counts as in use until
+ * the pool can see that it is not: see docs/streams.md. */
 #define POND_ALLOC_NEVER_WAIT UINT64_C(2)
 
 typedef struct pond_alloc_options_t {
@@ -81,7 +82,8 @@ POND_API pond_status_t pond_pool_record_use(pond_pool_t *pool, const void *ptr,
                                             pond_stream_t *stream);
 
 /* Returns idle memory to the device until at most `keep_bytes` of it remain. It never waits for a
- * stream: pages that unfinished work uses stay, as do pages that a live block touches. */
+ * stream. Pages stay that a live block touches or unfinished work uses, and on a GPU those that
+ * have merged with such pages. After the streams have been synchronized, only the first kind do. */
 POND_API pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes);
 
 /* Changes the limit; 0 removes it. A lower limit returns idle pages to get under it, and waits for

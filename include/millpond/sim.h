@@ -15,7 +15,7 @@ typedef struct pond_sim_options_t {
 } pond_sim_options_t;
 
 /* Creates a simulated device that nobody else can open. Release it with pond_device_release();
- * work that is still queued runs when it closes. */
+ * once its streams are released too, the work that is still queued runs. */
 POND_API pond_status_t pond_sim_create(const pond_sim_options_t *options,
                                        pond_device_t **out_device);
 

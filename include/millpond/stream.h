@@ -57,7 +57,8 @@ POND_API pond_status_t pond_stream_wait_stream(pond_stream_t *stream, pond_strea
 /* Blocks until the work now queued has run. On `sim` it runs that work.
  *
  * Errors: POND_FAILED_PRECONDITION, instead of a deadlock, if the caller is a launched function
- *   that the work is itself waiting for.
+ *   that the work is itself waiting for; or, once, that of a failed event that the stream waited
+ * for.
  */
 POND_API pond_status_t pond_stream_synchronize(pond_stream_t *stream);
 

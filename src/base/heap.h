@@ -3,10 +3,18 @@
 #define POND_BASE_HEAP_H
 
 #include <stddef.h>
+#include <string.h>
 
 /* Returns zeroed memory, or NULL with the last error set. */
 void *pond_heap_alloc(size_t size);
 void pond_heap_free(void *memory);
+
+/* Returns a copy to free in the same way, or NULL. */
+static inline char *pond_heap_copy_text(const char *text) {
+  size_t size = strlen(text) + 1;
+  char *copy = pond_heap_alloc(size);
+  return copy ? memcpy(copy, text, size) : NULL;
+}
 
 /* The same for big tables that are filled densely and read at random. The memory is aligned to a
  * cache line and, from 2 MiB, sits on huge pages where the kernel has them. */

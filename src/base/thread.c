@@ -6,12 +6,32 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/status.h"
 
-static void sleep_while(_Atomic uint32_t *word, uint32_t value) {
-  syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL);
+enum { SECOND = 1000000000 };
+
+static struct timespec as_timespec(uint64_t nanoseconds) {
+  return (struct timespec){(time_t)(nanoseconds / SECOND), (long)(nanoseconds % SECOND)};
+}
+
+uint64_t pond_time_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+void pond_sleep(uint64_t nanoseconds) {
+  struct timespec duration = as_timespec(nanoseconds);
+  nanosleep(&duration, NULL);
+}
+
+static void sleep_while(_Atomic uint32_t *word, uint32_t value, uint64_t deadline) {
+  struct timespec until = as_timespec(deadline);
+  syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, value, deadline == POND_NEVER ? NULL : &until,
+          NULL, FUTEX_BITSET_MATCH_ANY);
 }
 
 static void wake(_Atomic uint32_t *word, int threads) {
@@ -20,20 +40,22 @@ static void wake(_Atomic uint32_t *word, int threads) {
 
 void pond_lock_contended(pond_mutex_t *mutex) {
   while (atomic_exchange_explicit(&mutex->state, POND_CONTENDED, memory_order_acquire)) {
-    sleep_while(&mutex->state, POND_CONTENDED);
+    sleep_while(&mutex->state, POND_CONTENDED, POND_NEVER);
   }
 }
 
 /* The mutex may have been freed by now. At worst that wakes someone for nothing. */
 void pond_unlock_contended(pond_mutex_t *mutex) { wake(&mutex->state, 1); }
 
-void pond_cond_wait(pond_cond_t *cond, pond_mutex_t *mutex) {
+bool pond_cond_wait_until(pond_cond_t *cond, pond_mutex_t *mutex, uint64_t deadline) {
+  if (deadline != POND_NEVER && pond_time_now() >= deadline) return false;
   uint32_t generation = atomic_load_explicit(&cond->generation, memory_order_relaxed);
   cond->sleepers++;
   pond_unlock(mutex);
-  sleep_while(&cond->generation, generation);
+  sleep_while(&cond->generation, generation, deadline);
   pond_lock(mutex);
   if (generation == atomic_load_explicit(&cond->generation, memory_order_relaxed)) cond->sleepers--;
+  return true;
 }
 
 void pond_cond_wake(pond_cond_t *cond) {

@@ -8,6 +8,7 @@
 
 #include <millpond/status.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/compiler.h"
@@ -42,8 +43,22 @@ typedef struct {
   uint32_t sleepers;
 } pond_cond_t;
 
-/* May return without having been woken. */
-void pond_cond_wait(pond_cond_t *cond, pond_mutex_t *mutex);
+/* Times are nanoseconds on a clock that never goes back. */
+#define POND_NEVER UINT64_MAX
+uint64_t pond_time_now(void);
+void pond_sleep(uint64_t nanoseconds);
+
+/* The pauses of a loop that polls a driver: short at first, and never more than a millisecond. */
+enum { POND_SHORTEST_PAUSE = 16000, POND_LONGEST_PAUSE = 1000000 };
+static inline uint64_t pond_longer_pause(uint64_t pause) {
+  return pause < POND_LONGEST_PAUSE / 2 ? 2 * pause : POND_LONGEST_PAUSE;
+}
+
+/* Each may return without having been woken. The first gives false once `deadline` has passed. */
+bool pond_cond_wait_until(pond_cond_t *cond, pond_mutex_t *mutex, uint64_t deadline);
+static inline void pond_cond_wait(pond_cond_t *cond, pond_mutex_t *mutex) {
+  pond_cond_wait_until(cond, mutex, POND_NEVER);
+}
 /* Wakes every waiter. */
 void pond_cond_wake(pond_cond_t *cond);
 

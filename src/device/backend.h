@@ -14,6 +14,8 @@ typedef uint64_t pond_page_t;
 typedef struct {
   /* Frees the device and all that the back end keeps with it. */
   void (*close)(pond_device_t *device);
+  /* Optional. The program has released the device and all its streams, though it stays open. */
+  void (*abandon)(pond_device_t *device);
 
   /* Addresses and pages. A shortage of either is POND_OUT_OF_MEMORY. */
   pond_status_t (*reserve)(pond_device_t *device, uint64_t size, uint64_t alignment,
@@ -50,6 +52,12 @@ typedef struct {
   /* Blocks until one of the events is done; a driver that cannot do that waits for the first.
    * POND_FAILED_PRECONDITION if all of them are waiting for the caller. */
   pond_status_t (*event_wait_any)(pond_device_t *device, void *const *events, size_t count);
+  /* The same for one event, or POND_TIMED_OUT, with no message, at `deadline`. */
+  pond_status_t (*event_wait_until)(pond_device_t *device, void *event, uint64_t deadline);
+
+  /* Holds up a stream's later work until the gate is opened, which any thread does, once. */
+  pond_status_t (*gate_close)(pond_device_t *device, void *stream, void **out_gate);
+  void (*gate_open)(pond_device_t *device, void *gate);
 } pond_device_ops_t;
 
 typedef struct {
@@ -60,8 +68,11 @@ typedef struct {
   bool pages_are_costly;  /* the driver charges by the page, so larger pages and fewer moves pay */
   bool aliases_pages;     /* a page can be at two addresses, so it can move under pending work */
   bool host_accessible;   /* the CPU can touch the memory */
+  bool has_no_memory;     /* there is nothing behind its addresses */
   bool new_pages_zeroed;  /* a page that was just created reads as zeros */
   bool default_is_caller; /* work on the default stream runs at once, on the calling thread */
+  bool reports_progress;  /* calls pond_device_progressed() as work finishes, so needs no polling */
+  bool shares_events;     /* a stream can wait for an event of another device of the platform */
   void *default_alias;    /* another handle of the default stream, or NULL */
   void *per_thread;       /* the handle that is a different stream in each thread, or NULL */
 } pond_device_traits_t;

@@ -5,6 +5,7 @@
 
 #include "base/abi.h"
 #include "base/status.h"
+#include "device/watch.h"
 
 typedef struct {
   const char *name;
@@ -38,7 +39,8 @@ static pond_status_t parse_name(const char *name, const platform_t **out_platfor
 }
 
 pond_status_t pond_device_start(pond_device_t *device) {
-  device->references = 1;
+  atomic_init(&device->references, 1);
+  atomic_init(&device->handles, 1);
   pond_status_t status = pond_stream_init_default(&device->default_stream, device);
   if (status != POND_OK) device->ops->close(device);
   return status;
@@ -52,7 +54,7 @@ static pond_status_t find_or_open(const platform_t *platform, unsigned ordinal,
     device = device->next_open;
   }
   if (device) {
-    device->references++;
+    pond_device_retain(device);
   } else {
     POND_TRY(platform->open(ordinal, &device));
     POND_TRY(pond_device_start(device));
@@ -81,10 +83,8 @@ pond_status_t pond_device_open(const char *name, pond_device_t **out_device) {
 }
 
 pond_device_t *pond_device_retain(pond_device_t *device) {
-  pond_lock(&open_lock);
-  device->references++;
-  pond_unlock(&open_lock);
-  return device;
+  pond_count_up(&device->handles);
+  return pond_device_ref(device);
 }
 
 /* Runs each clean-up of a list, and returns those that are left. */
@@ -103,8 +103,14 @@ static pond_cleanup_t *run_cleanups(pond_device_t *device, pond_cleanup_t *list,
 
 void pond_device_release(pond_device_t *device) {
   if (!device) return;
+  if (pond_count_down(&device->handles) && device->ops->abandon) device->ops->abandon(device);
+  pond_device_unref(device);
+}
+
+void pond_device_unref(pond_device_t *device) {
+  if (pond_count_down_unless_last(&device->references)) return;
   pond_lock(&open_lock);
-  bool last = --device->references == 0;
+  bool last = pond_count_down(&device->references);
   if (last && device->platform) {
     pond_device_t **link = &open_devices;
     while (*link != device) link = &(*link)->next_open;
@@ -148,6 +154,16 @@ void pond_device_clean_up(pond_device_t *device) {
     *end = left;
   }
   pond_unlock(&device->lock);
+}
+
+void pond_device_progressed(pond_device_t *device, uint64_t stream_id) {
+  pond_timeline_t *timeline =
+      atomic_load(&device->watch_count) ? pond_timeline_find(device, stream_id) : NULL;
+  if (timeline) {
+    pond_watches_run(timeline);
+    pond_timeline_release(timeline);
+  }
+  pond_device_clean_up(device);
 }
 
 pond_status_t pond_device_get_info(pond_device_t *device, pond_device_info_t *info) {

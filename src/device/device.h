@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "base/count.h"
 #include "base/thread.h"
 #include "device/backend.h"
 #include "device/stream.h"
@@ -23,8 +24,11 @@ struct pond_device_t {
   pond_device_traits_t traits;
   pond_stream_t default_stream;
 
+  pond_count_t references;
+  pond_count_t handles;      /* those of the references that are the program's, or its streams' */
+  atomic_size_t watch_count; /* on all its timelines */
+
   /* Under the lock of the list of open devices. */
-  size_t references;
   const void *platform; /* NULL if the device cannot be opened by name */
   unsigned ordinal;
   pond_device_t *next_open;
@@ -34,12 +38,25 @@ struct pond_device_t {
   pond_cleanup_t *cleanups;
   atomic_size_t cleanup_count; /* those being tried included */
   bool cleaning, clean_again;
+  bool monitored; /* a thread is polling for the watches */
 };
 
 /* Completes a device that a back end has made, and gives it one reference. Closes it on failure. */
 pond_status_t pond_device_start(pond_device_t *device);
 
+/* The library's own references, which only keep the device open. */
+static inline pond_device_t *pond_device_ref(pond_device_t *device) {
+  pond_count_up(&device->references);
+  return device;
+}
+void pond_device_unref(pond_device_t *device);
+
+/* Gives a reference like that of pond_device_open(). */
 pond_device_t *pond_device_retain(pond_device_t *device);
+
+static inline bool pond_device_same_platform(const pond_device_t *a, const pond_device_t *b) {
+  return a->ops->close == b->ops->close;
+}
 
 /* Runs `cleanup` now if it can finish, and otherwise when pond_device_clean_up() finds it can. */
 void pond_device_defer(pond_device_t *device, pond_cleanup_t *cleanup);
@@ -47,5 +64,18 @@ void pond_device_defer(pond_device_t *device, pond_cleanup_t *cleanup);
 /* Tries the deferred clean-ups, without blocking. Call it, with no lock held, wherever work may
  * have finished or memory is short. */
 void pond_device_clean_up(pond_device_t *device);
+
+/* Whether work on a stream runs at once, on the calling thread. */
+static inline bool pond_stream_is_caller(const pond_stream_t *stream) {
+  return !stream->native && stream->device->traits.default_is_caller;
+}
+
+/* Whether anything waits to hear that work has finished. */
+static inline bool pond_device_is_watched(pond_device_t *device) {
+  return atomic_load(&device->watch_count) || atomic_load(&device->cleanup_count);
+}
+
+/* Tells them that some has, on the stream with this id. Call it with no lock held. */
+void pond_device_progressed(pond_device_t *device, uint64_t stream_id);
 
 #endif

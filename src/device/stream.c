@@ -24,7 +24,7 @@ static pond_status_t wrap(pond_device_t *device, void *native, tenure_t tenure,
   }
   if (!stream) return POND_OUT_OF_MEMORY;
   if (timeline) pond_timeline_pin(timeline, native, tenure == OWNED);
-  *stream = (pond_stream_t){pond_device_retain(device), native, timeline};
+  *stream = (pond_stream_t){pond_device_retain(device), native, timeline, NULL, 1};
   *out_stream = stream;
   return POND_OK;
 }
@@ -53,8 +53,23 @@ pond_status_t pond_stream_import(pond_device_t *device, void *native, uint32_t f
   return wrap(device, native, long_lived ? LONG_LIVED : TRANSIENT, out_stream);
 }
 
+pond_stream_t *pond_stream_retain(pond_stream_t *stream) {
+  if (stream == &stream->device->default_stream) {
+    pond_device_ref(stream->device);
+  } else {
+    pond_count_up(&stream->references);
+  }
+  return stream;
+}
+
 void pond_stream_release(pond_stream_t *stream) {
-  if (!stream) return;
+  if (stream && stream == &stream->device->default_stream) {
+    pond_device_unref(stream->device);
+    return;
+  }
+  if (!stream || !pond_count_down(&stream->references)) return;
+  pond_timeline_t *poisoned = atomic_load(&stream->poisoned);
+  if (poisoned) pond_timeline_release(poisoned);
   if (stream->timeline) {
     pond_timeline_unpin(stream->timeline);
     pond_timeline_release(stream->timeline);
@@ -65,9 +80,17 @@ void pond_stream_release(pond_stream_t *stream) {
 
 void *pond_stream_native(pond_stream_t *stream) { return stream ? stream->native : NULL; }
 
-/* Memory that was freed before new work should not have to wait for that work. */
+pond_status_t pond_stream_check(pond_device_t *device, pond_stream_t **stream) {
+  if (!*stream) *stream = &device->default_stream;
+  if ((*stream)->device == device) return POND_OK;
+  const pond_device_t *its = (*stream)->device;
+  return POND_FAIL(POND_INVALID_ARGUMENT,
+                   "The stream is of %s (ordinal %u), another device than %s (ordinal %u).",
+                   its->traits.name, its->ordinal, device->traits.name, device->ordinal);
+}
+
 static const pond_device_ops_t *before_work(pond_stream_t *stream) {
-  if (stream->timeline) pond_timeline_flush(stream->timeline);
+  pond_stream_flush(stream);
   return stream->device->ops;
 }
 
@@ -99,32 +122,4 @@ pond_status_t pond_stream_fill(pond_stream_t *stream, void *to, uint8_t value, s
   if (size == 0) return POND_OK;
   POND_TRY(check_range(__func__, to, size));
   return before_work(stream)->fill(stream->device, stream->native, to, value, size);
-}
-
-pond_status_t pond_stream_wait_stream(pond_stream_t *stream, pond_stream_t *other) {
-  POND_REQUIRE(stream);
-  POND_REQUIRE(other);
-  if (stream->device != other->device) {
-    return POND_FAIL(POND_INVALID_ARGUMENT, "%s: the streams are of two devices, %s and %s.",
-                     __func__, stream->device->traits.name, other->device->traits.name);
-  }
-  pond_point_t point;
-  POND_TRY(pond_stream_enter(other, &point.timeline));
-  pond_status_t status = pond_stream_position(other, point.timeline, &point.position);
-  if (status == POND_OK) {
-    before_work(stream);
-    status = pond_point_order_before(point, stream->native);
-  }
-  pond_stream_leave(other, point.timeline);
-  return status;
-}
-
-pond_status_t pond_stream_synchronize(pond_stream_t *stream) {
-  POND_REQUIRE(stream);
-  pond_timeline_t *timeline;
-  POND_TRY(pond_stream_enter(stream, &timeline));
-  pond_status_t status = pond_timeline_synchronize(timeline, stream->native);
-  pond_stream_leave(stream, timeline);
-  if (status == POND_OK) pond_device_clean_up(stream->device);
-  return status;
 }

@@ -1,21 +1,13 @@
 #include "device/timeline.h"
 
+#include "base/bytes.h"
 #include "base/heap.h"
 #include "base/status.h"
 #include "device/device.h"
+#include "device/event.h"
 
-/* A recorded event and its position. */
-struct pond_mark_t {
-  uint64_t position;
-  void *event;
-  size_t references; /* the timeline's list, and each thread that is waiting outside the lock */
-  pond_mark_t *next;
-};
-
-/* The most events that a stalled stream holds. */
+/* How many events a stalled stream holds before those that nobody has borrowed are thinned. */
 enum { MAX_MARKS = 256 };
-
-static const uint64_t DEFAULT_STREAM_ID = UINT64_MAX;
 
 static pond_timeline_t **find(pond_device_t *device, uint64_t id) {
   pond_timeline_t **link = &device->timelines[id % POND_TIMELINE_BUCKETS];
@@ -28,29 +20,43 @@ static pond_timeline_t *create(pond_device_t *device, uint64_t id) {
   if (!timeline) return NULL;
   timeline->device = device;
   timeline->id = id;
+  timeline->thin_at = MAX_MARKS;
   atomic_init(&timeline->next, 1);
+  atomic_init(&timeline->gated_from, UINT64_MAX);
   return timeline;
 }
 
 pond_status_t pond_timeline_acquire(pond_device_t *device, void *native,
                                     pond_timeline_t **out_timeline) {
-  uint64_t id = DEFAULT_STREAM_ID;
+  uint64_t id = POND_DEFAULT_STREAM_ID;
   if (native) POND_TRY(device->ops->stream_identify(device, native, &id));
   pond_lock(&device->lock);
   pond_timeline_t **link = find(device, id);
   if (!*link) *link = create(device, id);
   pond_timeline_t *timeline = *link;
-  if (timeline) timeline->references++;
+  if (timeline) pond_timeline_retain(timeline);
   pond_unlock(&device->lock);
   *out_timeline = timeline;
   return timeline ? POND_OK : POND_OUT_OF_MEMORY;
 }
 
-pond_timeline_t *pond_timeline_retain(pond_timeline_t *timeline) {
-  pond_lock(&timeline->device->lock);
-  timeline->references++;
-  pond_unlock(&timeline->device->lock);
+pond_timeline_t *pond_timeline_find(pond_device_t *device, uint64_t id) {
+  pond_lock(&device->lock);
+  pond_timeline_t *timeline = *find(device, id);
+  if (timeline) pond_timeline_retain(timeline);
+  pond_unlock(&device->lock);
   return timeline;
+}
+
+pond_timeline_t *pond_timeline_next(pond_device_t *device, pond_timeline_t *timeline) {
+  pond_lock(&device->lock);
+  pond_timeline_t *next = timeline ? timeline->next_in_bucket : NULL;
+  size_t bucket = timeline ? timeline->id % POND_TIMELINE_BUCKETS + 1 : 0;
+  while (!next && bucket < POND_TIMELINE_BUCKETS) next = device->timelines[bucket++];
+  if (next) pond_timeline_retain(next);
+  pond_unlock(&device->lock);
+  if (timeline) pond_timeline_release(timeline);
+  return next;
 }
 
 static void destroy_marks(pond_device_t *device, pond_mark_t *mark) {
@@ -63,13 +69,15 @@ static void destroy_marks(pond_device_t *device, pond_mark_t *mark) {
 
 void pond_timeline_release(pond_timeline_t *timeline) {
   pond_device_t *device = timeline->device;
+  if (pond_count_down_unless_last(&timeline->references)) return;
   pond_lock(&device->lock);
-  bool last = --timeline->references == 0;
+  bool last = pond_count_down(&timeline->references);
   if (last) *find(device, timeline->id) = timeline->next_in_bucket;
   pond_unlock(&device->lock);
   if (!last) return;
   destroy_marks(device, timeline->oldest);
   destroy_marks(device, timeline->spare);
+  pond_event_unref(atomic_load(&timeline->poison));
   pond_heap_free(timeline);
 }
 
@@ -110,14 +118,15 @@ static pond_status_t query_marks(pond_timeline_t *timeline) {
 static void thin_marks(pond_timeline_t *timeline) {
   for (pond_mark_t *kept = timeline->oldest; kept && kept->next != timeline->newest && kept->next;
        kept = kept->next) {
-    mark_unlink(timeline, &kept->next);
+    if (kept->next->references == 1 && !kept->next->before_gate) mark_unlink(timeline, &kept->next);
   }
 }
 
 static pond_status_t ensure_spare_mark(pond_timeline_t *timeline) {
-  if (timeline->mark_count >= MAX_MARKS) {
-    POND_TRY(query_marks(timeline));
-    if (timeline->mark_count > MAX_MARKS / 2) thin_marks(timeline);
+  if (!timeline->spare) POND_TRY(query_marks(timeline));
+  if (timeline->mark_count >= timeline->thin_at) {
+    thin_marks(timeline);
+    timeline->thin_at = pond_max(MAX_MARKS, timeline->mark_count * 3 / 2);
   }
   if (timeline->spare) return POND_OK;
   pond_mark_t *mark = pond_heap_alloc(sizeof *mark);
@@ -203,12 +212,27 @@ uint64_t pond_timeline_now(pond_timeline_t *timeline) {
   return position;
 }
 
+static pond_status_t record_now(pond_timeline_t *timeline, void *native) {
+  uint64_t position = close_position(timeline);
+  POND_TRY(record_at(timeline, native, position));
+  timeline->last_named = position;
+  return POND_OK;
+}
+
 pond_status_t pond_timeline_record(pond_timeline_t *timeline, void *native,
                                    uint64_t *out_position) {
   pond_lock(&timeline->lock);
-  *out_position = close_position(timeline);
-  pond_status_t status = record_at(timeline, native, *out_position);
-  if (status == POND_OK) timeline->last_named = *out_position;
+  pond_status_t status = record_now(timeline, native);
+  *out_position = timeline->last_named;
+  pond_unlock(&timeline->lock);
+  return status;
+}
+
+pond_status_t pond_timeline_mark(pond_timeline_t *timeline, void *native, pond_mark_t **out_mark) {
+  pond_lock(&timeline->lock);
+  pond_status_t status = record_now(timeline, native);
+  *out_mark = status == POND_OK ? timeline->newest : NULL;
+  if (*out_mark) (*out_mark)->references++;
   pond_unlock(&timeline->lock);
   return status;
 }
@@ -225,10 +249,14 @@ void pond_timeline_flush(pond_timeline_t *timeline) {
 pond_status_t pond_timeline_poll(pond_timeline_t *timeline, uint64_t position) {
   if (position <= pond_timeline_reached(timeline)) return POND_OK;
   pond_lock(&timeline->lock);
-  pond_status_t status = back(timeline, position);
-  if (status == POND_OK) status = query_marks(timeline);
+  pond_status_t status = pond_timeline_poll_locked(timeline, position);
   pond_unlock(&timeline->lock);
   return status;
+}
+
+pond_status_t pond_timeline_poll_locked(pond_timeline_t *timeline, uint64_t position) {
+  POND_TRY(back(timeline, position));
+  return query_marks(timeline);
 }
 
 pond_status_t pond_timeline_synchronize(pond_timeline_t *timeline, void *native) {
@@ -249,7 +277,7 @@ static pond_status_t borrow_mark(pond_point_t point, pond_mark_t **out_mark) {
   pond_lock(&timeline->lock);
   pond_status_t status = back(timeline, point.position);
   if (status == POND_OK && point.position > pond_timeline_reached(timeline)) {
-    mark = timeline->oldest;
+    mark = point.mark ? point.mark : timeline->oldest;
     while (mark && mark->position < point.position) mark = mark->next;
     if (mark) {
       mark->references++;
@@ -264,19 +292,34 @@ static pond_status_t borrow_mark(pond_point_t point, pond_mark_t **out_mark) {
   return status;
 }
 
-static void return_mark(pond_timeline_t *timeline, pond_mark_t *mark) {
+void pond_timeline_return_mark(pond_timeline_t *timeline, pond_mark_t *mark) {
   pond_lock(&timeline->lock);
   mark_release(timeline, mark);
   pond_unlock(&timeline->lock);
 }
 
-pond_status_t pond_point_order_before(pond_point_t point, void *native) {
+pond_status_t pond_point_order_before(pond_point_t point, pond_device_t *device, void *native) {
   pond_mark_t *mark;
   POND_TRY(borrow_mark(point, &mark));
   if (!mark) return POND_OK;
-  pond_device_t *device = point.timeline->device;
   pond_status_t status = device->ops->stream_wait(device, native, mark->event);
-  return_mark(point.timeline, mark);
+  pond_timeline_return_mark(point.timeline, mark);
+  return status;
+}
+
+pond_status_t pond_point_wait(pond_point_t point, uint64_t deadline) {
+  pond_mark_t *mark;
+  POND_TRY(borrow_mark(point, &mark));
+  if (!mark) return POND_OK;
+  pond_timeline_t *timeline = point.timeline;
+  pond_device_t *device = timeline->device;
+  pond_status_t status = deadline == POND_NEVER
+                             ? device->ops->event_wait_any(device, &mark->event, 1)
+                             : device->ops->event_wait_until(device, mark->event, deadline);
+  pond_lock(&timeline->lock);
+  if (status == POND_OK) advance(timeline, mark->position);
+  mark_release(timeline, mark);
+  pond_unlock(&timeline->lock);
   return status;
 }
 
@@ -295,7 +338,7 @@ pond_status_t pond_point_wait_any(const pond_point_t *points, size_t count) {
   }
   pond_device_t *device = points[0].timeline->device;
   if (borrowed == count) status = device->ops->event_wait_any(device, events, count);
-  for (size_t i = 0; i < borrowed; i++) return_mark(points[i].timeline, marks[i]);
+  for (size_t i = 0; i < borrowed; i++) pond_timeline_return_mark(points[i].timeline, marks[i]);
   pond_heap_free(events);
   return status;
 }

@@ -16,9 +16,19 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "base/count.h"
 #include "base/thread.h"
 
-typedef struct pond_mark_t pond_mark_t;
+#define POND_DEFAULT_STREAM_ID UINT64_MAX
+
+/* A recorded event and its position. Only `references` and `next` change while it is held. */
+typedef struct pond_mark_t {
+  uint64_t position;
+  void *event;
+  size_t references; /* the timeline's list, and whoever has borrowed it */
+  bool before_gate;
+  struct pond_mark_t *next;
+} pond_mark_t;
 
 typedef struct pond_timeline_t {
   _Atomic uint64_t next;    /* the position that the next event will have */
@@ -27,9 +37,12 @@ typedef struct pond_timeline_t {
   pond_device_t *device;    /* whoever holds the timeline keeps this open */
   uint64_t id;
 
-  /* Under the device's lock. */
-  size_t references;
-  struct pond_timeline_t *next_in_bucket;
+  pond_count_t references;
+  struct pond_timeline_t *next_in_bucket; /* under the device's lock */
+
+  /* Positions from this one on are behind a gate; see gate.h, whose lock guards the list. */
+  _Atomic uint64_t gated_from;
+  struct pond_barrier_t *barriers;
 
   pond_mutex_t lock; /* guards the rest; never held while blocked */
   size_t pins;
@@ -37,18 +50,31 @@ typedef struct pond_timeline_t {
   bool owns_native;    /* the last unpin destroys it */
   uint64_t last_named; /* the position of the last unpinning or pond_timeline_record() */
   pond_mark_t *oldest, *newest, *spare;
-  size_t mark_count;
+  size_t mark_count, thin_at;
+  _Atomic(struct pond_event_t *) poison; /* events waited for that may fail; see order.h */
+  struct pond_watch_t *first_watch, *last_watch;
+  uint64_t running_watch; /* the position of the one that is running, or 0 */
+  pond_cond_t watch_ended;
 } pond_timeline_t;
 
 typedef struct {
   pond_timeline_t *timeline;
   uint64_t position;
+  pond_mark_t *mark; /* the position's own, if the point holds it; it saves a search */
 } pond_point_t;
 
 /* Finds or makes the timeline of the stream that `native` stands for at this moment. */
 pond_status_t pond_timeline_acquire(pond_device_t *device, void *native,
                                     pond_timeline_t **out_timeline);
-pond_timeline_t *pond_timeline_retain(pond_timeline_t *timeline);
+/* Gives a reference to the timeline with this id, or NULL if there is none. */
+pond_timeline_t *pond_timeline_find(pond_device_t *device, uint64_t id);
+/* Walks the device's timelines. It releases `timeline`, NULL at first, and retains the next. */
+pond_timeline_t *pond_timeline_next(pond_device_t *device, pond_timeline_t *timeline);
+
+static inline pond_timeline_t *pond_timeline_retain(pond_timeline_t *timeline) {
+  pond_count_up(&timeline->references);
+  return timeline;
+}
 void pond_timeline_release(pond_timeline_t *timeline);
 
 void pond_timeline_pin(pond_timeline_t *timeline, void *native, bool owns_native);
@@ -68,6 +94,10 @@ uint64_t pond_timeline_now(pond_timeline_t *timeline);
 /* The same by recording an event on `native`, the stream as the caller was given it. */
 pond_status_t pond_timeline_record(pond_timeline_t *timeline, void *native, uint64_t *out_position);
 
+/* The same, and lends the event's mark, which stays as it is until it is returned. */
+pond_status_t pond_timeline_mark(pond_timeline_t *timeline, void *native, pond_mark_t **out_mark);
+void pond_timeline_return_mark(pond_timeline_t *timeline, pond_mark_t *mark);
+
 /* Backs the noted positions with an event now, so that it lands before work that is about to be
  * queued. Failing only makes them later, so it is not reported. */
 void pond_timeline_flush(pond_timeline_t *timeline);
@@ -79,11 +109,18 @@ static inline uint64_t pond_timeline_reached(pond_timeline_t *timeline) {
 /* Brings `reached` up to date, as far as `position` at least if the work has got there. */
 pond_status_t pond_timeline_poll(pond_timeline_t *timeline, uint64_t position);
 
+/* The same for a caller that holds the timeline's lock. */
+pond_status_t pond_timeline_poll_locked(pond_timeline_t *timeline, uint64_t position);
+
 /* Blocks until the work now queued on `native` has finished. */
 pond_status_t pond_timeline_synchronize(pond_timeline_t *timeline, void *native);
 
-/* Makes later work on the stream `native` wait for `point`. */
-pond_status_t pond_point_order_before(pond_point_t point, void *native);
+/* Makes later work on the stream `native` wait for `point`. The stream's `device` is the point's,
+ * or one that shares events with it. */
+pond_status_t pond_point_order_before(pond_point_t point, pond_device_t *device, void *native);
+
+/* Blocks until the point is reached. POND_TIMED_OUT, with no message, at `deadline`. */
+pond_status_t pond_point_wait(pond_point_t point, uint64_t deadline);
 
 /* Blocks until one of the points, all of one device, is reached; the first is the most wanted.
  * POND_FAILED_PRECONDITION if none can ever be, because each is waiting for the caller. */

@@ -124,11 +124,13 @@ static pond_status_t attempt(pond_pool_t *pool, pond_request_t request, pond_tim
 /* Runs the program's callback, and returns whether it did any good. Unlocks. */
 static bool call_back(pond_pool_t *pool, size_t size, bool *running) {
   uint64_t live = pool->stats.live_bytes, ceiling = pond_pool_ceiling(pool);
+  pool->callbacks++;
   pond_unlock(&pool->lock);
   *running = true;
   pool->options.on_out_of_memory(pool, size, pool->options.on_out_of_memory_arg);
   *running = false;
   pond_lock(&pool->lock);
+  pool->callbacks--;
   return pool->stats.live_bytes < live || pond_pool_ceiling(pool) > ceiling;
 }
 
@@ -137,7 +139,7 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
                                                 const pond_alloc_options_t *options,
                                                 void **out_ptr) {
   static _Thread_local bool in_callback;
-  POND_TRY(pond_pool_check_stream(pool, &stream));
+  POND_TRY(pond_stream_check(pool->source.device, &stream));
   if (size == 0) return POND_OK;
   const pond_request_t request = {
       .requested = size,
@@ -149,6 +151,9 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
   pond_timeline_t *timeline;
   POND_TRY(pond_stream_enter(stream, &timeline));
 
+  /* The callback may release anything, the stream and the pool included. */
+  pond_stream_retain(stream);
+
   pond_lock(&pool->lock);
   pond_status_t status;
   for (bool hopeful = pool->options.on_out_of_memory && !in_callback;;) {
@@ -157,10 +162,12 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
     hopeful = call_back(pool, size, &in_callback);
   }
   pool->stats.failures += status == POND_OUT_OF_MEMORY;
-  /* The outcome stands if this fails, and the next search tries again. */
-  if (status == POND_OK) pond_retired_unmap(pool);
+  pond_retired_unmap(pool); /* the outcome stands if this fails, and the next search tries again */
+  bool over = pond_pool_is_over(pool);
   pond_unlock(&pool->lock);
   pond_stream_leave(stream, timeline);
+  pond_stream_release(stream);
+  if (over) pond_pool_finish(pool);
   return status;
 }
 

@@ -15,6 +15,7 @@
 #include "pool/segment.h"
 
 typedef struct {
+  pond_owner_t *requester;
   unsigned arena;
   uint64_t page_size;
   pond_range_t *parts;  /* of the site, in address order */
@@ -80,21 +81,22 @@ static pond_status_t claim_site(pond_pool_t *pool, plan_t *plan, pond_site_t sit
 static pond_status_t gather(pond_pool_t *pool, plan_t *plan, pond_haul_t *haul, uint64_t goal,
                             pond_owner_t *owner) {
   bool to_move = haul == &plan->moved;
+  const pond_owner_t *follower =
+      to_move && pool->source.traits->aliases_pages ? plan->requester : NULL;
   for (unsigned i = 0; i < POND_ARENA_COUNT && haul->bytes < goal; i++) {
     unsigned arena = (plan->arena + POND_ARENA_COUNT - i) % POND_ARENA_COUNT;
     if ((pool->arenas[arena].page_size == plan->page_size) != to_move) continue;
-    bool pending_too = to_move && pool->source.traits->aliases_pages;
-    POND_TRY(pond_haul_gather(pool, haul, goal, owner, arena, pending_too));
+    POND_TRY(pond_haul_gather(pool, haul, goal, owner, arena, follower));
   }
   return POND_OK;
 }
 
 /* Gathers pages that the requester can have without waiting. */
-static pond_status_t gather_ready(pond_pool_t *pool, plan_t *plan, pond_haul_t *haul, uint64_t goal,
-                                  pond_owner_t *requester) {
+static pond_status_t gather_ready(pond_pool_t *pool, plan_t *plan, pond_haul_t *haul,
+                                  uint64_t goal) {
   POND_TRY(gather(pool, plan, haul, goal, pool->owners[POND_OWNER_NOBODY]));
-  return requester->index == POND_OWNER_NOBODY ? POND_OK
-                                               : gather(pool, plan, haul, goal, requester);
+  if (plan->requester->index == POND_OWNER_NOBODY) return POND_OK;
+  return gather(pool, plan, haul, goal, plan->requester);
 }
 
 /* Decides where `needed` bytes of pages come from, as far as the request's effort allows. */
@@ -103,7 +105,7 @@ static pond_status_t find_pages(pond_pool_t *pool, const pond_request_t *request
   uint64_t committed = pool->stats.committed_bytes;
   uint64_t budget = growth_budget(pool, request);
   uint64_t cheap = pond_round_down(pond_excess(budget, committed), plan->page_size);
-  POND_TRY(gather_ready(pool, plan, &plan->moved, pond_excess(needed, cheap), request->owner));
+  POND_TRY(gather_ready(pool, plan, &plan->moved, pond_excess(needed, cheap)));
 
   uint64_t missing = needed - plan->moved.bytes;
   plan->created = pond_min(missing, cheap);
@@ -111,7 +113,7 @@ static pond_status_t find_pages(pond_pool_t *pool, const pond_request_t *request
 
   uint64_t over = pond_max(pond_min(missing, pond_excess(committed + missing, budget)),
                            pond_excess(committed + missing, request->ceiling));
-  POND_TRY(gather_ready(pool, plan, &plan->released, over, request->owner));
+  POND_TRY(gather_ready(pool, plan, &plan->released, over));
   uint64_t room = pond_excess(request->ceiling, committed - plan->released.bytes);
   plan->created = pond_min(missing, pond_round_down(room, plan->page_size));
   if (request->effort == POND_EFFORT_GROWING) return POND_OK;
@@ -181,7 +183,7 @@ static pond_status_t execute(pond_pool_t *pool, const pond_request_t *request, p
   plan->has_created = true;
 
   for (size_t i = 0; i < plan->wait_count; i++) {
-    POND_TRY(pond_point_order_before(plan->waits[i], request->stream->native));
+    POND_TRY(pond_point_order_before(plan->waits[i], pool->source.device, request->stream->native));
   }
   if (plan->wait_count) {
     POND_TRY(pond_stream_position(request->stream, request->owner->timeline, &plan->position));
@@ -300,7 +302,7 @@ static pond_status_t carry_out(pond_pool_t *pool, pond_request_t *request, plan_
 }
 
 pond_status_t pond_assemble(pond_pool_t *pool, pond_request_t *request, pond_site_t site) {
-  plan_t plan = {.arena = site.first->arena};
+  plan_t plan = {.requester = request->owner, .arena = site.first->arena};
   plan.page_size = pool->arenas[plan.arena].page_size;
   uint64_t ahead = growth_ahead(pool, request, site), needed = site.unmapped + ahead;
   pond_status_t status = claim_site(pool, &plan, site, request->size + ahead);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/status.h"
+#include "pool/access.h"
 #include "pool/idle.h"
 #include "pool/owner.h"
 #include "pool/segment.h"
@@ -76,24 +77,22 @@ static pond_status_t refuse(const pond_pool_t *pool, const char *action, uint64_
                          : "it is in no block of this pool");
 }
 
-/* Adds a stream's work to a live block's uses, and leaves a record reserved for one more. */
+/* Adds a stream's work to a live block's uses. */
 static pond_status_t add_use(pond_pool_t *pool, pond_range_t *block, pond_timeline_t *timeline,
                              uint64_t position) {
   pond_owner_t *owner;
   POND_TRY(pond_owner_find(pool, timeline, &owner));
-  if (!pond_records_reserve(&pool->records, 2)) return POND_OUT_OF_MEMORY;
-  if (owner->index != POND_OWNER_NOBODY && owner->index != block->owner) {
-    pond_uses_add(pool, &block->uses, owner->index, position);
-  }
+  if (owner->index == POND_OWNER_NOBODY || owner->index == block->owner) return POND_OK;
+  if (!pond_records_reserve(&pool->records, 1)) return POND_OUT_OF_MEMORY;
+  pond_uses_add(pool, &block->uses, owner->index, position);
   return POND_OK;
 }
 
-static pond_status_t free_block(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline,
-                                uint64_t position) {
-  pond_range_t **link = pond_table_find(&pool->blocks, address), *block = *link;
-  if (!block) return refuse(pool, "free", address);
-  POND_TRY(add_use(pool, block, timeline, position));
+/* Ends the block at `link`, once its uses and its own stream's work so far have. */
+static pond_status_t end_block(pond_pool_t *pool, pond_range_t **link) {
+  pond_range_t *block = *link;
   if (block->owner != POND_OWNER_NOBODY) {
+    if (!pond_records_reserve(&pool->records, 1)) return POND_OUT_OF_MEMORY;
     pond_uses_add(pool, &block->uses, block->owner, POND_UNTIL_FREE);
   }
   unpublish(pool, link, pool->owners[block->owner]);
@@ -105,6 +104,14 @@ static pond_status_t free_block(pond_pool_t *pool, uint64_t address, pond_timeli
   pond_range_own_by_uses(pool, block);
   pond_idle_put(pool, block);
   return POND_OK;
+}
+
+static pond_status_t free_block(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline,
+                                uint64_t position) {
+  pond_range_t **link = pond_table_find(&pool->blocks, address);
+  if (!*link) return refuse(pool, "free", address);
+  POND_TRY(add_use(pool, *link, timeline, position));
+  return end_block(pool, link);
 }
 
 static pond_status_t use_block(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline,
@@ -124,7 +131,7 @@ typedef pond_status_t action_t(pond_pool_t *pool, uint64_t address, pond_timelin
 /* Acts on a block for a stream's work so far. A stream that may vanish leaves its event now. */
 static POND_NOINLINE pond_status_t on_stream(pond_pool_t *pool, const void *ptr,
                                              pond_stream_t *stream, action_t *action) {
-  POND_TRY(pond_pool_check_stream(pool, &stream));
+  POND_TRY(pond_stream_check(pool->source.device, &stream));
   pond_timeline_t *timeline;
   POND_TRY(pond_stream_enter(stream, &timeline));
   uint64_t position = POND_UNTIL_FREE;
@@ -134,7 +141,7 @@ static POND_NOINLINE pond_status_t on_stream(pond_pool_t *pool, const void *ptr,
   if (status == POND_OK) {
     pond_lock(&pool->lock);
     status = action(pool, (uintptr_t)ptr, timeline, position);
-    was_last = status == POND_OK && pool->released && pool->blocks.count == 0;
+    was_last = status == POND_OK && pond_pool_is_over(pool);
     pond_unlock(&pool->lock);
   }
   pond_stream_leave(stream, timeline);
@@ -153,6 +160,24 @@ pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream
     if (POND_LIKELY(done)) return POND_OK;
   }
   return on_stream(pool, ptr, stream, free_block);
+}
+
+pond_status_t pond_pool_free_after(pond_pool_t *pool, void *ptr, pond_event_t *const *points,
+                                   size_t count) {
+  pond_lock(&pool->lock);
+  pond_range_t **link = pond_table_find(&pool->blocks, (uintptr_t)ptr);
+  pond_status_t status = *link ? POND_OK : refuse(pool, "free", (uintptr_t)ptr);
+  for (size_t i = 0; i < count && status == POND_OK; i++) {
+    pond_point_t point = points[i]->point;
+    if (pond_leaf_peek(points[i]) == POND_OK || point.timeline->device != pool->source.device)
+      continue;
+    status = add_use(pool, *link, point.timeline, point.position);
+  }
+  if (status == POND_OK) status = end_block(pool, link);
+  bool over = status == POND_OK && pond_pool_is_over(pool);
+  pond_unlock(&pool->lock);
+  if (over) pond_pool_finish(pool);
+  return status;
 }
 
 pond_status_t pond_pool_record_use(pond_pool_t *pool, const void *ptr, pond_stream_t *stream) {

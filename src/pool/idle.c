@@ -7,14 +7,17 @@ static pond_bins_t *bins_of(pond_pool_t *pool, const pond_range_t *range) {
   return &pool->owners[range->owner]->bins[range->arena];
 }
 
-/* Whether a range would lose something by waiting for later work: it holds a whole page, which is
- * ready now or, if pages cannot move under pending work, will be ready sooner. */
+/* Whether a range would lose something by waiting for later work. It must hold a whole page, and be
+ * ready now, or ahead of a gate, or on a device whose pages cannot move under pending work. */
 static bool is_worth_keeping_apart(const pond_pool_t *pool, const pond_range_t *range) {
   if (!pool->exact || !pond_range_has_page(range, pool->arenas[range->arena].page_size)) {
     return false;
   }
-  return range->owner == POND_OWNER_NOBODY || !pool->source.traits->aliases_pages ||
-         range->position <= pond_timeline_reached(pool->owners[range->owner]->timeline);
+  if (range->owner == POND_OWNER_NOBODY || !pool->source.traits->aliases_pages) return true;
+  pond_timeline_t *timeline = pool->owners[range->owner]->timeline;
+  uint64_t gated_from = atomic_load(&timeline->gated_from);
+  return range->position <= pond_timeline_reached(timeline) ||
+         (gated_from != UINT64_MAX && range->position < gated_from);
 }
 
 /* Two ranges merge if they are one owner's, or if one is nobody's, and the result waits for the

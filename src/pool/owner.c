@@ -96,6 +96,13 @@ bool pond_range_finished(const pond_pool_t *pool, pond_range_t *range) {
   return true;
 }
 
+bool pond_range_can_follow(const pond_pool_t *pool, pond_range_t *range, uint32_t requester) {
+  for (pond_use_t *use = pond_range_first_use(range); use; use = pond_range_next_use(range, use)) {
+    if (use->owner != requester && !pond_use_can_end(pool, use)) return false;
+  }
+  return true;
+}
+
 void pond_uses_add(pond_pool_t *pool, pond_use_t **uses, uint32_t owner, uint64_t position) {
   pond_use_t *use = *uses;
   while (use && use->owner != owner) use = use->link;

@@ -47,6 +47,15 @@ static inline bool pond_use_ended(const pond_pool_t *pool, const pond_use_t *use
   return use->position <= pool->owners[use->owner]->reached;
 }
 
+/* Whether a use can be waited for. It cannot if it is behind an event that the program has yet to
+ * complete, perhaps only after this request. */
+static inline bool pond_use_can_end(const pond_pool_t *pool, const pond_use_t *use) {
+  return use->position < atomic_load(&pool->owners[use->owner]->timeline->gated_from);
+}
+
+/* Whether `requester` may order itself after the work on a range that is not live. */
+bool pond_range_can_follow(const pond_pool_t *pool, pond_range_t *range, uint32_t requester);
+
 /* Whether all the work on a range that is not live has finished. */
 bool pond_range_finished(const pond_pool_t *pool, pond_range_t *range);
 

@@ -7,13 +7,15 @@
 
 /* The smallest ranges go first, since they are the least likely to serve a request in place. */
 pond_status_t pond_haul_gather(pond_pool_t *pool, pond_haul_t *haul, uint64_t goal,
-                               pond_owner_t *owner, unsigned arena, bool pending_too) {
+                               pond_owner_t *owner, unsigned arena, const pond_owner_t *follower) {
   const pond_bins_t *bins = &owner->bins[arena];
   uint64_t page_size = pool->arenas[arena].page_size;
   pond_range_t *range = pond_bins_next_movable(bins, NULL, page_size);
   for (pond_range_t *next; range && haul->bytes < goal; range = next) {
     next = pond_bins_next_movable(bins, range, page_size);
-    if (!pending_too && !pond_range_finished(pool, range)) continue;
+    if (follower ? !pond_range_can_follow(pool, range, follower->index)
+                 : !pond_range_finished(pool, range))
+      continue;
 
     uint64_t to = pond_round_down(pond_range_end(range), page_size);
     uint64_t available = pond_whole_pages(range->address, to, page_size);

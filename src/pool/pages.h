@@ -11,9 +11,10 @@ typedef struct {
 } pond_haul_t;
 
 /* Claims an owner's pages in an arena until the haul has `goal` bytes, or less than a page more.
- * Unless `pending_too`, it takes only those whose work has finished. */
+ * It takes those whose work has finished and, given a `follower`, those that it can be ordered
+ * after. */
 pond_status_t pond_haul_gather(pond_pool_t *pool, pond_haul_t *haul, uint64_t goal,
-                               pond_owner_t *owner, unsigned arena, bool pending_too);
+                               pond_owner_t *owner, unsigned arena, const pond_owner_t *follower);
 
 /* Gives a haul of finished pages back to the source. Call it unlocked, and then, locked and whether
  * it failed or not, pond_haul_settle(). */

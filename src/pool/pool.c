@@ -4,6 +4,7 @@
 #include "base/abi.h"
 #include "base/heap.h"
 #include "base/status.h"
+#include "pool/access.h"
 #include "pool/owner.h"
 #include "pool/segment.h"
 #include "pool/survey.h"
@@ -73,7 +74,7 @@ pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t 
     destroy(pool);
     return POND_OUT_OF_MEMORY;
   }
-  pond_device_retain(device);
+  pond_device_ref(device);
   *out_pool = pool;
   return POND_OK;
 }
@@ -81,25 +82,35 @@ pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t 
 void pond_pool_finish(pond_pool_t *pool) {
   pond_device_t *device = pool->source.device;
   pond_device_defer(device, &pool->cleanup);
-  pond_device_release(device);
+  pond_device_unref(device);
 }
 
 void pond_pool_release(pond_pool_t *pool) {
   if (!pool) return;
   pond_lock(&pool->lock);
-  if (pool->blocks.count) pond_shrink(pool, 0); /* nothing will reuse the idle pages */
-  pool->released = true;
-  bool empty = pool->blocks.count == 0;
+  if (!pool->kept) {
+    if (pool->blocks.count) pond_shrink(pool, 0); /* nothing will reuse the idle pages */
+    pool->released = true;
+  }
+  bool over = pond_pool_is_over(pool);
   pond_unlock(&pool->lock);
-  if (empty) pond_pool_finish(pool);
+  if (over) pond_pool_finish(pool);
 }
 
-pond_status_t pond_pool_check_stream(pond_pool_t *pool, pond_stream_t **stream) {
-  pond_device_t *device = pool->source.device;
-  if (!*stream) *stream = &device->default_stream;
-  if ((*stream)->device == device) return POND_OK;
-  return POND_FAIL(POND_INVALID_ARGUMENT, "The stream is of %s, another device than the pool's %s.",
-                   (*stream)->device->traits.name, device->traits.name);
+pond_device_t *pond_pool_device(pond_pool_t *pool) { return pool->source.device; }
+
+void pond_pool_keep(pond_pool_t *pool, bool keep) {
+  pond_lock(&pool->lock);
+  pool->kept = keep;
+  pond_unlock(&pool->lock);
+}
+
+uint64_t pond_pool_block_size(pond_pool_t *pool, const void *ptr) {
+  pond_lock(&pool->lock);
+  const pond_range_t *block = *pond_table_find(&pool->blocks, (uintptr_t)ptr);
+  uint64_t size = block ? block->size - block->padding : 0;
+  pond_unlock(&pool->lock);
+  return size;
 }
 
 pond_status_t pond_pool_get_stats(pond_pool_t *pool, pond_pool_stats_t *stats) {

@@ -62,7 +62,7 @@ struct pond_pool_t {
   pond_records_t records;
   pond_arena_t arenas[POND_ARENA_COUNT];
   uint64_t alignment;
-  bool released;
+  bool released, kept;
   /* Has seen several streams, or cannot move pages under pending work. Either way it matters when
    * each page's work ends, and not only whose it is. */
   bool exact;
@@ -76,6 +76,7 @@ struct pond_pool_t {
   bool retiring_changed;  /* some of those may have become ready to unmap */
   uint64_t refused_at;    /* committed bytes beyond which the device last had no room */
   size_t busy_threads;    /* those that hold claimed ranges outside the lock */
+  size_t callbacks;       /* running now; each keeps the pool alive, as a block does */
   pond_cond_t settled;    /* a busy thread has finished */
 
   pond_source_t source;
@@ -120,10 +121,11 @@ POND_INLINE pond_timeline_t *pond_pool_pinned_timeline(const pond_pool_t *pool,
   return (stream ? stream : &pool->source.device->default_stream)->timeline;
 }
 
-/* Replaces a NULL stream with the default one, and refuses a stream of another device. */
-pond_status_t pond_pool_check_stream(pond_pool_t *pool, pond_stream_t **stream);
+/* Whoever makes this true calls pond_pool_finish(), once it has unlocked. */
+static inline bool pond_pool_is_over(const pond_pool_t *pool) {
+  return pool->released && pool->blocks.count == 0 && pool->callbacks == 0;
+}
 
-/* Call it, unlocked, once the pool is released and has no live block. */
 void pond_pool_finish(pond_pool_t *pool);
 
 #endif

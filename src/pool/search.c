@@ -158,6 +158,8 @@ pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
     pond_status_t status = pond_survey_wait(pool, &survey);
     can_wait = status != POND_FAILED_PRECONDITION;
     if (can_wait) POND_TRY(status);
+    /* What was refused before may have been given back meanwhile, by this pool or another. */
+    request->ceiling = UINT64_MAX;
     request->no_addresses = false;
   }
   return POND_OK;

@@ -4,11 +4,13 @@
  * tightest hole, so the cost does not grow with the number of blocks. A site starts or ends where
  * an idle range does, and so never takes up more whole pages than the block would on its own. That
  * is why any site will do to keep the promise that idle pages are usable. */
+#include "pool/owner.h"
 #include "pool/request.h"
 
 enum { ANCHORS_PER_OWNER = 32 };
 
 typedef struct {
+  const pond_pool_t *pool;
   const pond_request_t *request;
   uint64_t span, page_size;
   pond_site_t best;
@@ -19,9 +21,10 @@ static bool owner_is_usable(const pond_request_t *request, uint32_t owner) {
          owner == POND_OWNER_NOBODY || owner == POND_OWNER_UNMAPPED;
 }
 
-static bool is_usable(const chooser_t *chooser, const pond_range_t *range) {
+static bool is_usable(const chooser_t *chooser, pond_range_t *range) {
   return pond_range_state(range) == POND_RANGE_IDLE &&
-         owner_is_usable(chooser->request, range->owner);
+         owner_is_usable(chooser->request, range->owner) &&
+         pond_range_can_follow(chooser->pool, range, chooser->request->owner->index);
 }
 
 /* Weighs the block at `address`, in the usable ranges from `first` up to `end`. */
@@ -75,12 +78,13 @@ static void consider_owner(chooser_t *chooser, const pond_bins_t *bins) {
 
 pond_site_t pond_site_choose(const pond_pool_t *pool, const pond_request_t *request,
                              unsigned arena) {
-  chooser_t chooser = {request,
+  chooser_t chooser = {pool,
+                       request,
                        pond_request_span(pool, request),
                        pool->arenas[arena].page_size,
                        {.unmapped = UINT64_MAX}};
   for (uint32_t i = 0; i < pool->owner_count; i++) {
-    if (pool->owners[i] && i != POND_OWNER_UNMAPPED && owner_is_usable(request, i)) {
+    if (i != POND_OWNER_UNMAPPED && pool->owners[i] && owner_is_usable(request, i)) {
       consider_owner(&chooser, &pool->owners[i]->bins[arena]);
     }
   }

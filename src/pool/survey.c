@@ -4,16 +4,17 @@
 #include "pool/owner.h"
 #include "pool/segment.h"
 
-/* Returns whether any use is unfinished. */
+/* Notes the uses that can be waited for, and returns whether any use is unfinished. */
 static bool note_uses(pond_pool_t *pool, pond_survey_t *survey, pond_range_t *range) {
   bool pending = false;
   for (pond_use_t *use = pond_range_first_use(range); use; use = pond_range_next_use(range, use)) {
     if (pond_use_ended(pool, use)) continue;
+    pending = true;
+    if (!pond_use_can_end(pool, use)) continue;
     pond_owner_t *owner = pool->owners[use->owner];
     if (owner->awaited.bytes == 0) survey->awaited++;
     owner->awaited.position = pond_min(owner->awaited.position, use->position);
     owner->awaited.bytes += range->size;
-    pending = true;
   }
   return pending;
 }
@@ -63,7 +64,8 @@ pond_status_t pond_survey_wait(pond_pool_t *pool, const pond_survey_t *survey) {
       points[at] = points[0];
       at = 0;
     }
-    points[at] = (pond_point_t){pond_timeline_retain(owner->timeline), owner->awaited.position};
+    points[at] =
+        (pond_point_t){pond_timeline_retain(owner->timeline), owner->awaited.position, NULL};
   }
 
   pond_unlock(&pool->lock);

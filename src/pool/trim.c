@@ -11,7 +11,7 @@ static pond_status_t release_idle(pond_pool_t *pool, uint64_t goal) {
   uint64_t excess = pond_excess(pool->stats.committed_bytes, goal);
   pond_status_t status = POND_OK;
   for (unsigned arena = POND_ARENA_COUNT; arena-- > 0 && status == POND_OK;) {
-    status = pond_haul_gather(pool, &haul, excess, pool->owners[POND_OWNER_NOBODY], arena, false);
+    status = pond_haul_gather(pool, &haul, excess, pool->owners[POND_OWNER_NOBODY], arena, NULL);
   }
   if (status == POND_OK && haul.ranges) {
     pond_pool_unlock_busy(pool);
@@ -44,6 +44,11 @@ pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal) {
     POND_TRY(pond_shrink(pool, goal));
     if (pool->stats.committed_bytes != before || pool->busy_threads) continue;
     survey = pond_survey(pool);
+    if (survey.pending && !survey.awaited) {
+      return POND_FAIL(POND_FAILED_PRECONDITION,
+                       "%s waits for an event that has not been completed.",
+                       pond_bytes(survey.pending).text);
+    }
     if (survey.awaited) POND_TRY(pond_survey_wait(pool, &survey));
   }
 }

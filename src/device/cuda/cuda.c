@@ -7,12 +7,29 @@
 #include "device/cuda/driver.h"
 #include "device/device.h"
 
+/* A gate is a word of pinned memory that a stream waits on, until the host adds one to it. Its
+ * count never goes back, so it can be used again at once. A host function that blocked would do
+ * too, but the driver may run those of all streams on one thread. */
+typedef struct gate_t {
+  _Atomic uint32_t openings;
+  struct gate_t *next_spare;
+} gate_t;
+
+typedef struct gate_page_t {
+  gate_t gates[255];
+  struct gate_page_t *next;
+} gate_page_t;
+
 typedef struct {
   pond_device_t device;
   pond_cu_driver_t cu;
   int handle; /* the CUdevice */
   void *context;
   pond_cu_allocation_t allocation;
+
+  pond_mutex_t gate_lock;
+  gate_page_t *gate_pages;
+  gate_t *spare_gates;
 } gpu_t;
 
 static gpu_t *gpu_of(pond_device_t *device) { return (gpu_t *)device; }
@@ -63,10 +80,9 @@ static void cuda_page_destroy(pond_device_t *device, pond_page_t page, uint64_t 
   (void)IN_CONTEXT(device, cuMemRelease, page);
 }
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): the vtable's signature */
-static pond_status_t cuda_map(pond_device_t *device, uint64_t at, uint64_t size,
-                              pond_page_t *page) {
-  return IN_CONTEXT(device, cuMemMap, at, size, 0, *page, 0);
+static pond_status_t cuda_map(pond_device_t *device, uint64_t address, uint64_t size,
+                              pond_page_t *page) { /* NOLINT(*-non-const-parameter): the vtable's */
+  return IN_CONTEXT(device, cuMemMap, address, size, 0, *page, 0);
 }
 
 static pond_status_t cuda_grant(pond_device_t *device, uint64_t address, uint64_t size) {
@@ -164,10 +180,76 @@ static pond_status_t cuda_event_wait_any(pond_device_t *device, void *const *eve
   return IN_CONTEXT(device, cuEventSynchronize, events[0]);
 }
 
+static pond_status_t cuda_event_wait_until(pond_device_t *device, void *event, uint64_t deadline) {
+  for (uint64_t pause = POND_SHORTEST_PAUSE;; pause = pond_longer_pause(pause)) {
+    bool done;
+    POND_TRY(cuda_event_query(device, event, &done));
+    uint64_t left = pond_excess(deadline, pond_time_now());
+    if (done || left == 0) return done ? POND_OK : POND_TIMED_OUT;
+    pond_sleep(pond_min(pause, left));
+  }
+}
+
+/* ---- Gates ---- */
+
+static void keep_gate(gpu_t *gpu, gate_t *gate) {
+  gate->next_spare = gpu->spare_gates;
+  gpu->spare_gates = gate;
+}
+
+/* Caller holds gate_lock, which is dropped meanwhile: pinning may wait for a stream behind a gate.
+ */
+static pond_status_t add_gates(gpu_t *gpu) {
+  void *memory = NULL;
+  pond_unlock(&gpu->gate_lock);
+  pond_status_t status = IN_CONTEXT(&gpu->device, cuMemHostAlloc, &memory, sizeof(gate_page_t),
+                                    POND_CU_HOST_ALLOC_DEVICE_MAP);
+  pond_lock(&gpu->gate_lock);
+  POND_TRY(status);
+  gate_page_t *page = memory;
+  *page = (gate_page_t){.next = gpu->gate_pages};
+  gpu->gate_pages = page;
+  for (size_t i = 0; i < sizeof page->gates / sizeof *page->gates; i++)
+    keep_gate(gpu, &page->gates[i]);
+  return POND_OK;
+}
+
+static void cuda_gate_open(pond_device_t *device, void *gate) {
+  gpu_t *gpu = gpu_of(device);
+  atomic_fetch_add(&((gate_t *)gate)->openings, 1);
+  pond_lock(&gpu->gate_lock);
+  keep_gate(gpu, gate);
+  pond_unlock(&gpu->gate_lock);
+}
+
+static pond_status_t cuda_gate_close(pond_device_t *device, void *stream, void **out_gate) {
+  gpu_t *gpu = gpu_of(device);
+  if (!gpu->cu.cuMemHostAlloc || !gpu->cu.cuMemFreeHost || !gpu->cu.cuStreamWaitValue32) {
+    return POND_FAIL(POND_UNAVAILABLE, "The CUDA driver cannot make a stream wait for the host.");
+  }
+  pond_lock(&gpu->gate_lock);
+  pond_status_t status = gpu->spare_gates ? POND_OK : add_gates(gpu);
+  gate_t *gate = gpu->spare_gates;
+  if (status == POND_OK) gpu->spare_gates = gate->next_spare;
+  pond_unlock(&gpu->gate_lock);
+  POND_TRY(status);
+
+  /* Under unified addressing, the host's pointer to pinned memory is the device's too. */
+  status = IN_CONTEXT(device, cuStreamWaitValue32, stream, (uintptr_t)&gate->openings,
+                      atomic_load(&gate->openings) + 1, POND_CU_WAIT_VALUE_AT_LEAST);
+  if (status != POND_OK) cuda_gate_open(device, gate);
+  *out_gate = gate;
+  return status;
+}
+
 /* ---- The device ---- */
 
 static void cuda_close(pond_device_t *device) {
   gpu_t *gpu = gpu_of(device);
+  for (gate_page_t *page = gpu->gate_pages, *next; page; page = next) {
+    next = page->next;
+    (void)IN_CONTEXT(device, cuMemFreeHost, page); /* which waits for the streams that read it */
+  }
   if (gpu->context) gpu->cu.cuDevicePrimaryCtxRelease(gpu->handle);
   pond_heap_free(gpu);
 }
@@ -195,6 +277,9 @@ static const pond_device_ops_t cuda_ops = {
     .event_record = cuda_event_record,
     .event_query = cuda_event_query,
     .event_wait_any = cuda_event_wait_any,
+    .event_wait_until = cuda_event_wait_until,
+    .gate_close = cuda_gate_close,
+    .gate_open = cuda_gate_open,
 };
 
 static pond_status_t find_gpu(gpu_t *gpu, int ordinal) {
@@ -243,6 +328,7 @@ pond_status_t pond_cuda_open(unsigned ordinal, pond_device_t **out_device) {
       .alignment = 256,
       .pages_are_costly = true,
       .aliases_pages = true,
+      .shares_events = true,
       .default_alias = POND_CU_STREAM_LEGACY,
       .per_thread = POND_CU_STREAM_PER_THREAD,
   };

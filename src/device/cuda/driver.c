@@ -10,9 +10,11 @@ static const struct {
   size_t offset;
 } functions[] = {
 #define ENTRY(name, suffix, parameters) {#name suffix, offsetof(pond_cu_driver_t, name)},
-    POND_CU_FUNCTIONS(ENTRY)
+    POND_CU_FUNCTIONS(ENTRY) POND_CU_OPTIONAL_FUNCTIONS(ENTRY)
 #undef ENTRY
 };
+
+static const size_t FIRST_OPTIONAL = offsetof(pond_cu_driver_t, cuMemHostAlloc);
 
 pond_status_t pond_cu_load(pond_cu_driver_t *out_driver) {
   /* Never closed: the driver starts threads, and cannot be unloaded safely. */
@@ -23,7 +25,7 @@ pond_status_t pond_cu_load(pond_cu_driver_t *out_driver) {
   }
   for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
     void *function = dlsym(library, functions[i].symbol);
-    if (!function) {
+    if (!function && functions[i].offset < FIRST_OPTIONAL) {
       return POND_FAIL(POND_UNAVAILABLE,
                        "The CUDA driver has no %s; millpond needs one for CUDA 12.0 or later.",
                        functions[i].symbol);

@@ -18,6 +18,8 @@ enum {
   POND_CU_STREAM_NON_BLOCKING = 1,
   POND_CU_EVENT_DISABLE_TIMING = 2,
   POND_CU_CAPTURE_NONE = 0,
+  POND_CU_HOST_ALLOC_DEVICE_MAP = 2,
+  POND_CU_WAIT_VALUE_AT_LEAST = 0,
 };
 #define POND_CU_STREAM_LEGACY ((void *)1)
 #define POND_CU_STREAM_PER_THREAD ((void *)2)
@@ -77,11 +79,18 @@ typedef struct {
   X(cuEventQuery, "", (void *))                                                       \
   X(cuEventSynchronize, "", (void *))
 
+/* Those that only gates need. Without them the rest still works. */
+#define POND_CU_OPTIONAL_FUNCTIONS(X)                \
+  X(cuMemHostAlloc, "", (void **, size_t, unsigned)) \
+  X(cuMemFreeHost, "", (void *))                     \
+  X(cuStreamWaitValue32, "_v2", (void *, uint64_t, uint32_t, unsigned))
+
 typedef struct {
 #define POND_CU_DECLARE(name, suffix, parameters) \
   int(*name) parameters; /* NOLINT(*-parentheses) \
                           */
   POND_CU_FUNCTIONS(POND_CU_DECLARE)
+  POND_CU_OPTIONAL_FUNCTIONS(POND_CU_DECLARE)
 #undef POND_CU_DECLARE
 } pond_cu_driver_t;
 

@@ -96,6 +96,9 @@ static const pond_device_ops_t host_ops = {
     .event_record = pond_soft_event_record,
     .event_query = pond_soft_event_query,
     .event_wait_any = pond_soft_event_wait_any,
+    .event_wait_until = pond_soft_event_wait_until,
+    .gate_close = pond_soft_gate_close,
+    .gate_open = pond_soft_gate_open,
 };
 
 pond_status_t pond_host_open(unsigned ordinal, pond_device_t **out_device) {
@@ -112,6 +115,7 @@ pond_status_t pond_host_open(unsigned ordinal, pond_device_t **out_device) {
       .host_accessible = true,
       .new_pages_zeroed = true,
       .default_is_caller = true,
+      .reports_progress = true,
   };
   *out_device = &host->device;
   return POND_OK;

@@ -165,6 +165,15 @@ static pond_status_t sim_event_query(pond_device_t *device, void *event, bool *o
 static pond_status_t sim_event_wait_any(pond_device_t *device, void *const *events, size_t count) {
   FORWARD(event_wait_any, events, count);
 }
+static pond_status_t sim_event_wait_until(pond_device_t *device, void *event, uint64_t deadline) {
+  FORWARD(event_wait_until, event, deadline);
+}
+static pond_status_t sim_gate_close(pond_device_t *device, void *stream, void **out_gate) {
+  FORWARD(gate_close, stream, out_gate);
+}
+
+/* Nobody is left to advance the streams, and buffers may be waiting for them. */
+static void sim_abandon(pond_device_t *device) { pond_soft_advance_all(device, SIZE_MAX); }
 
 static void sim_close(pond_device_t *device) {
   pond_soft_deinit((pond_soft_device_t *)device);
@@ -173,6 +182,7 @@ static void sim_close(pond_device_t *device) {
 
 static const pond_device_ops_t sim_ops = {
     .close = sim_close,
+    .abandon = sim_abandon,
     .reserve = sim_reserve,
     .unreserve = sim_unreserve,
     .page_create = sim_page_create,
@@ -194,6 +204,9 @@ static const pond_device_ops_t sim_ops = {
     .event_record = sim_event_record,
     .event_query = sim_event_query,
     .event_wait_any = sim_event_wait_any,
+    .event_wait_until = sim_event_wait_until,
+    .gate_close = sim_gate_close,
+    .gate_open = pond_soft_gate_open,
 };
 
 pond_status_t pond_sim_open(unsigned ordinal, pond_device_t **out_device) {
@@ -209,6 +222,8 @@ pond_status_t pond_sim_open(unsigned ordinal, pond_device_t **out_device) {
       .page_size = 2 * POND_MIB,
       .pages_are_costly = true,
       .aliases_pages = true,
+      .has_no_memory = true,
+      .reports_progress = true,
       .per_thread = POND_SIM_PER_THREAD,
   };
   if (ordinal) snprintf(device->traits.name, sizeof device->traits.name, "sim:%u", ordinal);
@@ -257,12 +272,8 @@ pond_status_t pond_sim_stream_launch(pond_device_t *device, void *native, void (
 
 pond_status_t pond_sim_advance(pond_device_t *device, void *native, size_t steps) {
   POND_TRY(require_sim(device, __func__));
-  if (native == POND_SIM_ALL_STREAMS) {
-    pond_soft_advance_all(device, steps);
-  } else {
-    POND_TRY(pond_soft_advance(device, native, steps));
-  }
-  pond_device_clean_up(device);
+  if (native != POND_SIM_ALL_STREAMS) return pond_soft_advance(device, native, steps);
+  pond_soft_advance_all(device, steps);
   return POND_OK;
 }
 

@@ -16,7 +16,7 @@ uint64_t pond_thread_serial(void) {
 }
 
 void pond_work_run(const pond_soft_device_t *soft, const pond_work_t *work) {
-  bool has_memory = soft->device.traits.host_accessible;
+  bool has_memory = !soft->device.traits.has_no_memory;
   if (work->kind == POND_WORK_CALL) {
     work->call.function(work->call.arg);
   } else if (work->kind == POND_WORK_COPY && has_memory) {
@@ -61,6 +61,19 @@ pond_status_t pond_queue_submit(pond_queue_t *queue, const pond_work_t *work) {
   return POND_OK;
 }
 
+/* Bracket the program's own code, which runs without the lock and holds up the queue. */
+static void enter_work(pond_queue_t *queue) {
+  queue->runner = pond_thread_serial();
+  pond_unlock(&queue->soft->lock);
+  work_depth++;
+}
+
+static void leave_work(pond_queue_t *queue) {
+  work_depth--;
+  pond_lock(&queue->soft->lock);
+  queue->runner = 0;
+}
+
 bool pond_queue_step(pond_queue_t *queue) {
   pond_soft_device_t *soft = queue->soft;
   pond_work_t *work = queue->head;
@@ -69,20 +82,23 @@ bool pond_queue_step(pond_queue_t *queue) {
     if (!pond_fence_passed(&work->fence)) return false;
     pond_queue_release(work->fence.queue);
   } else {
-    queue->runner = pond_thread_serial();
-    pond_unlock(&soft->lock);
-    work_depth++;
+    enter_work(queue);
     pond_work_run(soft, work);
-    work_depth--;
-    pond_lock(&soft->lock);
-    queue->runner = 0;
+    leave_work(queue);
   }
   queue->head = work->next;
   queue->finished++;
   soft->queued_work--;
   pond_heap_free(work);
   pond_cond_wake(&soft->progress);
-  if (!queue->head) pond_queue_release(queue);
+  bool emptied = !queue->head;
+  if (pond_device_is_watched(&soft->device)) {
+    enter_work(queue);
+    pond_device_progressed(&soft->device, queue->id);
+    leave_work(queue);
+    pond_cond_wake(&soft->progress);
+  }
+  if (emptied) pond_queue_release(queue);
   return true;
 }
 
@@ -113,7 +129,7 @@ static const pond_fence_t *find_passable(pond_soft_device_t *soft, void *const *
   if (work_depth == 0) return fences[0];
   uint64_t self = pond_thread_serial();
   for (pond_queue_t *queue = soft->queues; queue; queue = queue->next) {
-    queue->horizon = queue->finished;
+    queue->horizon = queue->head ? queue->finished : queue->submitted; /* gates may yet open */
     queue->horizon_work = queue->head;
   }
   for (bool moved = true; moved;) {
@@ -139,16 +155,18 @@ static void publish_wait(pond_soft_device_t *soft, void *const *fences, size_t c
   }
 }
 
-/* Runs the piece of work that `fence` needs next. False if another thread is running it. */
+/* Runs the piece of work that `fence` needs next. False if that is up to another thread. */
 static bool step_toward(const pond_fence_t *fence) {
   pond_queue_t *queue = fence->queue;
-  while (queue->head->kind == POND_WORK_WAIT && !pond_fence_passed(&queue->head->fence)) {
+  while (queue->head && queue->head->kind == POND_WORK_WAIT &&
+         !pond_fence_passed(&queue->head->fence)) {
     queue = queue->head->fence.queue;
   }
   return pond_queue_step(queue);
 }
 
-pond_status_t pond_fence_wait_any(pond_soft_device_t *soft, void *const *fences, size_t count) {
+pond_status_t pond_fence_wait_any(pond_soft_device_t *soft, void *const *fences, size_t count,
+                                  uint64_t deadline) {
   for (const pond_fence_t *goal = NULL;;) {
     for (size_t i = 0; i < count; i++) {
       if (pond_fence_passed(fences[i])) return POND_OK;
@@ -159,9 +177,10 @@ pond_status_t pond_fence_wait_any(pond_soft_device_t *soft, void *const *fences,
                        "A launched function cannot wait for work that is waiting for it.");
     }
     if (!pond_soft_has_threads(soft) && step_toward(goal)) continue;
-    publish_wait(soft, fences, count);
-    pond_cond_wait(&soft->progress, &soft->lock);
+    if (deadline == POND_NEVER) publish_wait(soft, fences, count);
+    bool in_time = pond_cond_wait_until(&soft->progress, &soft->lock, deadline);
     publish_wait(soft, NULL, 0);
+    if (!in_time) return POND_TIMED_OUT;
     if (!pond_soft_has_threads(soft))
       goal = NULL; /* it may have come to wait for this thread meanwhile */
   }

@@ -34,6 +34,7 @@ typedef struct pond_work_t {
   struct pond_work_t *next;
 } pond_work_t;
 
+/* A gate is a queue that has been given one piece of work, which is not there to run. */
 struct pond_queue_t {
   struct pond_soft_device_t *soft;
   uint64_t id;
@@ -92,7 +93,9 @@ static inline bool pond_fence_passed(const pond_fence_t *fence) {
   return !fence->queue || fence->queue->finished >= fence->count;
 }
 
-/* Blocks until one of the fences is passed. POND_FAILED_PRECONDITION if that would be for ever. */
-pond_status_t pond_fence_wait_any(pond_soft_device_t *soft, void *const *fences, size_t count);
+/* Blocks until one of the fences is passed. POND_FAILED_PRECONDITION if that would be for ever, and
+ * POND_TIMED_OUT at `deadline`. */
+pond_status_t pond_fence_wait_any(pond_soft_device_t *soft, void *const *fences, size_t count,
+                                  uint64_t deadline);
 
 #endif

@@ -61,6 +61,7 @@ static pond_status_t find_special_queue(pond_soft_device_t *soft, void *stream,
   if (!queue) queue = pond_queue_create(soft);
   if (!queue) return POND_OUT_OF_MEMORY;
   queue->thread = thread;
+  if (!stream) queue->id = POND_DEFAULT_STREAM_ID;
   *out_queue = queue;
   return POND_OK;
 }
@@ -88,15 +89,11 @@ static void *drain(void *arg) {
   while (queue->open || queue->head) {
     if (!pond_queue_step(queue)) {
       pond_cond_wait(queue->head ? &soft->progress : &queue->changed, &soft->lock);
-    } else if (atomic_load(&device->cleanup_count)) {
-      pond_unlock(&soft->lock);
-      pond_device_clean_up(device);
-      pond_lock(&soft->lock);
     }
   }
   pond_queue_release(queue);
   pond_unlock(&soft->lock);
-  pond_device_release(device);
+  pond_device_unref(device);
   return NULL;
 }
 
@@ -115,7 +112,7 @@ pond_status_t pond_soft_advance(pond_device_t *device, void *stream, size_t step
   pond_soft_device_t *soft = lock_device(device);
   pond_queue_t *queue;
   pond_status_t status = find_queue(soft, stream, &queue);
-  if (status == POND_OK) {
+  if (queue) {
     queue->references++;
     advance(queue, &steps);
     pond_queue_release(queue);
@@ -162,7 +159,7 @@ static pond_status_t open_queue(pond_soft_device_t *soft, void **out_stream) {
       return status;
     }
     queue->references++;
-    pond_device_retain(&soft->device);
+    pond_device_ref(&soft->device);
   }
   soft->handles[index] = queue;
   *out_stream = handle_at(soft, index);
@@ -228,6 +225,11 @@ static pond_status_t submit(pond_device_t *device, void *stream, const pond_work
 }
 
 pond_status_t pond_soft_stream_wait(pond_device_t *device, void *stream, void *event) {
+  const pond_queue_t *its = ((pond_fence_t *)event)->queue;
+  if (its && &its->soft->device != device) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "%p is not an event of %s.", event,
+                     device->traits.name);
+  }
   if (!stream && device->traits.default_is_caller) {
     return pond_soft_event_wait_any(device, &event, 1);
   }
@@ -288,5 +290,30 @@ pond_status_t pond_soft_event_query(pond_device_t *device, void *event, bool *ou
 
 pond_status_t pond_soft_event_wait_any(pond_device_t *device, void *const *events, size_t count) {
   pond_soft_device_t *soft = lock_device(device);
-  return unlock_with(soft, pond_fence_wait_any(soft, events, count));
+  return unlock_with(soft, pond_fence_wait_any(soft, events, count, POND_NEVER));
+}
+
+pond_status_t pond_soft_event_wait_until(pond_device_t *device, void *event, uint64_t deadline) {
+  pond_soft_device_t *soft = lock_device(device);
+  return unlock_with(soft, pond_fence_wait_any(soft, &event, 1, deadline));
+}
+
+pond_status_t pond_soft_gate_close(pond_device_t *device, void *stream, void **out_gate) {
+  pond_soft_device_t *soft = lock_device(device);
+  pond_queue_t *gate = pond_queue_create(soft);
+  if (gate) gate->submitted = 1;
+  pond_unlock(&soft->lock);
+  if (!gate) return POND_OUT_OF_MEMORY;
+  pond_status_t status = pond_soft_stream_wait(device, stream, &(pond_fence_t){gate, 1});
+  if (status != POND_OK) pond_soft_gate_open(device, gate);
+  *out_gate = gate;
+  return status;
+}
+
+void pond_soft_gate_open(pond_device_t *device, void *gate) {
+  pond_soft_device_t *soft = lock_device(device);
+  ((pond_queue_t *)gate)->finished = 1;
+  pond_queue_release(gate);
+  pond_cond_wake(&soft->progress);
+  pond_unlock(&soft->lock);
 }

@@ -32,5 +32,8 @@ void pond_soft_event_destroy(pond_device_t *device, void *event);
 pond_status_t pond_soft_event_record(pond_device_t *device, void *event, void *stream);
 pond_status_t pond_soft_event_query(pond_device_t *device, void *event, bool *out_done);
 pond_status_t pond_soft_event_wait_any(pond_device_t *device, void *const *events, size_t count);
+pond_status_t pond_soft_event_wait_until(pond_device_t *device, void *event, uint64_t deadline);
+pond_status_t pond_soft_gate_close(pond_device_t *device, void *stream, void **out_gate);
+void pond_soft_gate_open(pond_device_t *device, void *gate);
 
 #endif

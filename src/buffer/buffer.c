@@ -1,0 +1,231 @@
+/* A buffer's state, from its first reference to its memory going back. */
+#include "buffer/buffer.h"
+
+#include "base/abi.h"
+#include "base/heap.h"
+#include "base/status.h"
+#include "device/device.h"
+#include "pool/access.h"
+
+/* Recursion in this file follows the nesting of a shape, which is bounded. */
+/* NOLINTBEGIN(misc-no-recursion) */
+
+pond_buffer_t *pond_buffer_new(pond_device_t *device, pond_shape_t *shape, void *address) {
+  size_t count = pond_shape_is_tuple(shape) ? shape->info.element_count : 0;
+  pond_buffer_t *buffer = pond_heap_alloc(sizeof *buffer + count * sizeof(pond_buffer_t *));
+  if (!buffer) return NULL;
+  atomic_init(&buffer->references, 1);
+  buffer->device = pond_device_ref(device);
+  buffer->shape = pond_shape_retain(shape);
+  buffer->address = address;
+  buffer->ownership = POND_BORROWED;
+  return buffer;
+}
+
+pond_status_t pond_buffer_check(const pond_buffer_t *buffer) {
+  if (POND_LIKELY(!atomic_load(&buffer->donated))) return POND_OK;
+  return POND_FAIL(POND_FAILED_PRECONDITION,
+                   "The buffer %s has been donated; use the output that took its memory.",
+                   pond_shape_text(buffer->shape).text);
+}
+
+/* Caller holds the lock. */
+static pond_status_t check_open(const pond_buffer_t *buffer) {
+  POND_TRY(pond_buffer_check(buffer));
+  if (buffer->exclusive != POND_DONATE) return POND_OK;
+  return POND_FAIL(POND_FAILED_PRECONDITION, "The buffer %s is being donated by an open launch.",
+                   pond_shape_text(buffer->shape).text);
+}
+
+pond_status_t pond_buffer_walk(pond_buffer_t *buffer,
+                               pond_status_t (*visit)(pond_buffer_t *buffer, void *arg),
+                               void *arg) {
+  POND_TRY(visit(buffer, arg));
+  for (pond_buffer_t *parent = buffer->parent; parent; parent = parent->parent) {
+    POND_TRY(visit(parent, arg));
+  }
+  for (size_t i = 0; i < pond_buffer_element_count(buffer); i++) {
+    POND_TRY(pond_buffer_walk(buffer->elements[i], visit, arg));
+  }
+  return POND_OK;
+}
+
+/* ---- References ---- */
+
+pond_buffer_t *pond_buffer_retain(pond_buffer_t *buffer) {
+  if (buffer) pond_count_up(&buffer->references);
+  return buffer;
+}
+
+pond_status_t pond_buffer_share(pond_buffer_t *buffer) {
+  pond_lock(&buffer->lock);
+  pond_status_t status = check_open(buffer);
+  buffer->sharers += status == POND_OK;
+  pond_unlock(&buffer->lock);
+  if (status == POND_OK) pond_buffer_retain(buffer);
+  return status;
+}
+
+void pond_buffer_unshare(pond_buffer_t *buffer) {
+  if (!buffer) return;
+  pond_lock(&buffer->lock);
+  buffer->sharers--;
+  pond_unlock(&buffer->lock);
+  pond_buffer_release(buffer);
+}
+
+static bool free_block(pond_buffer_t *buffer) {
+  pond_leaves_t *uses = &buffer->uses;
+  if (pond_pool_free_after(buffer->tenure.pool, buffer->address, pond_leaves_items(uses),
+                           uses->points) != POND_OK) {
+    return false;
+  }
+  buffer->tenure.pool = NULL;
+  return true;
+}
+
+static void destroy(pond_listener_t *dying) {
+  pond_buffer_t *buffer = POND_CONTAINER(dying, pond_buffer_t, dying);
+  if (buffer->tenure.pool) free_block(buffer);
+  if (buffer->tenure.deleter) buffer->tenure.deleter(buffer->address, buffer->tenure.deleter_arg);
+  if (buffer->on_delete) buffer->on_delete(buffer->on_delete_arg);
+  pond_heap_free(buffer->tenure.staged_table);
+  pond_leaves_clear(&buffer->uses);
+  pond_event_unref(buffer->definition);
+  pond_shape_release(buffer->shape);
+  pond_device_unref(buffer->device);
+  pond_heap_free(buffer);
+}
+
+/* Whether a pool can track all the uses itself: each is work on one of its device's streams. */
+static bool pool_can_follow(pond_buffer_t *buffer) {
+  pond_event_t **leaves = pond_leaves_items(&buffer->uses);
+  for (size_t i = 0; i < buffer->uses.count; i++) {
+    if (pond_leaf_peek(leaves[i]) != POND_PENDING) continue;
+    if (i >= buffer->uses.points || leaves[i]->point.timeline->device != buffer->device)
+      return false;
+  }
+  return true;
+}
+
+void pond_buffer_release(pond_buffer_t *buffer) {
+  if (!buffer || !pond_count_down(&buffer->references)) return;
+  /* These have every use of this buffer among their own. */
+  pond_buffer_unshare(buffer->parent);
+  for (size_t i = 0; i < pond_buffer_element_count(buffer); i++) {
+    pond_buffer_unshare(buffer->elements[i]);
+  }
+  /* A block goes back at once if it can, so that the next work on its stream can have it. */
+  pond_tenure_t *tenure = &buffer->tenure;
+  if (tenure->pool && pool_can_follow(buffer)) free_block(buffer);
+
+  buffer->dying.done = destroy;
+  if (tenure->pool || tenure->deleter || buffer->on_delete) {
+    buffer->dying.leaves = pond_leaves_items(&buffer->uses);
+    buffer->dying.count = buffer->uses.count;
+  } else if (tenure->staged_table && buffer->definition) {
+    buffer->dying.leaves = pond_event_leaves(&buffer->definition, &buffer->dying.count);
+  }
+  pond_listen(&buffer->dying);
+}
+
+pond_status_t pond_buffer_on_delete(pond_buffer_t *buffer, void (*callback)(void *arg), void *arg) {
+  POND_REQUIRE(buffer);
+  POND_REQUIRE(callback);
+  pond_lock(&buffer->lock);
+  pond_status_t status = pond_buffer_check(buffer);
+  if (status == POND_OK && buffer->on_delete) {
+    status = POND_FAIL(POND_ALREADY_EXISTS, "The buffer has an on-delete callback already.");
+  }
+  if (status == POND_OK) {
+    buffer->on_delete = callback;
+    buffer->on_delete_arg = arg;
+  }
+  pond_unlock(&buffer->lock);
+  return status;
+}
+
+/* ---- Events ---- */
+
+void pond_buffer_note_use(pond_buffer_t *buffer, pond_event_t *event) {
+  pond_lock(&buffer->lock);
+  bool noted = pond_leaves_add(&buffer->uses, event);
+  pond_unlock(&buffer->lock);
+  if (!noted) pond_event_await(event, POND_NEVER);
+}
+
+static pond_status_t add_use(pond_buffer_t *buffer, void *event) {
+  pond_lock(&buffer->lock);
+  pond_status_t status = check_open(buffer);
+  if (status == POND_OK && !pond_leaves_add(&buffer->uses, event)) status = POND_OUT_OF_MEMORY;
+  pond_unlock(&buffer->lock);
+  return status;
+}
+
+pond_status_t pond_buffer_add_use(pond_buffer_t *buffer, pond_event_t *event) {
+  POND_REQUIRE(buffer);
+  POND_REQUIRE(event);
+  return pond_buffer_walk(buffer, add_use, event);
+}
+
+static pond_status_t add_definition(pond_buffer_t *buffer, void *set) {
+  pond_lock(&buffer->lock);
+  pond_status_t status = pond_buffer_check(buffer);
+  if (status == POND_OK && buffer->definition) {
+    status = pond_leaves_add(set, buffer->definition) ? POND_OK : POND_OUT_OF_MEMORY;
+  } else if (status == POND_OK && !buffer->parent) {
+    status = POND_FAIL(POND_FAILED_PRECONDITION, "The buffer %s has no definition yet.",
+                       pond_shape_text(buffer->shape).text);
+  }
+  pond_unlock(&buffer->lock);
+  return status;
+}
+
+pond_status_t pond_buffer_definition(pond_buffer_t *buffer, pond_event_t **out_event) {
+  POND_REQUIRE_OUT(out_event);
+  POND_REQUIRE(buffer);
+  pond_leaves_t set = {0};
+  pond_status_t status = pond_buffer_walk(buffer, add_definition, &set);
+  if (status == POND_OK) *out_event = pond_leaves_join(&set, NULL);
+  pond_leaves_clear(&set);
+  return status == POND_OK && !*out_event ? POND_OUT_OF_MEMORY : status;
+}
+
+/* ---- Looking at one ---- */
+
+static pond_status_t add_flags(pond_buffer_t *buffer, void *arg) {
+  uint64_t *flags = arg;
+  pond_lock(&buffer->lock);
+  if (!buffer->definition && !buffer->parent) *flags |= POND_MEMORY_UNDEFINED;
+  pond_unlock(&buffer->lock);
+  if (buffer->read_only) *flags |= POND_MEMORY_READ_ONLY;
+  return pond_buffer_check(buffer);
+}
+
+pond_status_t pond_buffer_get_info(pond_buffer_t *buffer, pond_buffer_info_t *info) {
+  POND_REQUIRE(buffer);
+  POND_REQUIRE(info);
+  pond_buffer_info_t ours = {
+      .device = buffer->device,
+      .shape = buffer->shape,
+      .address = buffer->address,
+      .size = buffer->shape->info.bytes,
+      .ownership = buffer->ownership,
+  };
+  POND_TRY(pond_buffer_walk(buffer, add_flags, &ours.flags));
+  return POND_RESULT_WRITE(info, &ours);
+}
+
+pond_status_t pond_buffer_element(pond_buffer_t *buffer, size_t depth, const size_t *path,
+                                  pond_buffer_t **out_element) {
+  POND_REQUIRE_OUT(out_element);
+  POND_REQUIRE(buffer);
+  POND_TRY(pond_buffer_check(buffer));
+  pond_shape_t *shape;
+  POND_TRY(pond_shape_at(buffer->shape, depth, path, &shape));
+  for (size_t i = 0; i < depth; i++) buffer = buffer->elements[path[i]];
+  *out_element = pond_buffer_retain(buffer);
+  return POND_OK;
+}
+
+/* NOLINTEND(misc-no-recursion) */

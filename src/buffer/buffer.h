@@ -1,0 +1,84 @@
+/* A buffer, as the rest of this folder and the tracker see it. */
+#ifndef POND_BUFFER_BUFFER_H
+#define POND_BUFFER_BUFFER_H
+
+#include <millpond/launch.h>
+
+#include "buffer/shape.h"
+#include "device/leaves.h"
+
+/* What giving the memory back takes. Donation moves it to the output. */
+typedef struct {
+  pond_pool_t *pool; /* set only with an address */
+  void (*deleter)(void *address, void *arg);
+  void *deleter_arg;
+  uint64_t *staged_table; /* the host's copy of a tuple's table, which a stream reads */
+} pond_tenure_t;
+
+struct pond_buffer_t {
+  pond_count_t references;
+  atomic_bool donated; /* set under the lock */
+
+  /* Fixed once anyone else can see the buffer. */
+  pond_device_t *device;
+  pond_shape_t *shape;
+  void *address;
+  pond_ownership_t ownership;
+  bool read_only;
+  bool foreign;          /* another runtime may still use the memory */
+  pond_buffer_t *parent; /* of a view; it may be a view too */
+
+  pond_mutex_t lock;
+  pond_access_t exclusive; /* POND_WRITE or POND_DONATE while an open launch does that, else 0 */
+  size_t readers;          /* open launches that read it */
+  size_t sharers;          /* places in tuples, views and DLPack exports */
+  /* NULL while undefined. A tuple's is that of its table, and a view's is its parent's. */
+  pond_event_t *definition;
+  pond_leaves_t uses; /* all that the memory must outlast: the allocation and definition too */
+  pond_tenure_t tenure;
+  void (*on_delete)(void *arg);
+  void *on_delete_arg;
+
+  pond_listener_t dying;
+  pond_buffer_t *elements[]; /* of a tuple */
+};
+
+static inline size_t pond_buffer_element_count(const pond_buffer_t *buffer) {
+  return pond_shape_is_tuple(buffer->shape) ? buffer->shape->info.element_count : 0;
+}
+
+/* Returns an undefined buffer that borrows `address`, with no elements yet, or NULL. */
+pond_buffer_t *pond_buffer_new(pond_device_t *device, pond_shape_t *shape, void *address);
+
+/* Reads the program's pond_memory_t, and checks that it can hold `shape`. */
+pond_status_t pond_memory_read(pond_memory_t *ours, const pond_memory_t *theirs,
+                               const pond_shape_t *shape);
+
+/* Checks that memory which names a pool is a block of that pool. */
+pond_status_t pond_memory_check_block(const pond_memory_t *memory);
+
+/* Wrapping in two steps. The first makes a buffer that only borrows, and so can be released with
+ * no effect. The second cannot fail, and makes it adopt the memory if that says how to free it. */
+pond_status_t pond_buffer_borrow(const pond_memory_t *memory, pond_shape_t *shape,
+                                 pond_buffer_t **out_buffer);
+void pond_buffer_adopt(pond_buffer_t *buffer, const pond_memory_t *memory);
+
+/* Returns the error that a donated buffer gives, or POND_OK. */
+pond_status_t pond_buffer_check(const pond_buffer_t *buffer);
+
+/* Take and drop a reference that shares the memory, and so stands in the way of donating it. */
+pond_status_t pond_buffer_share(pond_buffer_t *buffer);
+void pond_buffer_unshare(pond_buffer_t *buffer);
+
+/* Adds a use to this buffer alone. With no memory to note it, it waits for the event instead. */
+void pond_buffer_note_use(pond_buffer_t *buffer, pond_event_t *event);
+
+/* Visits a buffer, then the parents of a view or the elements of a tuple, until a visit fails. */
+pond_status_t pond_buffer_walk(pond_buffer_t *buffer,
+                               pond_status_t (*visit)(pond_buffer_t *buffer, void *arg), void *arg);
+
+/* pond_launch_begin() for copies, whose buffers may be on any device that `stream` can reach. */
+pond_status_t pond_launch_begin_copy(pond_stream_t *stream, size_t count,
+                                     pond_argument_t *arguments, pond_launch_t **out_launch);
+
+#endif

@@ -1,0 +1,316 @@
+/* DLPack import and export. */
+#include <millpond/dlpack.h>
+#include <stdio.h>
+
+#include "base/heap.h"
+#include "base/status.h"
+#include "buffer/buffer.h"
+#include "buffer/dlpack_abi.h"
+#include "device/device.h"
+#include "device/order.h"
+
+static const struct {
+  uint8_t code, bits;
+} types[] = {
+    [POND_TYPE_PRED] = {POND_DL_BOOL, 8},
+    [POND_TYPE_S4] = {POND_DL_INT, 4},
+    [POND_TYPE_S8] = {POND_DL_INT, 8},
+    [POND_TYPE_S16] = {POND_DL_INT, 16},
+    [POND_TYPE_S32] = {POND_DL_INT, 32},
+    [POND_TYPE_S64] = {POND_DL_INT, 64},
+    [POND_TYPE_U4] = {POND_DL_UINT, 4},
+    [POND_TYPE_U8] = {POND_DL_UINT, 8},
+    [POND_TYPE_U16] = {POND_DL_UINT, 16},
+    [POND_TYPE_U32] = {POND_DL_UINT, 32},
+    [POND_TYPE_U64] = {POND_DL_UINT, 64},
+    [POND_TYPE_F8E3M4] = {POND_DL_E3M4, 8},
+    [POND_TYPE_F8E4M3] = {POND_DL_E4M3, 8},
+    [POND_TYPE_F8E4M3B11FNUZ] = {POND_DL_E4M3B11FNUZ, 8},
+    [POND_TYPE_F8E4M3FN] = {POND_DL_E4M3FN, 8},
+    [POND_TYPE_F8E4M3FNUZ] = {POND_DL_E4M3FNUZ, 8},
+    [POND_TYPE_F8E5M2] = {POND_DL_E5M2, 8},
+    [POND_TYPE_F8E5M2FNUZ] = {POND_DL_E5M2FNUZ, 8},
+    [POND_TYPE_F8E8M0FNU] = {POND_DL_E8M0FNU, 8},
+    [POND_TYPE_F16] = {POND_DL_FLOAT, 16},
+    [POND_TYPE_BF16] = {POND_DL_BFLOAT, 16},
+    [POND_TYPE_F32] = {POND_DL_FLOAT, 32},
+    [POND_TYPE_F64] = {POND_DL_FLOAT, 64},
+    [POND_TYPE_C64] = {POND_DL_COMPLEX, 64},
+    [POND_TYPE_C128] = {POND_DL_COMPLEX, 128},
+};
+
+/* A platform exports as the first type that it has here. */
+static const struct {
+  int32_t type;
+  const char *platform;
+} devices[] = {
+    {POND_DL_CPU, "host"},  {POND_DL_CUDA_HOST, "host"},    {POND_DL_ROCM_HOST, "host"},
+    {POND_DL_CUDA, "cuda"}, {POND_DL_CUDA_MANAGED, "cuda"}, {POND_DL_EXTENSION, "sim"},
+};
+
+enum {
+  TYPE_COUNT = sizeof types / sizeof *types,
+  DEVICE_COUNT = sizeof devices / sizeof *devices,
+};
+
+static bool is_of_platform(const pond_device_t *device, const char *platform) {
+  size_t length = strcspn(device->traits.name, ":");
+  return strlen(platform) == length && memcmp(device->traits.name, platform, length) == 0;
+}
+
+/* ---- Export ---- */
+
+typedef struct {
+  struct DLManagedTensorVersioned versioned;
+  struct DLManagedTensor legacy;
+  pond_buffer_t *buffer;     /* shared */
+  pond_timeline_t *consumer; /* of a long-lived stream with a queue, else NULL */
+  int64_t dimensions[];      /* and then the strides */
+} export_t;
+
+static pond_status_t note_use(pond_buffer_t *buffer, void *event) {
+  pond_buffer_note_use(buffer, event);
+  return POND_OK;
+}
+
+static void end_export(export_t *export) {
+  if (export->consumer) {
+    pond_point_t point = {export->consumer, pond_timeline_now(export->consumer), NULL};
+    pond_event_t *use = pond_event_at(point);
+    if (use) {
+      pond_buffer_walk(export->buffer, note_use, use);
+    } else {
+      pond_point_wait(point, POND_NEVER);
+    }
+    pond_event_unref(use);
+    pond_timeline_release(export->consumer);
+  }
+  pond_buffer_unshare(export->buffer);
+  pond_heap_free(export);
+}
+
+static void delete_versioned(struct DLManagedTensorVersioned *self) {
+  if (self) end_export(self->context);
+}
+
+static void delete_legacy(struct DLManagedTensor *self) {
+  if (self) end_export(self->context);
+}
+
+static void describe(export_t *export, uint64_t flags) {
+  const pond_buffer_t *buffer = export->buffer;
+  const pond_shape_info_t *shape = &buffer->shape->info;
+  int64_t *strides = export->dimensions + shape->rank;
+  uint64_t stride = 1; /* it can wrap only in an empty array, where strides mean nothing */
+  for (size_t i = shape->rank; i-- > 0;) {
+    export->dimensions[i] = shape->dimensions[i];
+    strides[i] = (int64_t)(stride & INT64_MAX);
+    stride *= shape->dimensions[i] ? (uint64_t)shape->dimensions[i] : 1;
+  }
+  size_t device = 0;
+  while (device + 1 < DEVICE_COUNT && !is_of_platform(buffer->device, devices[device].platform)) {
+    device++;
+  }
+  const pond_dl_tensor_t tensor = {
+      .data = buffer->address,
+      .device_type = devices[device].type,
+      .device_id = (int32_t)buffer->device->ordinal,
+      .ndim = (int32_t)shape->rank,
+      .code = types[shape->type].code,
+      .bits = types[shape->type].bits,
+      .lanes = 1,
+      .shape = export->dimensions,
+      .strides = strides,
+  };
+  export->versioned = (struct DLManagedTensorVersioned){POND_DL_MAJOR,    POND_DL_MINOR, export,
+                                                        delete_versioned, flags,         tensor};
+  export->legacy = (struct DLManagedTensor){tensor, export, delete_legacy};
+}
+
+static pond_status_t order_consumer(pond_buffer_t *buffer, pond_stream_t *stream) {
+  pond_event_t *definition;
+  POND_TRY(pond_buffer_definition(buffer, &definition));
+  pond_status_t status = pond_stream_follow(stream, definition);
+  if (status == POND_OK) status = pond_event_outcome(definition);
+  pond_event_unref(definition);
+  return status;
+}
+
+static pond_status_t export_buffer(pond_buffer_t *buffer, pond_stream_t *stream, bool legacy,
+                                   export_t **out_export) {
+  pond_buffer_info_t info = {.struct_size = sizeof info};
+  POND_TRY(pond_buffer_get_info(buffer, &info));
+  POND_TRY(pond_stream_check(buffer->device, &stream));
+  size_t rank = buffer->shape->info.rank;
+  if (pond_shape_is_tuple(buffer->shape) || rank > INT32_MAX) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "DLPack cannot describe %s; export its arrays.",
+                     pond_shape_text(buffer->shape).text);
+  }
+  bool read_only = info.flags & POND_MEMORY_READ_ONLY;
+  if (read_only && legacy) {
+    return POND_FAIL(POND_FAILED_PRECONDITION,
+                     "The buffer is read-only, which only the versioned form of DLPack can say.");
+  }
+  export_t *export = pond_heap_alloc(sizeof *export + 2 * rank * sizeof(int64_t));
+  if (!export) return POND_OUT_OF_MEMORY;
+  pond_status_t status = pond_buffer_share(buffer);
+  if (status == POND_OK) {
+    export->buffer = buffer;
+    status = order_consumer(buffer, stream);
+  }
+  if (status != POND_OK) {
+    end_export(export);
+    return status;
+  }
+  if (stream->timeline && !pond_stream_is_caller(stream)) {
+    export->consumer = pond_timeline_retain(stream->timeline);
+  }
+  describe(export, read_only ? POND_DL_READ_ONLY : 0);
+  *out_export = export;
+  return POND_OK;
+}
+
+pond_status_t pond_buffer_export_dlpack(pond_buffer_t *buffer, pond_stream_t *stream,
+                                        struct DLManagedTensorVersioned **out_tensor) {
+  POND_REQUIRE_OUT(out_tensor);
+  POND_REQUIRE(buffer);
+  export_t *export = NULL;
+  POND_TRY(export_buffer(buffer, stream, false, &export));
+  *out_tensor = &export->versioned;
+  return POND_OK;
+}
+
+pond_status_t pond_buffer_export_dlpack_legacy(pond_buffer_t *buffer, pond_stream_t *stream,
+                                               struct DLManagedTensor **out_tensor) {
+  POND_REQUIRE_OUT(out_tensor);
+  POND_REQUIRE(buffer);
+  export_t *export = NULL;
+  POND_TRY(export_buffer(buffer, stream, true, &export));
+  *out_tensor = &export->legacy;
+  return POND_OK;
+}
+
+/* ---- Import ---- */
+
+static bool is_dense(const pond_dl_tensor_t *tensor, const pond_shape_t *shape) {
+  if (!tensor->strides || shape->info.element_count == 0) return true;
+  uint64_t stride = 1;
+  for (int32_t i = tensor->ndim; i-- > 0; stride *= (uint64_t)tensor->shape[i]) {
+    if (tensor->shape[i] > 1 && (uint64_t)tensor->strides[i] != stride) return false;
+  }
+  return true;
+}
+
+static pond_status_t read_shape(const pond_dl_tensor_t *tensor, uint64_t flags,
+                                pond_shape_t **out_shape) {
+  size_t type = POND_TYPE_PRED;
+  while (type < TYPE_COUNT &&
+         (types[type].code != tensor->code || types[type].bits != tensor->bits)) {
+    type++;
+  }
+  bool padded = tensor->bits < 8 && (flags & POND_DL_SUBBYTE_PADDED);
+  if (type == TYPE_COUNT || tensor->lanes != 1 || padded) {
+    return POND_FAIL(POND_INVALID_ARGUMENT,
+                     "The tensor's type (code %d, %d bits%s, %d lanes) is none of millpond's.",
+                     tensor->code, tensor->bits, padded ? " padded" : "", tensor->lanes);
+  }
+  if (tensor->ndim < 0) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "The tensor has %d dimensions.", tensor->ndim);
+  }
+  return pond_shape_create_array((pond_type_t)type, (size_t)tensor->ndim, tensor->shape, out_shape);
+}
+
+/* Gives a reference, to the stream's own device if there is a stream. */
+static pond_status_t open_device(const pond_dl_tensor_t *tensor, const pond_stream_t *stream,
+                                 pond_device_t **out_device) {
+  size_t i = 0;
+  while (i < DEVICE_COUNT && devices[i].type != tensor->device_type) i++;
+  /* Anyone may use the type that is for extensions, so only a stream can say that it means `sim`.
+   */
+  if (i == DEVICE_COUNT || tensor->device_id < 0 ||
+      (devices[i].type == POND_DL_EXTENSION && !stream)) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "The tensor's device (type %d, id %d) is unknown.",
+                     tensor->device_type, tensor->device_id);
+  }
+  unsigned ordinal = strcmp(devices[i].platform, "host") == 0 ? 0 : (unsigned)tensor->device_id;
+  char name[32];
+  snprintf(name, sizeof name, "%s:%u", devices[i].platform, ordinal);
+  if (!stream) return pond_device_open(name, out_device);
+  if (!is_of_platform(stream->device, devices[i].platform) || stream->device->ordinal != ordinal) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "The tensor is on %s, but the stream is of %s.", name,
+                     stream->device->traits.name);
+  }
+  *out_device = pond_device_retain(stream->device);
+  return POND_OK;
+}
+
+/* `memory` has its deleter, and gets the rest. */
+static pond_status_t wrap(const pond_dl_tensor_t *tensor, pond_shape_t *shape,
+                          pond_stream_t *stream, pond_memory_t *memory,
+                          pond_buffer_t **out_buffer) {
+  if (!is_dense(tensor, shape)) {
+    return POND_FAIL(POND_INVALID_ARGUMENT,
+                     "The tensor %s is not dense and row-major; make it contiguous first.",
+                     pond_shape_text(shape).text);
+  }
+  if (tensor->byte_offset > UINTPTR_MAX - (uintptr_t)tensor->data) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "The tensor's offset runs past the last address.");
+  }
+  memory->address = tensor->data ? (void *)((uintptr_t)tensor->data + tensor->byte_offset) : NULL;
+  memory->size = shape->info.bytes;
+  POND_TRY(open_device(tensor, stream, &memory->device));
+  pond_status_t status =
+      pond_event_record(stream ? stream : &memory->device->default_stream, &memory->definition);
+  if (status == POND_OK) status = pond_buffer_wrap(memory, shape, out_buffer);
+  if (status == POND_OK) (*out_buffer)->foreign = true;
+  pond_event_unref(memory->definition);
+  pond_device_release(memory->device);
+  return status;
+}
+
+static pond_status_t import_tensor(const pond_dl_tensor_t *tensor, uint64_t flags,
+                                   pond_stream_t *stream, void (*deleter)(void *, void *),
+                                   void *managed, pond_buffer_t **out_buffer) {
+  pond_shape_t *shape = NULL;
+  POND_TRY(read_shape(tensor, flags, &shape));
+  pond_memory_t memory = {
+      .struct_size = sizeof memory,
+      .flags = flags & POND_DL_READ_ONLY ? POND_MEMORY_READ_ONLY : 0,
+      .deleter = deleter,
+      .deleter_arg = managed,
+  };
+  pond_status_t status = wrap(tensor, shape, stream, &memory, out_buffer);
+  pond_shape_release(shape);
+  return status;
+}
+
+static void return_versioned(void *address, void *arg) {
+  (void)address;
+  struct DLManagedTensorVersioned *tensor = arg;
+  if (tensor->deleter) tensor->deleter(tensor);
+}
+
+static void return_legacy(void *address, void *arg) {
+  (void)address;
+  struct DLManagedTensor *tensor = arg;
+  if (tensor->deleter) tensor->deleter(tensor);
+}
+
+pond_status_t pond_buffer_import_dlpack(struct DLManagedTensorVersioned *tensor,
+                                        pond_stream_t *stream, pond_buffer_t **out_buffer) {
+  POND_REQUIRE_OUT(out_buffer);
+  POND_REQUIRE(tensor);
+  if (tensor->major != POND_DL_MAJOR) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "The tensor is of DLPack %u.%u; millpond reads %d.x.",
+                     tensor->major, tensor->minor, POND_DL_MAJOR);
+  }
+  return import_tensor(&tensor->tensor, tensor->flags, stream, return_versioned, tensor,
+                       out_buffer);
+}
+
+pond_status_t pond_buffer_import_dlpack_legacy(struct DLManagedTensor *tensor,
+                                               pond_stream_t *stream, pond_buffer_t **out_buffer) {
+  POND_REQUIRE_OUT(out_buffer);
+  POND_REQUIRE(tensor);
+  return import_tensor(&tensor->tensor, 0, stream, return_legacy, tensor, out_buffer);
+}

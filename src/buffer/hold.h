@@ -1,0 +1,37 @@
+/* Holds: the buffers of one launch, acquired together or not at all.
+ *
+ * Tuples and views are flattened into the buffers that they involve, and those are taken one lock
+ * at a time in order of address. So of two launches that compete for the same buffers, one wins. */
+#ifndef POND_BUFFER_HOLD_H
+#define POND_BUFFER_HOLD_H
+
+#include "buffer/buffer.h"
+
+typedef struct {
+  pond_buffer_t *buffer;
+  pond_buffer_t *output; /* of a donation: it gets the memory at the commit */
+  size_t argument;
+  pond_access_t access;
+  bool nested; /* in a tuple of the same argument */
+} pond_held_t;
+
+typedef struct {
+  pond_held_t *held;
+  size_t count, capacity;
+  size_t acquired;
+  size_t argument_count;
+  pond_leaves_t waits;    /* what the work must be ordered after */
+  pond_leaves_t failures; /* those of the inputs' definitions that fail it if they fail */
+  pond_held_t few[4];
+} pond_hold_t;
+
+/* `hold` is all zeros, and does not move. After a failure it needs no release. */
+pond_status_t pond_hold_acquire(pond_hold_t *hold, size_t count, const pond_argument_t *arguments);
+
+/* Each ends a hold, with `use` as a use of every buffer. A commit also defines the buffers that are
+ * written and the outputs, and gives those away, by argument. */
+void pond_hold_commit(pond_hold_t *hold, pond_event_t *use, pond_event_t *definition,
+                      pond_buffer_t **out_outputs);
+void pond_hold_abort(pond_hold_t *hold, pond_event_t *use);
+
+#endif

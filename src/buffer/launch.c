@@ -1,0 +1,138 @@
+/* Launches: a hold, a stream that waits for it, and the event that ends it. */
+#include "base/heap.h"
+#include "base/status.h"
+#include "buffer/hold.h"
+#include "device/device.h"
+#include "device/order.h"
+
+struct pond_launch_t {
+  pond_stream_t *stream; /* retained and entered */
+  pond_timeline_t *timeline;
+  bool donates;
+  pond_hold_t hold;
+};
+
+static void destroy(pond_launch_t *launch) {
+  pond_stream_leave(launch->stream, launch->timeline);
+  pond_stream_release(launch->stream);
+  pond_heap_free(launch);
+}
+
+static pond_status_t acquire(pond_launch_t *launch, size_t count, pond_argument_t *arguments) {
+  pond_hold_t *hold = &launch->hold;
+  POND_TRY(pond_hold_acquire(hold, count, arguments));
+  pond_status_t status = pond_order_after(launch->stream, launch->timeline,
+                                          pond_leaves_items(&hold->waits), hold->waits.count);
+  if (status != POND_OK) {
+    pond_hold_abort(hold, &pond_event_succeeded);
+    return status;
+  }
+  for (size_t i = 0; i < count; i++) {
+    arguments[i].address = arguments[i].buffer->address;
+    launch->donates |= arguments[i].access == POND_DONATE;
+  }
+  return POND_OK;
+}
+
+pond_status_t pond_launch_begin_copy(pond_stream_t *stream, size_t count,
+                                     pond_argument_t *arguments, pond_launch_t **out_launch) {
+  pond_launch_t *launch = pond_heap_alloc(sizeof *launch);
+  if (!launch) return POND_OUT_OF_MEMORY;
+  pond_status_t status = pond_stream_enter(stream, &launch->timeline);
+  if (status != POND_OK) {
+    pond_heap_free(launch);
+    return status;
+  }
+  launch->stream = pond_stream_retain(stream);
+  status = acquire(launch, count, arguments);
+  if (status == POND_OK) {
+    *out_launch = launch;
+  } else {
+    destroy(launch);
+  }
+  return status;
+}
+
+pond_status_t pond_launch_begin(pond_stream_t *stream, size_t count, pond_argument_t *arguments,
+                                pond_launch_t **out_launch) {
+  POND_REQUIRE_OUT(out_launch);
+  if (count > 0) POND_REQUIRE(arguments);
+  if (!stream && count > 0 && arguments[0].buffer) {
+    stream = &arguments[0].buffer->device->default_stream;
+  }
+  POND_REQUIRE(stream);
+  for (size_t i = 0; i < count; i++) {
+    const pond_buffer_t *buffer = arguments[i].buffer;
+    if (!buffer || buffer->device == stream->device) continue;
+    return POND_FAIL(POND_INVALID_ARGUMENT,
+                     "Argument %zu is on %s, another device than the stream's %s.", i,
+                     buffer->device->traits.name, stream->device->traits.name);
+  }
+  return pond_launch_begin_copy(stream, count, arguments, out_launch);
+}
+
+/* The join of `point` with the others, any of which may be NULL. With no memory for it, this waits
+ * for them instead, and returns one that has failed if any has. */
+static pond_event_t *join_or_wait(pond_event_t *point, pond_event_t *also, pond_event_t *poison,
+                                  pond_leaves_t *failures) {
+  pond_leaves_t set = {0};
+  bool complete = (!also || pond_leaves_add(&set, also)) &&
+                  (!poison || pond_leaves_add(&set, poison)) &&
+                  (!failures || pond_leaves_add_all(&set, failures));
+  pond_event_t *join = NULL;
+  if (complete && point->kind == POND_EVENT_POINT) {
+    join = pond_leaves_join(&set, point);
+  } else if (complete && pond_leaves_add(&set, point)) {
+    join = pond_leaves_join(&set, NULL);
+  }
+  pond_leaves_clear(&set);
+  if (join) return join;
+
+  pond_event_t *result = point;
+  size_t count = failures ? failures->count : 0;
+  for (size_t i = 0; i < count + 2; i++) {
+    pond_event_t *event = i < count ? pond_leaves_items(failures)[i] : i == count ? also : poison;
+    if (event && pond_event_wait(event, POND_NO_TIMEOUT) != POND_OK) result = event;
+  }
+  if (result != point) pond_event_await(point, POND_NEVER);
+  return pond_event_ref(result);
+}
+
+pond_status_t pond_launch_commit(pond_launch_t *launch, pond_event_t *also,
+                                 pond_buffer_t **out_outputs, pond_event_t **out_event) {
+  if (out_event) *out_event = NULL;
+  POND_REQUIRE(launch);
+  if (launch->donates) POND_REQUIRE(out_outputs);
+  pond_event_t *point = pond_stream_end_of_work(launch->stream, launch->timeline);
+  pond_event_t *poison = pond_poison(launch->timeline);
+  pond_event_t *use = also ? join_or_wait(point, also, NULL, NULL) : pond_event_ref(point);
+  pond_event_t *done = join_or_wait(point, also, poison, &launch->hold.failures);
+  pond_hold_commit(&launch->hold, use, done, out_outputs);
+  if (out_event) *out_event = pond_event_retain(done);
+  pond_event_unref(done);
+  pond_event_unref(use);
+  pond_event_unref(poison);
+  pond_event_unref(point);
+  destroy(launch);
+  return POND_OK;
+}
+
+void pond_launch_abort(pond_launch_t *launch) {
+  if (!launch) return;
+  pond_event_t *point = pond_stream_end_of_work(launch->stream, launch->timeline);
+  pond_hold_abort(&launch->hold, point);
+  pond_event_unref(point);
+  destroy(launch);
+}
+
+pond_status_t pond_buffer_define(pond_buffer_t *buffer, size_t count, pond_event_t *const *events) {
+  POND_REQUIRE(buffer);
+  pond_event_t *definition;
+  POND_TRY(pond_event_join(count, events, &definition));
+  pond_hold_t hold = {0};
+  pond_status_t status =
+      pond_hold_acquire(&hold, 1, &(pond_argument_t){.buffer = buffer, .access = POND_WRITE});
+  if (status == POND_OK) pond_hold_commit(&hold, definition, definition, NULL);
+  pond_event_unref(definition);
+  return status;
+}

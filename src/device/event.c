@@ -1,0 +1,258 @@
+#include "device/event.h"
+
+#include "base/bytes.h"
+#include "base/heap.h"
+#include "base/status.h"
+#include "device/device.h"
+
+pond_event_t pond_event_succeeded = {.kind = POND_EVENT_JOIN};
+
+/* ---- Making and ending ---- */
+
+static pond_event_t *create_leaf(pond_event_kind_t kind) {
+  pond_event_t *event = pond_heap_alloc(sizeof *event);
+  if (!event) return NULL;
+  event->kind = kind;
+  atomic_init(&event->references, 1);
+  atomic_init(&event->outcome, POND_PENDING);
+  return event;
+}
+
+pond_event_t *pond_event_at(pond_point_t point) {
+  pond_event_t *event = create_leaf(POND_EVENT_POINT);
+  if (!event) {
+    if (point.mark) pond_timeline_return_mark(point.timeline, point.mark);
+    return NULL;
+  }
+  event->point = point;
+  pond_device_ref(pond_timeline_retain(point.timeline)->device);
+  return event;
+}
+
+pond_status_t pond_event_create(pond_event_t **out_event) {
+  static _Atomic uint64_t last_serial;
+  POND_REQUIRE_OUT(out_event);
+  pond_event_t *event = create_leaf(POND_EVENT_MANUAL);
+  if (!event) return POND_OUT_OF_MEMORY;
+  event->manual.serial = atomic_fetch_add(&last_serial, 1) + 1;
+  atomic_init(&event->manual.handles, 1);
+  *out_event = event;
+  return POND_OK;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): a join holds only leaves */
+void pond_event_unref(pond_event_t *event) {
+  if (!event || event == &pond_event_succeeded || !pond_count_down(&event->references)) return;
+  if (event->kind == POND_EVENT_POINT) {
+    pond_timeline_t *timeline = event->point.timeline;
+    pond_device_t *device = timeline->device;
+    if (event->point.mark) pond_timeline_return_mark(timeline, event->point.mark);
+    pond_timeline_release(timeline);
+    pond_device_unref(device);
+  } else if (event->kind == POND_EVENT_JOIN) {
+    for (size_t i = 0; i < event->join.count; i++) pond_event_unref(event->join.leaves[i]);
+  }
+  pond_heap_free(event->message);
+  pond_heap_free(event);
+}
+
+/* Gives a leaf its outcome unless it has one. Caller holds the lock that goes with its kind. */
+static bool settle(pond_event_t *leaf, pond_status_t status, const char *message) {
+  if (pond_leaf_peek(leaf) != POND_PENDING) return false;
+  if (status != POND_OK && message) leaf->message = pond_heap_copy_text(message);
+  atomic_store(&leaf->outcome, (int)status);
+  return true;
+}
+
+static bool complete(pond_event_t *event, pond_status_t status, const char *message) {
+  pond_lock(&event->manual.lock);
+  bool first = settle(event, status, message);
+  pond_watch_t *latest = event->manual.watches, *earliest = NULL;
+  event->manual.watches = NULL;
+  pond_cond_wake(&event->manual.completed);
+  pond_unlock(&event->manual.lock);
+
+  for (pond_watch_t *next; latest; earliest = latest, latest = next) {
+    next = latest->next;
+    latest->next = earliest;
+  }
+  for (pond_watch_t *next; earliest; earliest = next) {
+    next = earliest->next;
+    earliest->run(earliest);
+  }
+  return first;
+}
+
+pond_status_t pond_event_complete(pond_event_t *event, pond_status_t status, const char *message) {
+  POND_REQUIRE(event);
+  if ((int)status < 0) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "%s: %d is not a status.", __func__, (int)status);
+  }
+  if (event->kind != POND_EVENT_MANUAL) {
+    return POND_FAIL(POND_FAILED_PRECONDITION,
+                     "Only an event from pond_event_create() can be completed by hand.");
+  }
+  if (complete(event, status, message)) return POND_OK;
+  return POND_FAIL(POND_FAILED_PRECONDITION, "The event has been completed already.");
+}
+
+pond_event_t *pond_event_retain(pond_event_t *event) {
+  if (event && event->kind == POND_EVENT_MANUAL) pond_count_up(&event->manual.handles);
+  return event ? pond_event_ref(event) : NULL;
+}
+
+void pond_event_release(pond_event_t *event) {
+  if (event && event->kind == POND_EVENT_MANUAL && pond_count_down(&event->manual.handles)) {
+    complete(event, POND_FAILED_PRECONDITION, "An event was released without being completed.");
+  }
+  pond_event_unref(event);
+}
+
+pond_status_t pond_event_native(pond_event_t *event, void **out_native) {
+  POND_REQUIRE_OUT(out_native);
+  POND_REQUIRE(event);
+  if (event->kind == POND_EVENT_JOIN && event->join.recorded) event = event->join.leaves[0];
+  if (event->kind != POND_EVENT_POINT || !event->point.mark) {
+    return POND_FAIL(POND_FAILED_PRECONDITION,
+                     "The event has no native handle, as no one stream recorded it. Make a stream "
+                     "wait for it, and record another there.");
+  }
+  *out_native = event->point.mark->event;
+  return POND_OK;
+}
+
+/* ---- Asking ---- */
+
+static void fail_point(pond_event_t *leaf, pond_status_t status) {
+  pond_lock(&leaf->point.timeline->lock);
+  settle(leaf, status, pond_last_error());
+  pond_unlock(&leaf->point.timeline->lock);
+}
+
+int pond_leaf_poll(pond_event_t *leaf) {
+  int outcome = pond_leaf_peek(leaf);
+  if (outcome != POND_PENDING || leaf->kind != POND_EVENT_POINT) return outcome;
+  pond_status_t status = pond_timeline_poll(leaf->point.timeline, leaf->point.position);
+  if (status != POND_OK) fail_point(leaf, status);
+  return pond_leaf_peek(leaf);
+}
+
+pond_status_t pond_event_outcome(pond_event_t *event) {
+  size_t count;
+  pond_event_t *const *leaves = pond_event_leaves(&event, &count);
+  for (size_t i = 0; i < count; i++) {
+    int outcome = pond_leaf_peek(leaves[i]);
+    if (outcome == POND_PENDING || outcome == POND_OK) continue;
+    const char *message = leaves[i]->message;
+    return POND_FAIL((pond_status_t)outcome, "%s", message ? message : "An event has failed.");
+  }
+  return POND_OK;
+}
+
+pond_status_t pond_event_query(pond_event_t *event, bool *out_done) {
+  POND_REQUIRE_OUT(out_done);
+  POND_REQUIRE(event);
+  size_t count;
+  pond_event_t *const *leaves = pond_event_leaves(&event, &count);
+  for (size_t i = 0; i < count; i++) {
+    if (pond_leaf_poll(leaves[i]) == POND_PENDING) return POND_OK;
+  }
+  *out_done = true;
+  return pond_event_outcome(event);
+}
+
+/* ---- Waiting ---- */
+
+static pond_status_t await_leaf(pond_event_t *leaf, uint64_t deadline) {
+  if (pond_leaf_peek(leaf) != POND_PENDING) return POND_OK;
+  if (leaf->kind == POND_EVENT_POINT) return pond_point_wait(leaf->point, deadline);
+  pond_lock(&leaf->manual.lock);
+  bool in_time = true;
+  while (in_time && pond_leaf_peek(leaf) == POND_PENDING) {
+    in_time = pond_cond_wait_until(&leaf->manual.completed, &leaf->manual.lock, deadline);
+  }
+  pond_unlock(&leaf->manual.lock);
+  return in_time ? POND_OK : POND_TIMED_OUT;
+}
+
+/* Points come first among the leaves. On `sim` that runs their work, which may complete the rest.
+ */
+pond_status_t pond_event_await(pond_event_t *event, uint64_t deadline) {
+  size_t count;
+  pond_event_t *const *leaves = pond_event_leaves(&event, &count);
+  for (size_t i = 0; i < count; i++) POND_TRY(await_leaf(leaves[i], deadline));
+  return POND_OK;
+}
+
+pond_status_t pond_event_wait(pond_event_t *event, uint64_t timeout_ns) {
+  POND_REQUIRE(event);
+  if (timeout_ns == 0) {
+    bool done;
+    pond_status_t status = pond_event_query(event, &done);
+    if (done) return status;
+  } else {
+    uint64_t now = timeout_ns == POND_NO_TIMEOUT ? 0 : pond_time_now();
+    pond_status_t status = pond_event_await(event, now + pond_min(timeout_ns, POND_NEVER - now));
+    if (status != POND_TIMED_OUT) return status == POND_OK ? pond_event_outcome(event) : status;
+  }
+  return POND_FAIL(POND_TIMED_OUT, "The event was not done within %g ms.",
+                   (double)timeout_ns / 1e6);
+}
+
+/* ---- Listening ---- */
+
+/* Returns false, and lists nothing, if the event has been completed meanwhile. */
+static bool watch_manual(pond_event_t *leaf, pond_watch_t *watch) {
+  pond_lock(&leaf->manual.lock);
+  bool pending = pond_leaf_peek(leaf) == POND_PENDING;
+  if (pending) {
+    watch->next = leaf->manual.watches;
+    leaf->manual.watches = watch;
+  }
+  pond_unlock(&leaf->manual.lock);
+  return pending;
+}
+
+static void resume(pond_watch_t *watch) {
+  pond_listen(POND_CONTAINER(watch, pond_listener_t, watch));
+}
+
+void pond_listen(pond_listener_t *listener) {
+  listener->watch.run = resume;
+  for (; listener->count > 0; listener->leaves++, listener->count--) {
+    pond_event_t *leaf = *listener->leaves;
+    if (pond_leaf_poll(leaf) != POND_PENDING) continue;
+    if (leaf->kind == POND_EVENT_POINT) {
+      pond_watch_add(&listener->watch, leaf->point);
+      return;
+    }
+    if (watch_manual(leaf, &listener->watch)) return;
+  }
+  listener->done(listener);
+}
+
+typedef struct {
+  pond_listener_t listener;
+  pond_event_t *event;
+  void (*function)(pond_status_t status, void *arg);
+  void *arg;
+} callback_t;
+
+static void run_callback(pond_listener_t *listener) {
+  callback_t *callback = POND_CONTAINER(listener, callback_t, listener);
+  callback->function(pond_event_outcome(callback->event), callback->arg);
+  pond_event_unref(callback->event);
+  pond_heap_free(callback);
+}
+
+pond_status_t pond_event_on_done(pond_event_t *event,
+                                 void (*callback)(pond_status_t status, void *arg), void *arg) {
+  POND_REQUIRE(event);
+  POND_REQUIRE(callback);
+  callback_t *record = pond_heap_alloc(sizeof *record);
+  if (!record) return POND_OUT_OF_MEMORY;
+  *record = (callback_t){{.done = run_callback}, pond_event_ref(event), callback, arg};
+  record->listener.leaves = pond_event_leaves(&record->event, &record->listener.count);
+  pond_listen(&record->listener);
+  return POND_OK;
+}

@@ -1,0 +1,40 @@
+/* A set of leaves that stays as small as its meaning allows, for building joins and keeping uses.
+ *
+ * It keeps only the latest point of each timeline, so a million reads on one stream are one leaf.
+ * Leaves that have succeeded are dropped whenever it would otherwise grow, and of those that have
+ * failed only the oldest stays. All zeros is an empty set. The caller does the locking; no call
+ * here runs the program's code. */
+#ifndef POND_DEVICE_LEAVES_H
+#define POND_DEVICE_LEAVES_H
+
+#include "device/event.h"
+
+enum { POND_INLINE_LEAVES = 4 };
+
+typedef struct {
+  uint32_t count, points; /* the points come first */
+  uint32_t capacity;      /* of `spilled` */
+  pond_event_t **spilled;
+  pond_event_t *held[POND_INLINE_LEAVES];
+} pond_leaves_t;
+
+static inline pond_event_t **pond_leaves_items(pond_leaves_t *set) {
+  return set->spilled ? set->spilled : set->held;
+}
+
+/* Each returns false if there is no memory; some of the leaves may then have been added. */
+bool pond_leaves_add(pond_leaves_t *set, pond_event_t *event);
+bool pond_leaves_add_all(pond_leaves_t *set, pond_leaves_t *others);
+/* Adds only the leaves that have failed, or that the program may yet fail. */
+bool pond_leaves_add_fallible(pond_leaves_t *set, pond_event_t *event);
+
+/* Makes sure that `extra` more leaves fit. */
+bool pond_leaves_reserve(pond_leaves_t *set, size_t extra);
+
+void pond_leaves_clear(pond_leaves_t *set);
+
+/* Returns the set's join, after the point `recorded` if that is not NULL, or NULL if there is no
+ * memory. The result is never a manual event, so it is fit to give to the program. */
+pond_event_t *pond_leaves_join(pond_leaves_t *set, pond_event_t *recorded);
+
+#endif

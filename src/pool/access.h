@@ -1,0 +1,22 @@
+/* What the layers above may ask of a pool, beyond its public calls. */
+#ifndef POND_POOL_ACCESS_H
+#define POND_POOL_ACCESS_H
+
+#include <millpond/pool.h>
+
+#include "device/event.h"
+
+pond_device_t *pond_pool_device(pond_pool_t *pool);
+
+/* Makes pond_pool_release() do nothing to it, or, if not `keep`, work again. */
+void pond_pool_keep(pond_pool_t *pool, bool keep);
+
+/* The size asked for by the live block that starts at `ptr`, or 0 if none does. */
+uint64_t pond_pool_block_size(pond_pool_t *pool, const void *ptr);
+
+/* As pond_pool_free(), after those of `points` that are of the pool's device, in place of a stream.
+ * Streams can then reuse the block in order, without anyone waiting for the events. */
+pond_status_t pond_pool_free_after(pond_pool_t *pool, void *ptr, pond_event_t *const *points,
+                                   size_t count);
+
+#endif
