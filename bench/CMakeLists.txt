@@ -4,8 +4,10 @@ target_link_libraries(contestant PRIVATE millpond::millpond_static)
 target_link_options(contestant PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(contestant PROPERTIES PREFIX "" OUTPUT_NAME millpond)
 
-add_executable(growth growth.c)
-target_link_libraries(growth PRIVATE millpond::millpond_static)
+foreach(name growth runtime)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE millpond::millpond_static)
+endforeach()
 
 if(MILLPOND_BUILD_CLI)
   add_executable(lag lag.c)
