@@ -190,7 +190,11 @@ pond_status_t pond_stream_wait_event(pond_stream_t *stream, pond_event_t *event)
 pond_status_t pond_stream_wait_stream(pond_stream_t *stream, pond_stream_t *other) {
   POND_REQUIRE(stream);
   POND_REQUIRE(other);
-  POND_TRY(pond_stream_check(stream->device, &other));
+  if (stream->device != other->device) {
+    return POND_FAIL(POND_INVALID_ARGUMENT,
+                     "%s: the streams are of two devices, %s and %s; wait for an event instead.",
+                     __func__, stream->device->traits.name, other->device->traits.name);
+  }
   pond_event_t *event;
   POND_TRY(pond_event_record(other, &event));
   pond_status_t status = pond_stream_wait_event(stream, event);

@@ -6,8 +6,10 @@
 #include "device/device.h"
 #include "device/event.h"
 
-/* How many events a stalled stream holds before those that nobody has borrowed are thinned. */
-enum { MAX_MARKS = 256 };
+enum {
+  FEW_MARKS = 4,   /* past this many events, a stream looks for finished ones to use again */
+  MAX_MARKS = 256, /* and past this many it thins those that nobody has borrowed */
+};
 
 static pond_timeline_t **find(pond_device_t *device, uint64_t id) {
   pond_timeline_t **link = &device->timelines[id % POND_TIMELINE_BUCKETS];
@@ -123,7 +125,7 @@ static void thin_marks(pond_timeline_t *timeline) {
 }
 
 static pond_status_t ensure_spare_mark(pond_timeline_t *timeline) {
-  if (!timeline->spare) POND_TRY(query_marks(timeline));
+  if (!timeline->spare && timeline->mark_count >= FEW_MARKS) POND_TRY(query_marks(timeline));
   if (timeline->mark_count >= timeline->thin_at) {
     thin_marks(timeline);
     timeline->thin_at = pond_max(MAX_MARKS, timeline->mark_count * 3 / 2);

@@ -3,7 +3,7 @@
 #include "support/rig.h"
 
 /* The warm-up is long enough for a stream to have made all the events that it keeps. */
-enum { WARM_UP_STEPS = 30, STEPS = 20, LAYERS = 60 };
+enum { WARM_UP_STEPS = 5, STEPS = 20, LAYERS = 60 };
 
 /* Shaped like a step of training: activations pile up and go in reverse, among scratch blocks. */
 static void step(rig_t *rig, pond_stream_t *stream, size_t unit, uint64_t flags) {
