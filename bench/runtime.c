@@ -11,6 +11,7 @@ typedef struct {
   pond_device_t *device;
   pond_pool_t *pool;
   pond_stream_t *stream;
+  pond_event_t *written, *read;
   pond_shape_t *shape;
   pond_tracker_t *tracker;
   pond_resource_manager_t *manager;
@@ -23,11 +24,6 @@ typedef struct {
 static void free_and_allocate(world_t *world, size_t i) {
   must(pond_pool_free(world->pool, world->blocks[i], world->stream));
   must(pond_pool_alloc(world->pool, BLOCK_BYTES, world->stream, &world->blocks[i]));
-}
-
-static void free_and_allocate_the_same(world_t *world, size_t i) {
-  (void)i;
-  free_and_allocate(world, 0);
 }
 
 static void resolve(world_t *world, size_t i) {
@@ -55,10 +51,21 @@ static void launch_on(world_t *world, pond_buffer_t *buffer, pond_access_t acces
   must(pond_launch_commit(launch, NULL, NULL, NULL));
 }
 
-/* Ends one life and begins another, so that each step of a life is done once. */
-static void live(world_t *world, size_t i) {
+/* Each of the lives ends one buffer and begins another, so that every step is done once. */
+static void replace(world_t *world, size_t i) {
   pond_buffer_release(world->buffers[i]);
   must(pond_buffer_create(world->pool, world->shape, world->stream, &world->buffers[i]));
+}
+
+static void live(world_t *world, size_t i) {
+  replace(world, i);
+  must(pond_buffer_define(world->buffers[i], 1, &world->written));
+  must(pond_buffer_add_use(world->buffers[i], world->read));
+}
+
+/* This one also records the two events. */
+static void live_through_launches(world_t *world, size_t i) {
+  replace(world, i);
   launch_on(world, world->buffers[i], POND_WRITE);
   launch_on(world, world->buffers[i], POND_READ);
 }
@@ -78,7 +85,7 @@ static void populate(world_t *world) {
 
   for (size_t i = 0; i < world->count; i++) free_and_allocate(world, i);
   for (size_t i = 0; i < world->count; i++) hit(world, i);
-  for (size_t i = 0; i < world->count; i++) live(world, i);
+  for (size_t i = 0; i < world->count; i++) replace(world, i);
   for (size_t i = 0; i < world->count; i++) {
     pond_buffer_t *buffer;
     must(pond_buffer_create(world->pool, world->shape, world->stream, &buffer));
@@ -107,15 +114,33 @@ static void depopulate(world_t *world) {
 static const struct {
   const char *name;
   void (*run)(world_t *world, size_t i);
+  bool stalls; /* the stream is left behind, so that `written` and `read` are pending */
 } operations[] = {
-    {"Pool: free and allocate", free_and_allocate},
-    {"Pool: the same block each time", free_and_allocate_the_same},
-    {"Handle: resolve and release", resolve},
-    {"Cache: hit and release", hit},
-    {"Buffer: create, write, read, release", live},
+    {"Pool: free and allocate", free_and_allocate, false},
+    {"Handle: resolve and release", resolve, false},
+    {"Cache: hit and release", hit, false},
+    {"Buffer: create, define, one use, release", live, true},
+    {"The same by two launches", live_through_launches, false},
 };
 
 enum { KINDS = sizeof operations / sizeof *operations };
+
+static void do_nothing(void *arg) { (void)arg; }
+
+static double time_round(world_t *world, size_t kind, uint64_t *random) {
+  if (operations[kind].stalls) must(pond_stream_launch(world->stream, do_nothing, NULL));
+  must(pond_event_record(world->stream, &world->written));
+  must(pond_event_record(world->stream, &world->read));
+  double start = cpu_nanoseconds();
+  for (size_t n = 0; n < OPERATIONS; n++) {
+    operations[kind].run(world, random_below(random, world->count));
+  }
+  double elapsed = cpu_nanoseconds() - start;
+  pond_event_release(world->written);
+  pond_event_release(world->read);
+  must(pond_stream_synchronize(world->stream));
+  return elapsed / OPERATIONS;
+}
 
 static void measure(size_t count, double *out_nanoseconds) {
   world_t world = {.count = count};
@@ -123,27 +148,24 @@ static void measure(size_t count, double *out_nanoseconds) {
   double times[KINDS][ROUNDS];
   uint64_t random = 1;
   for (size_t round = 0; round < ROUNDS; round++) {
-    for (size_t kind = 0; kind < KINDS; kind++) {
-      double start = cpu_nanoseconds();
-      for (size_t n = 0; n < OPERATIONS; n++)
-        operations[kind].run(&world, random_below(&random, count));
-      times[kind][round] = (cpu_nanoseconds() - start) / OPERATIONS;
-    }
+    for (size_t kind = 0; kind < KINDS; kind++)
+      times[kind][round] = time_round(&world, kind, &random);
   }
   for (size_t kind = 0; kind < KINDS; kind++) out_nanoseconds[kind] = median(times[kind], ROUNDS);
   depopulate(&world);
 }
 
 int main(void) {
-  double few[KINDS], many[KINDS];
-  measure(10000, few);
-  measure(1000000, many);
-  printf(
-      "| Operation | ns among 10,000 | Ratio | ns among 1,000,000 | Ratio |\n"
-      "|---|--:|--:|--:|--:|\n");
+  static const size_t counts[] = {1, 10000, 1000000};
+  double nanoseconds[3][KINDS];
+  for (size_t i = 0; i < 3; i++) measure(counts[i], nanoseconds[i]);
+  printf("| Operation | Alone | Among 10,000 | Among 1,000,000 |\n|---|--:|--:|--:|\n");
   for (size_t kind = 0; kind < KINDS; kind++) {
-    printf("| %s | %.0f | %.2f | %.0f | %.2f |\n", operations[kind].name, few[kind],
-           few[kind] / few[0], many[kind], many[kind] / many[0]);
+    printf("| %s |", operations[kind].name);
+    for (size_t i = 0; i < 3; i++) {
+      printf(" %.0f ns (%.1fx) |", nanoseconds[i][kind], nanoseconds[i][kind] / nanoseconds[i][0]);
+    }
+    printf("\n");
   }
   return 0;
 }

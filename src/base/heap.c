@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "base/vm.h"
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, LARGEST_CACHED = 1024 };
 
 static void *checked(void *memory, size_t size) {
   if (!memory) {
@@ -16,7 +16,13 @@ static void *checked(void *memory, size_t size) {
   return memory;
 }
 
-void *pond_heap_alloc(size_t size) { return checked(calloc(1, size), size); }
+/* glibc's calloc() passes over the per-thread cache that makes small blocks fast. */
+void *pond_heap_alloc(size_t size) {
+  if (size > LARGEST_CACHED) return checked(calloc(1, size), size);
+  void *memory = malloc(size);
+  __asm__("" : "+r"(memory)); /* or the compiler turns this back into calloc() */
+  return checked(memory ? memset(memory, 0, size) : NULL, size);
+}
 
 void pond_heap_free(void *memory) { free(memory); }
 

@@ -89,7 +89,8 @@ static void destroy(pond_listener_t *dying) {
   if (buffer->tenure.pool) free_block(buffer);
   if (buffer->tenure.deleter) buffer->tenure.deleter(buffer->address, buffer->tenure.deleter_arg);
   if (buffer->on_delete) buffer->on_delete(buffer->on_delete_arg);
-  pond_heap_free(buffer->tenure.staged_table);
+  if (buffer->tenure.staged_table) pond_heap_free(buffer->tenure.staged_table);
+  if (buffer->allocation.timeline) pond_timeline_release(buffer->allocation.timeline);
   pond_leaves_clear(&buffer->uses);
   pond_event_unref(buffer->definition);
   pond_shape_release(buffer->shape);
@@ -148,10 +149,10 @@ pond_status_t pond_buffer_on_delete(pond_buffer_t *buffer, void (*callback)(void
 /* ---- Events ---- */
 
 void pond_buffer_note_use(pond_buffer_t *buffer, pond_event_t *event) {
-  pond_lock(&buffer->lock);
-  bool noted = pond_leaves_add(&buffer->uses, event);
+  if (pond_leaves_add(&buffer->uses, event)) return;
   pond_unlock(&buffer->lock);
-  if (!noted) pond_event_await(event, POND_NEVER);
+  pond_event_await(event, POND_NEVER);
+  pond_lock(&buffer->lock);
 }
 
 static pond_status_t add_use(pond_buffer_t *buffer, void *event) {

@@ -28,13 +28,17 @@ struct pond_buffer_t {
   bool foreign;          /* another runtime may still use the memory */
   pond_buffer_t *parent; /* of a view; it may be a view too */
 
+  /* A block from a pool may still be in use by work that only its stream is ordered after, up to
+   * this point. A writer on another stream waits for that. The timeline is retained, or NULL. */
+  pond_point_t allocation;
+
   pond_mutex_t lock;
   pond_access_t exclusive; /* POND_WRITE or POND_DONATE while an open launch does that, else 0 */
   size_t readers;          /* open launches that read it */
   size_t sharers;          /* places in tuples, views and DLPack exports */
   /* NULL while undefined. A tuple's is that of its table, and a view's is its parent's. */
   pond_event_t *definition;
-  pond_leaves_t uses; /* all that the memory must outlast: the allocation and definition too */
+  pond_leaves_t uses; /* all that the memory must outlast: the definition too */
   pond_tenure_t tenure;
   void (*on_delete)(void *arg);
   void *on_delete_arg;
@@ -70,8 +74,12 @@ pond_status_t pond_buffer_check(const pond_buffer_t *buffer);
 pond_status_t pond_buffer_share(pond_buffer_t *buffer);
 void pond_buffer_unshare(pond_buffer_t *buffer);
 
-/* Adds a use to this buffer alone. With no memory to note it, it waits for the event instead. */
+/* Adds a use to this buffer alone, whose lock the caller holds. With no memory to note it, it drops
+ * the lock and waits for the event instead. */
 void pond_buffer_note_use(pond_buffer_t *buffer, pond_event_t *event);
+
+/* Defines a buffer that nobody else has seen yet, as the result of `use`. */
+void pond_buffer_define_new(pond_buffer_t *buffer, pond_event_t *use, pond_event_t *definition);
 
 /* Visits a buffer, then the parents of a view or the elements of a tuple, until a visit fails. */
 pond_status_t pond_buffer_walk(pond_buffer_t *buffer,

@@ -20,26 +20,27 @@ static pond_status_t publish(pond_buffer_t *buffer, pond_status_t status,
   return status;
 }
 
-/* Takes over the reference to `definition`. */
-static void define_as(pond_buffer_t *buffer, pond_event_t *definition) {
-  pond_buffer_note_use(buffer, definition);
-  buffer->definition = definition;
+void pond_buffer_define_new(pond_buffer_t *buffer, pond_event_t *use, pond_event_t *definition) {
+  pond_lock(&buffer->lock);
+  pond_buffer_note_use(buffer, use);
+  buffer->definition = pond_event_ref(definition);
+  pond_unlock(&buffer->lock);
 }
 
 /* ---- From a pool ---- */
 
-/* The block may still be in use by earlier work that only `stream` is ordered after. So that place
- * in the stream is the buffer's first use, which a writer on another stream then waits for. */
 static pond_status_t allocate(pond_buffer_t *buffer, pond_pool_t *pool, pond_stream_t *stream) {
   buffer->ownership = POND_OWNED;
   POND_TRY(pond_pool_alloc(pool, buffer->shape->info.bytes, stream, &buffer->address));
   if (!buffer->address) return POND_OK;
   buffer->tenure.pool = pool;
-  pond_event_t *allocation;
-  POND_TRY(pond_stream_note(stream, &allocation));
-  pond_buffer_note_use(buffer, allocation);
-  pond_event_unref(allocation);
-  return POND_OK;
+  if (pond_stream_is_caller(stream)) return POND_OK;
+  pond_timeline_t *timeline;
+  POND_TRY(pond_stream_enter(stream, &timeline));
+  buffer->allocation.timeline = pond_timeline_retain(timeline);
+  pond_status_t status = pond_stream_position(stream, timeline, &buffer->allocation.position);
+  pond_stream_leave(stream, timeline);
+  return status;
 }
 
 /* Gives a tuple, whose elements are in place, its table. */
@@ -47,7 +48,7 @@ static pond_status_t write_table(pond_buffer_t *tuple, pond_pool_t *pool, pond_s
   POND_TRY(allocate(tuple, pool, stream));
   size_t count = pond_buffer_element_count(tuple);
   if (count == 0) {
-    define_as(tuple, &pond_event_succeeded);
+    tuple->definition = &pond_event_succeeded;
     return POND_OK;
   }
   uint64_t *table = tuple->tenure.staged_table = pond_heap_alloc(count * sizeof *table);
@@ -57,7 +58,11 @@ static pond_status_t write_table(pond_buffer_t *tuple, pond_pool_t *pool, pond_s
   pond_timeline_t *timeline;
   POND_TRY(pond_stream_enter(stream, &timeline));
   pond_status_t status = pond_stream_copy(stream, tuple->address, table, count * sizeof *table);
-  if (status == POND_OK) define_as(tuple, pond_stream_end_of_work(stream, timeline));
+  if (status == POND_OK) {
+    pond_event_t *written = pond_stream_end_of_work(stream, timeline);
+    pond_buffer_define_new(tuple, written, written);
+    pond_event_unref(written);
+  }
   pond_stream_leave(stream, timeline);
   return status;
 }

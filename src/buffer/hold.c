@@ -133,17 +133,33 @@ static const char *obstacle(const pond_held_t *held) {
   return held->access == POND_DONATE ? obstacle_to_donation(held) : NULL;
 }
 
+static bool wait_for_allocation(pond_hold_t *hold, pond_point_t allocation) {
+  if (!hold->timeline || !allocation.timeline || allocation.timeline == hold->timeline) return true;
+  pond_event_t *event = pond_event_at(allocation);
+  bool noted = event && pond_leaves_add(&hold->waits, event);
+  pond_event_unref(event);
+  return noted;
+}
+
+/* Notes what an access must follow. Caller holds the buffer's lock. */
+static bool note_dependencies(pond_hold_t *hold, pond_buffer_t *buffer, pond_access_t access) {
+  pond_event_t *definition = buffer->definition;
+  if (definition && definition->kind == POND_EVENT_POINT && access == POND_READ &&
+      definition->point.timeline == hold->timeline && pond_leaf_peek(definition) <= POND_OK) {
+    return true; /* the usual case: earlier work of the same stream */
+  }
+  if (definition && !pond_leaves_add_fallible(&hold->failures, definition)) return false;
+  if (access == POND_READ) return !definition || pond_leaves_add(&hold->waits, definition);
+  return pond_leaves_add_all(&hold->waits, &buffer->uses) &&
+         wait_for_allocation(hold, buffer->allocation);
+}
+
 /* Caller holds the buffer's lock. */
 static pond_status_t take(pond_hold_t *hold, const pond_held_t *held) {
   pond_buffer_t *buffer = held->buffer;
   const char *problem = obstacle(held);
   if (problem) return refuse(held, POND_FAILED_PRECONDITION, problem);
-
-  pond_event_t *definition = buffer->definition ? buffer->definition : &pond_event_succeeded;
-  bool noted = held->access == POND_READ ? pond_leaves_add(&hold->waits, definition)
-                                         : pond_leaves_add_all(&hold->waits, &buffer->uses);
-  if (!noted || !pond_leaves_add_fallible(&hold->failures, definition) ||
-      !pond_leaves_reserve(&buffer->uses, 1)) {
+  if (!note_dependencies(hold, buffer, held->access) || !pond_leaves_reserve(&buffer->uses, 1)) {
     return POND_OUT_OF_MEMORY;
   }
   if (held->access == POND_READ) {
@@ -179,8 +195,8 @@ pond_status_t pond_hold_acquire(pond_hold_t *hold, size_t count, const pond_argu
 /* Lets go of one buffer. With a `definition`, it is a commit. */
 static void let_go(const pond_held_t *held, pond_event_t *use, pond_event_t *definition) {
   pond_buffer_t *buffer = held->buffer, *output = held->output;
-  pond_buffer_note_use(buffer, use);
   pond_lock(&buffer->lock);
+  pond_buffer_note_use(buffer, use);
   if (held->access == POND_READ) {
     buffer->readers--;
   } else {
@@ -193,10 +209,7 @@ static void let_go(const pond_held_t *held, pond_event_t *use, pond_event_t *def
     atomic_store(&buffer->donated, true);
   }
   pond_unlock(&buffer->lock);
-  if (definition && output) {
-    output->definition = pond_event_ref(definition);
-    pond_buffer_note_use(output, use);
-  }
+  if (definition && output) pond_buffer_define_new(output, use, definition);
 }
 
 static void end(pond_hold_t *hold, pond_event_t *use, pond_event_t *definition,

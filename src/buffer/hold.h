@@ -16,6 +16,7 @@ typedef struct {
 } pond_held_t;
 
 typedef struct {
+  const pond_timeline_t *timeline; /* of the stream that runs the work, or NULL */
   pond_held_t *held;
   size_t count, capacity;
   size_t acquired;
@@ -25,7 +26,8 @@ typedef struct {
   pond_held_t few[4];
 } pond_hold_t;
 
-/* `hold` is all zeros, and does not move. After a failure it needs no release. */
+/* `hold` is all zeros but for its timeline, and does not move. After a failure it needs no release.
+ */
 pond_status_t pond_hold_acquire(pond_hold_t *hold, size_t count, const pond_argument_t *arguments);
 
 /* Each ends a hold, with `use` as a use of every buffer. A commit also defines the buffers that are

@@ -20,6 +20,7 @@ static void destroy(pond_launch_t *launch) {
 
 static pond_status_t acquire(pond_launch_t *launch, size_t count, pond_argument_t *arguments) {
   pond_hold_t *hold = &launch->hold;
+  hold->timeline = launch->timeline;
   POND_TRY(pond_hold_acquire(hold, count, arguments));
   pond_status_t status = pond_order_after(launch->stream, launch->timeline,
                                           pond_leaves_items(&hold->waits), hold->waits.count);
@@ -71,30 +72,24 @@ pond_status_t pond_launch_begin(pond_stream_t *stream, size_t count, pond_argume
   return pond_launch_begin_copy(stream, count, arguments, out_launch);
 }
 
-/* The join of `point` with the others, any of which may be NULL. With no memory for it, this waits
- * for them instead, and returns one that has failed if any has. */
-static pond_event_t *join_or_wait(pond_event_t *point, pond_event_t *also, pond_event_t *poison,
-                                  pond_leaves_t *failures) {
+/* Joins `other` and `rest`, either of which may be NULL, to `first`. With `rest` they only add
+ * errors, so the result still has the native event of `first`. With no memory for a join, it waits
+ * for them all instead, and gives one that has failed if any has. */
+static pond_event_t *join_or_wait(pond_event_t *first, pond_event_t *other, pond_leaves_t *rest) {
+  pond_event_t *recorded = first->kind == POND_EVENT_POINT && rest ? first : NULL;
   pond_leaves_t set = {0};
-  bool complete = (!also || pond_leaves_add(&set, also)) &&
-                  (!poison || pond_leaves_add(&set, poison)) &&
-                  (!failures || pond_leaves_add_all(&set, failures));
-  pond_event_t *join = NULL;
-  if (complete && point->kind == POND_EVENT_POINT) {
-    join = pond_leaves_join(&set, point);
-  } else if (complete && pond_leaves_add(&set, point)) {
-    join = pond_leaves_join(&set, NULL);
-  }
+  bool complete = (recorded || pond_leaves_add(&set, first)) &&
+                  (!other || pond_leaves_add(&set, other)) &&
+                  (!rest || pond_leaves_add_all(&set, rest));
+  pond_event_t *result = complete ? pond_leaves_join(&set, recorded) : NULL;
   pond_leaves_clear(&set);
-  if (join) return join;
+  if (result) return result;
 
-  pond_event_t *result = point;
-  size_t count = failures ? failures->count : 0;
-  for (size_t i = 0; i < count + 2; i++) {
-    pond_event_t *event = i < count ? pond_leaves_items(failures)[i] : i == count ? also : poison;
+  result = &pond_event_succeeded;
+  for (size_t i = 0; i < (rest ? rest->count : 0) + 2; i++) {
+    pond_event_t *event = i == 0 ? first : i == 1 ? other : pond_leaves_items(rest)[i - 2];
     if (event && pond_event_wait(event, POND_NO_TIMEOUT) != POND_OK) result = event;
   }
-  if (result != point) pond_event_await(point, POND_NEVER);
   return pond_event_ref(result);
 }
 
@@ -105,14 +100,20 @@ pond_status_t pond_launch_commit(pond_launch_t *launch, pond_event_t *also,
   if (launch->donates) POND_REQUIRE(out_outputs);
   pond_event_t *point = pond_stream_end_of_work(launch->stream, launch->timeline);
   pond_event_t *poison = pond_poison(launch->timeline);
-  pond_event_t *use = also ? join_or_wait(point, also, NULL, NULL) : pond_event_ref(point);
-  pond_event_t *done = join_or_wait(point, also, poison, &launch->hold.failures);
+  pond_leaves_t *failures = &launch->hold.failures;
+  pond_event_t *use = point;
+  if (also) {
+    use = join_or_wait(point, also, NULL);
+    pond_event_unref(point);
+  }
+  /* What may fail the work is no reason to keep its buffers, so it joins only the definition. */
+  bool fallible = poison || failures->count;
+  pond_event_t *done = fallible ? join_or_wait(use, poison, failures) : use;
   pond_hold_commit(&launch->hold, use, done, out_outputs);
   if (out_event) *out_event = pond_event_retain(done);
-  pond_event_unref(done);
+  if (fallible) pond_event_unref(done);
   pond_event_unref(use);
   pond_event_unref(poison);
-  pond_event_unref(point);
   destroy(launch);
   return POND_OK;
 }
@@ -127,12 +128,15 @@ void pond_launch_abort(pond_launch_t *launch) {
 
 pond_status_t pond_buffer_define(pond_buffer_t *buffer, size_t count, pond_event_t *const *events) {
   POND_REQUIRE(buffer);
-  pond_event_t *definition;
-  POND_TRY(pond_event_join(count, events, &definition));
+  pond_event_t *joined = NULL, *definition = count == 1 && events ? events[0] : NULL;
+  if (!definition) {
+    POND_TRY(pond_event_join(count, events, &joined));
+    definition = joined;
+  }
   pond_hold_t hold = {0};
   pond_status_t status =
       pond_hold_acquire(&hold, 1, &(pond_argument_t){.buffer = buffer, .access = POND_WRITE});
   if (status == POND_OK) pond_hold_commit(&hold, definition, definition, NULL);
-  pond_event_unref(definition);
+  pond_event_unref(joined);
   return status;
 }

@@ -21,11 +21,11 @@ static pond_event_t *create_leaf(pond_event_kind_t kind) {
 pond_event_t *pond_event_at(pond_point_t point) {
   pond_event_t *event = create_leaf(POND_EVENT_POINT);
   if (!event) {
-    if (point.mark) pond_timeline_return_mark(point.timeline, point.mark);
+    pond_point_unkeep(point);
     return NULL;
   }
   event->point = point;
-  pond_device_ref(pond_timeline_retain(point.timeline)->device);
+  pond_timeline_hold(point.timeline);
   return event;
 }
 
@@ -44,15 +44,14 @@ pond_status_t pond_event_create(pond_event_t **out_event) {
 void pond_event_unref(pond_event_t *event) {
   if (!event || event == &pond_event_succeeded || !pond_count_down(&event->references)) return;
   if (event->kind == POND_EVENT_POINT) {
-    pond_timeline_t *timeline = event->point.timeline;
-    pond_device_t *device = timeline->device;
-    if (event->point.mark) pond_timeline_return_mark(timeline, event->point.mark);
-    pond_timeline_release(timeline);
-    pond_device_unref(device);
+    pond_mark_t *lent = atomic_load(&event->lent);
+    if (lent) pond_timeline_return_mark(event->point.timeline, lent);
+    pond_point_unkeep(event->point);
+    pond_timeline_let_go(event->point.timeline);
   } else if (event->kind == POND_EVENT_JOIN) {
     for (size_t i = 0; i < event->join.count; i++) pond_event_unref(event->join.leaves[i]);
   }
-  pond_heap_free(event->message);
+  if (event->message) pond_heap_free(event->message);
   pond_heap_free(event);
 }
 
@@ -112,12 +111,22 @@ pond_status_t pond_event_native(pond_event_t *event, void **out_native) {
   POND_REQUIRE_OUT(out_native);
   POND_REQUIRE(event);
   if (event->kind == POND_EVENT_JOIN && event->join.recorded) event = event->join.leaves[0];
-  if (event->kind != POND_EVENT_POINT || !event->point.mark) {
+  if (event->kind != POND_EVENT_POINT) {
     return POND_FAIL(POND_FAILED_PRECONDITION,
                      "The event has no native handle, as no one stream recorded it. Make a stream "
                      "wait for it, and record another there.");
   }
-  *out_native = event->point.mark->event;
+  pond_mark_t *lent = atomic_load(&event->lent);
+  if (!lent) {
+    pond_mark_t *mark;
+    POND_TRY(pond_point_lend_mark(event->point, &mark));
+    if (atomic_compare_exchange_strong(&event->lent, &lent, mark)) {
+      lent = mark;
+    } else {
+      pond_timeline_return_mark(event->point.timeline, mark);
+    }
+  }
+  *out_native = lent->event;
   return POND_OK;
 }
 

@@ -27,7 +27,10 @@ struct pond_event_t {
       pond_cond_t completed;
       pond_watch_t *watches; /* the latest first */
     } manual;
-    pond_point_t point; /* holds its timeline, device and mark */
+    struct {
+      pond_point_t point;          /* holds its timeline, and keeps its mark */
+      _Atomic(pond_mark_t *) lent; /* once the program has asked for the native event */
+    };
     struct {
       size_t count;
       pond_event_t **leaves;
@@ -46,7 +49,7 @@ static inline pond_event_t *pond_event_ref(pond_event_t *event) {
 }
 void pond_event_unref(pond_event_t *event);
 
-/* Returns an event for a point, taking over its mark if it has one, or NULL. */
+/* Returns an event for a point, which takes over the keeping of its mark, or NULL. */
 pond_event_t *pond_event_at(pond_point_t point);
 
 /* The leaves of an event. A leaf is its own only one, for which this needs its address. */

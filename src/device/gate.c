@@ -32,13 +32,9 @@ static bool is_behind(const pond_timeline_t *timeline, const pond_event_t *leaf)
 
 /* Records an event that parts the positions before a gate from those behind it. */
 static pond_status_t part(pond_timeline_t *timeline, void *native, uint64_t *out_from) {
-  pond_mark_t *mark;
-  POND_TRY(pond_timeline_mark(timeline, native, &mark));
-  *out_from = mark->position + 1;
-  pond_lock(&timeline->lock);
-  mark->before_gate = true;
-  pond_unlock(&timeline->lock);
-  pond_timeline_return_mark(timeline, mark);
+  pond_point_t point;
+  POND_TRY(pond_timeline_mark(timeline, native, &point));
+  *out_from = point.position + 1;
   return POND_OK;
 }
 
@@ -47,8 +43,7 @@ static pond_status_t add_barrier(gate_t *gate, pond_timeline_t *timeline, uint64
   barrier_t *barrier = pond_heap_alloc(sizeof *barrier);
   if (!barrier) return POND_OUT_OF_MEMORY;
   *barrier =
-      (barrier_t){gate, pond_timeline_retain(timeline), from, gate->barriers, timeline->barriers};
-  pond_device_ref(timeline->device);
+      (barrier_t){gate, pond_timeline_hold(timeline), from, gate->barriers, timeline->barriers};
   gate->barriers = timeline->barriers = barrier;
   atomic_store(&timeline->gated_from, pond_min(from, atomic_load(&timeline->gated_from)));
   return POND_OK;
@@ -80,9 +75,7 @@ static void open_gate(pond_listener_t *listener) {
 
   for (barrier_t *barrier = gate->barriers, *next; barrier; barrier = next) {
     next = barrier->next_of_gate;
-    pond_device_t *device = barrier->timeline->device;
-    pond_timeline_release(barrier->timeline);
-    pond_device_unref(device);
+    pond_timeline_let_go(barrier->timeline);
     pond_heap_free(barrier);
   }
   pond_event_unref(gate->leaf);

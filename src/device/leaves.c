@@ -117,6 +117,7 @@ bool pond_leaves_add_fallible(pond_leaves_t *set, pond_event_t *event) {
 }
 
 void pond_leaves_clear(pond_leaves_t *set) {
+  if (set->count == 0 && !set->spilled) return;
   pond_event_t **items = pond_leaves_items(set);
   for (uint32_t i = 0; i < set->count; i++) pond_event_unref(items[i]);
   if (set->spilled) pond_heap_free(set->spilled);

@@ -107,9 +107,9 @@ static pond_status_t take_poison(pond_timeline_t *timeline) {
 
 static pond_status_t record_point(pond_stream_t *stream, pond_timeline_t *timeline,
                                   pond_event_t **out_point) {
-  pond_mark_t *mark;
-  POND_TRY(pond_timeline_mark(timeline, stream->native, &mark));
-  *out_point = pond_event_at((pond_point_t){timeline, mark->position, mark});
+  pond_point_t point;
+  POND_TRY(pond_timeline_mark(timeline, stream->native, &point));
+  *out_point = pond_event_at(point);
   return *out_point ? POND_OK : POND_OUT_OF_MEMORY;
 }
 
@@ -124,20 +124,11 @@ pond_event_t *pond_stream_end_of_work(pond_stream_t *stream, pond_timeline_t *ti
   if (pond_stream_is_caller(stream)) return &pond_event_succeeded;
   pond_event_t *point = NULL;
   if (record_point(stream, timeline, &point) == POND_OK) return point;
-  if (stream->timeline && pond_stream_note(stream, &point) == POND_OK) return point;
+  if (stream->timeline)
+    point = pond_event_at((pond_point_t){timeline, pond_timeline_note(timeline), NULL});
+  if (point) return point;
   bool finished = pond_timeline_synchronize(timeline, stream->native) == POND_OK;
   return pond_event_ref(finished ? &pond_event_succeeded : &lost);
-}
-
-pond_status_t pond_stream_note(pond_stream_t *stream, pond_event_t **out_event) {
-  *out_event = &pond_event_succeeded;
-  if (pond_stream_is_caller(stream)) return POND_OK;
-  pond_point_t point = {0};
-  POND_TRY(pond_stream_enter(stream, &point.timeline));
-  pond_status_t status = pond_stream_position(stream, point.timeline, &point.position);
-  if (status == POND_OK) *out_event = pond_event_at(point);
-  pond_stream_leave(stream, point.timeline);
-  return *out_event ? status : POND_OUT_OF_MEMORY;
 }
 
 pond_status_t pond_event_record(pond_stream_t *stream, pond_event_t **out_event) {

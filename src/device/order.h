@@ -23,10 +23,6 @@ pond_event_t *pond_poison(pond_timeline_t *timeline);
  * this cannot fail: at worst it waits for the stream, or gives an event that has failed. */
 pond_event_t *pond_stream_end_of_work(pond_stream_t *stream, pond_timeline_t *timeline);
 
-/* The same for a stream that has not been entered, by the cheapest means: on a long-lived one the
- * event is recorded only if someone asks about it. */
-pond_status_t pond_stream_note(pond_stream_t *stream, pond_event_t **out_event);
-
 /* pond_order_after() for a whole event and a stream that has not been entered. */
 pond_status_t pond_stream_follow(pond_stream_t *stream, pond_event_t *event);
 

@@ -8,7 +8,7 @@
 
 enum {
   FEW_MARKS = 4,   /* past this many events, a stream looks for finished ones to use again */
-  MAX_MARKS = 256, /* and past this many it thins those that nobody has borrowed */
+  MAX_MARKS = 256, /* and past this many it thins those that are not kept */
 };
 
 static pond_timeline_t **find(pond_device_t *device, uint64_t id) {
@@ -83,6 +83,19 @@ void pond_timeline_release(pond_timeline_t *timeline) {
   pond_heap_free(timeline);
 }
 
+pond_timeline_t *pond_timeline_hold(pond_timeline_t *timeline) {
+  if (atomic_fetch_add(&timeline->holds, 1) == 0)
+    pond_device_ref(pond_timeline_retain(timeline)->device);
+  return timeline;
+}
+
+void pond_timeline_let_go(pond_timeline_t *timeline) {
+  if (!pond_count_down(&timeline->holds)) return;
+  pond_device_t *device = timeline->device;
+  pond_timeline_release(timeline);
+  pond_device_unref(device);
+}
+
 /* ---- Marks. The caller of these holds the timeline's lock. ---- */
 
 static void mark_release(pond_timeline_t *timeline, pond_mark_t *mark) {
@@ -107,9 +120,15 @@ static void advance(pond_timeline_t *timeline, uint64_t position) {
   if (!timeline->oldest) timeline->newest = NULL;
 }
 
+/* If the newest is done so are the rest, which is the usual case for a stream that keeps up. */
 static pond_status_t query_marks(pond_timeline_t *timeline) {
   pond_device_t *device = timeline->device;
-  for (bool done = true; done && timeline->oldest;) {
+  bool done = false;
+  if (timeline->mark_count > 1) {
+    POND_TRY(device->ops->event_query(device, timeline->newest->event, &done));
+    if (done) advance(timeline, timeline->newest->position);
+  }
+  for (done = true; done && timeline->oldest;) {
     POND_TRY(device->ops->event_query(device, timeline->oldest->event, &done));
     if (done) advance(timeline, timeline->oldest->position);
   }
@@ -118,10 +137,23 @@ static pond_status_t query_marks(pond_timeline_t *timeline) {
 
 /* Drops every second mark. Its positions fall to the next one: later, and so still safe. */
 static void thin_marks(pond_timeline_t *timeline) {
-  for (pond_mark_t *kept = timeline->oldest; kept && kept->next != timeline->newest && kept->next;
-       kept = kept->next) {
-    if (kept->next->references == 1 && !kept->next->before_gate) mark_unlink(timeline, &kept->next);
+  for (pond_mark_t *mark = timeline->oldest; mark && mark->next != timeline->newest && mark->next;
+       mark = mark->next) {
+    if (atomic_load(&mark->next->kept_for) != mark->next->position)
+      mark_unlink(timeline, &mark->next);
   }
+}
+
+static pond_status_t create_mark(pond_device_t *device, pond_mark_t **out_mark) {
+  pond_mark_t *mark = pond_heap_alloc(sizeof *mark);
+  if (!mark) return POND_OUT_OF_MEMORY;
+  pond_status_t status = device->ops->event_create(device, &mark->event);
+  if (status == POND_OK) {
+    *out_mark = mark;
+  } else {
+    pond_heap_free(mark);
+  }
+  return status;
 }
 
 static pond_status_t ensure_spare_mark(pond_timeline_t *timeline) {
@@ -130,16 +162,7 @@ static pond_status_t ensure_spare_mark(pond_timeline_t *timeline) {
     thin_marks(timeline);
     timeline->thin_at = pond_max(MAX_MARKS, timeline->mark_count * 3 / 2);
   }
-  if (timeline->spare) return POND_OK;
-  pond_mark_t *mark = pond_heap_alloc(sizeof *mark);
-  if (!mark) return POND_OUT_OF_MEMORY;
-  pond_status_t status = timeline->device->ops->event_create(timeline->device, &mark->event);
-  if (status == POND_OK) {
-    timeline->spare = mark;
-  } else {
-    pond_heap_free(mark);
-  }
-  return status;
+  return timeline->spare ? POND_OK : create_mark(timeline->device, &timeline->spare);
 }
 
 /* Ends the handing out of the present position. It must come before the driver call that stands
@@ -154,7 +177,9 @@ static pond_status_t record_at(pond_timeline_t *timeline, void *native, uint64_t
   pond_mark_t *mark = timeline->spare;
   POND_TRY(timeline->device->ops->event_record(timeline->device, mark->event, native));
   timeline->spare = mark->next;
-  *mark = (pond_mark_t){.position = position, .event = mark->event, .references = 1};
+  mark->position = position;
+  mark->references = 1;
+  mark->next = NULL;
   *(timeline->newest ? &timeline->newest->next : &timeline->oldest) = mark;
   timeline->newest = mark;
   timeline->mark_count++;
@@ -230,13 +255,19 @@ pond_status_t pond_timeline_record(pond_timeline_t *timeline, void *native,
   return status;
 }
 
-pond_status_t pond_timeline_mark(pond_timeline_t *timeline, void *native, pond_mark_t **out_mark) {
+pond_status_t pond_timeline_mark(pond_timeline_t *timeline, void *native, pond_point_t *out_point) {
   pond_lock(&timeline->lock);
   pond_status_t status = record_now(timeline, native);
-  *out_mark = status == POND_OK ? timeline->newest : NULL;
-  if (*out_mark) (*out_mark)->references++;
+  if (status == POND_OK)
+    atomic_store_explicit(&timeline->newest->kept_for, timeline->last_named, memory_order_relaxed);
+  *out_point = (pond_point_t){timeline, timeline->last_named, timeline->newest};
   pond_unlock(&timeline->lock);
   return status;
+}
+
+void pond_point_unkeep(pond_point_t point) {
+  if (!point.mark || point.position <= pond_timeline_reached(point.timeline)) return;
+  atomic_compare_exchange_strong(&point.mark->kept_for, &point.position, 0);
 }
 
 void pond_timeline_flush(pond_timeline_t *timeline) {
@@ -292,6 +323,15 @@ static pond_status_t borrow_mark(pond_point_t point, pond_mark_t **out_mark) {
   pond_unlock(&timeline->lock);
   *out_mark = mark;
   return status;
+}
+
+pond_status_t pond_point_lend_mark(pond_point_t point, pond_mark_t **out_mark) {
+  POND_TRY(borrow_mark(point, out_mark));
+  if (*out_mark) return POND_OK;
+  /* The point has been reached, and an event that was never recorded counts as done. */
+  POND_TRY(create_mark(point.timeline->device, out_mark));
+  (*out_mark)->references = 1;
+  return POND_OK;
 }
 
 void pond_timeline_return_mark(pond_timeline_t *timeline, pond_mark_t *mark) {

@@ -21,12 +21,14 @@
 
 #define POND_DEFAULT_STREAM_ID UINT64_MAX
 
-/* A recorded event and its position. Only `references` and `next` change while it is held. */
+/* A recorded event and its position. Once that is reached, the mark is used for another. */
 typedef struct pond_mark_t {
   uint64_t position;
   void *event;
   size_t references; /* the timeline's list, and whoever has borrowed it */
-  bool before_gate;
+  /* While this is its position it is *kept*: not thinned away before it is reached. Ending that
+   * takes no lock, and does no harm if the mark has moved on meanwhile. */
+  _Atomic uint64_t kept_for;
   struct pond_mark_t *next;
 } pond_mark_t;
 
@@ -37,7 +39,7 @@ typedef struct pond_timeline_t {
   pond_device_t *device;    /* whoever holds the timeline keeps this open */
   uint64_t id;
 
-  pond_count_t references;
+  pond_count_t references, holds;
   struct pond_timeline_t *next_in_bucket; /* under the device's lock */
 
   /* Positions from this one on are behind a gate; see gate.h, whose lock guards the list. */
@@ -60,7 +62,7 @@ typedef struct pond_timeline_t {
 typedef struct {
   pond_timeline_t *timeline;
   uint64_t position;
-  pond_mark_t *mark; /* the position's own, if the point holds it; it saves a search */
+  pond_mark_t *mark; /* its own kept mark, to save a search, or NULL; stale once it is reached */
 } pond_point_t;
 
 /* Finds or makes the timeline of the stream that `native` stands for at this moment. */
@@ -76,6 +78,10 @@ static inline pond_timeline_t *pond_timeline_retain(pond_timeline_t *timeline) {
   return timeline;
 }
 void pond_timeline_release(pond_timeline_t *timeline);
+
+/* References that keep the device open too. Together they count as one, to make them cheap. */
+pond_timeline_t *pond_timeline_hold(pond_timeline_t *timeline);
+void pond_timeline_let_go(pond_timeline_t *timeline);
 
 void pond_timeline_pin(pond_timeline_t *timeline, void *native, bool owns_native);
 void pond_timeline_unpin(pond_timeline_t *timeline);
@@ -94,9 +100,8 @@ uint64_t pond_timeline_now(pond_timeline_t *timeline);
 /* The same by recording an event on `native`, the stream as the caller was given it. */
 pond_status_t pond_timeline_record(pond_timeline_t *timeline, void *native, uint64_t *out_position);
 
-/* The same, and lends the event's mark, which stays as it is until it is returned. */
-pond_status_t pond_timeline_mark(pond_timeline_t *timeline, void *native, pond_mark_t **out_mark);
-void pond_timeline_return_mark(pond_timeline_t *timeline, pond_mark_t *mark);
+/* The same, with a mark that is kept, so that the point is never taken to be later than it is. */
+pond_status_t pond_timeline_mark(pond_timeline_t *timeline, void *native, pond_point_t *out_point);
 
 /* Backs the noted positions with an event now, so that it lands before work that is about to be
  * queued. Failing only makes them later, so it is not reported. */
@@ -114,6 +119,13 @@ pond_status_t pond_timeline_poll_locked(pond_timeline_t *timeline, uint64_t posi
 
 /* Blocks until the work now queued on `native` has finished. */
 pond_status_t pond_timeline_synchronize(pond_timeline_t *timeline, void *native);
+
+/* Lets the point's mark be thinned away. */
+void pond_point_unkeep(pond_point_t point);
+
+/* Lends a mark whose event stands for the point, and is left alone until it is returned. */
+pond_status_t pond_point_lend_mark(pond_point_t point, pond_mark_t **out_mark);
+void pond_timeline_return_mark(pond_timeline_t *timeline, pond_mark_t *mark);
 
 /* Makes later work on the stream `native` wait for `point`. The stream's `device` is the point's,
  * or one that shares events with it. */

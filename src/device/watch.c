@@ -83,8 +83,8 @@ static void start_monitor(pond_device_t *device) {
 
 void pond_watch_add(pond_watch_t *watch, pond_point_t point) {
   /* Once the watch is listed, another thread may run it and let go of these. */
-  pond_timeline_t *timeline = pond_timeline_retain(point.timeline);
-  pond_device_t *device = pond_device_ref(timeline->device);
+  pond_timeline_t *timeline = pond_timeline_hold(point.timeline);
+  pond_device_t *device = timeline->device;
   atomic_fetch_add(&device->watch_count, 1);
   watch->position = point.position;
 
@@ -100,6 +100,5 @@ void pond_watch_add(pond_watch_t *watch, pond_point_t point) {
 
   pond_watches_run(timeline);
   if (!device->traits.reports_progress) start_monitor(device);
-  pond_timeline_release(timeline);
-  pond_device_unref(device);
+  pond_timeline_let_go(timeline);
 }
