@@ -7,14 +7,15 @@ add_library(millpond_objects OBJECT
   device/timeline.c device/watch.c
   device/cuda/cuda.c device/cuda/driver.c device/host/host.c device/sim/sim.c
   device/soft/queue.c device/soft/streams.c
-  buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
-  runtime/cache.c runtime/cache_open.c runtime/once.c runtime/resources.c
   source/source.c
-  buffer/buffer.c buffer/copy.c buffer/create.c buffer/dlpack.c buffer/hold.c buffer/launch.c
-  runtime/scope.c runtime/tracker.c runtime/tracker_memory.c
   pool/alloc.c pool/assemble.c pool/bins.c pool/free.c pool/idle.c pool/owner.c pool/pages.c
   pool/pool.c pool/range.c pool/search.c pool/segment.c pool/site.c pool/survey.c pool/table.c
-  pool/trim.c)
+  pool/trim.c
+  buffer/buffer.c buffer/copy.c buffer/create.c buffer/dlpack.c buffer/hold.c buffer/launch.c
+  buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
+  runtime/cache.c runtime/cache_open.c runtime/once.c runtime/resources.c runtime/scope.c
+  runtime/tracker.c runtime/tracker_memory.c)
+set_source_files_properties(base/heap.c PROPERTIES COMPILE_OPTIONS -fno-builtin-malloc)
 target_include_directories(millpond_objects PRIVATE . ../include)
 target_compile_options(millpond_objects PRIVATE -fno-plt -fno-semantic-interposition)
 

@@ -16,11 +16,11 @@ static void *checked(void *memory, size_t size) {
   return memory;
 }
 
-/* glibc's calloc() passes over the per-thread cache that makes small blocks fast. */
+/* glibc's calloc() passes over the per-thread cache that makes small blocks fast. The compiler
+ * would turn malloc() and memset() back into it, so the build tells it not to. */
 void *pond_heap_alloc(size_t size) {
   if (size > LARGEST_CACHED) return checked(calloc(1, size), size);
   void *memory = malloc(size);
-  __asm__("" : "+r"(memory)); /* or the compiler turns this back into calloc() */
   return checked(memory ? memset(memory, 0, size) : NULL, size);
 }
 

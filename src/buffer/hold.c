@@ -65,9 +65,8 @@ static pond_status_t flatten(pond_hold_t *hold, pond_held_t held, pond_shape_t *
 
 static pond_status_t flatten_argument(pond_hold_t *hold, size_t index,
                                       const pond_argument_t *argument) {
-  if (!argument->buffer || argument->access < POND_READ || argument->access > POND_DONATE) {
-    return POND_FAIL(POND_INVALID_ARGUMENT, "Argument %zu has no %s.", index,
-                     argument->buffer ? "valid `access`" : "buffer");
+  if (argument->access < POND_READ || argument->access > POND_DONATE) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "Argument %zu has no valid `access`.", index);
   }
   pond_held_t held = {argument->buffer, NULL, index, (pond_access_t)argument->access, false};
   const pond_shape_t *from = held.buffer->shape, *to = argument->output_shape;

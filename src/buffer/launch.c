@@ -64,7 +64,8 @@ pond_status_t pond_launch_begin(pond_stream_t *stream, size_t count, pond_argume
   POND_REQUIRE(stream);
   for (size_t i = 0; i < count; i++) {
     const pond_buffer_t *buffer = arguments[i].buffer;
-    if (!buffer || buffer->device == stream->device) continue;
+    if (!buffer) return POND_FAIL(POND_INVALID_ARGUMENT, "Argument %zu has no buffer.", i);
+    if (buffer->device == stream->device) continue;
     return POND_FAIL(POND_INVALID_ARGUMENT,
                      "Argument %zu is on %s, another device than the stream's %s.", i,
                      buffer->device->traits.name, stream->device->traits.name);

@@ -41,7 +41,8 @@ static pond_status_t read_table(const import_t *import, void **table, void *addr
  * is set. This sets the rest. */
 static pond_status_t read_tables(const import_t *import, const pond_shape_t *shape,
                                  void **addresses) {
-  if (!addresses[0] && shape->info.bytes > 0) {
+  if (!addresses[0]) {
+    if (shape->info.bytes == 0) return POND_OK;
     return POND_FAIL(POND_INVALID_ARGUMENT, "The address of %s is NULL.",
                      pond_shape_text(shape).text);
   }

@@ -114,7 +114,6 @@ static const pond_fence_t *first_within_horizon(void *const *fences, size_t coun
 
 static bool can_pass_horizon(const pond_queue_t *queue, uint64_t self) {
   const pond_work_t *work = queue->horizon_work;
-  if (!work) return false;
   if (work->kind == POND_WORK_WAIT) return work->fence.queue->horizon >= work->fence.count;
   if (work != queue->head || !queue->runner) return true;
   if (queue->runner == self) return false;
@@ -135,7 +134,7 @@ static const pond_fence_t *find_passable(pond_soft_device_t *soft, void *const *
   for (bool moved = true; moved;) {
     moved = false;
     for (pond_queue_t *queue = soft->queues; queue; queue = queue->next) {
-      for (; can_pass_horizon(queue, self); moved = true) {
+      for (; queue->horizon_work && can_pass_horizon(queue, self); moved = true) {
         queue->horizon++;
         queue->horizon_work = queue->horizon_work->next;
       }
