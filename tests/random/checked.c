@@ -329,7 +329,9 @@ static void judge_refusal(checker_t *checker, pool_t *pool, uint64_t size, uint6
 void checked_alloc(checker_t *checker, pool_t *pool, uint64_t size, const stream_t *stream,
                    pond_alloc_options_t options) {
   bool never_wait = options.flags & POND_ALLOC_NEVER_WAIT;
-  uint64_t unready = pinned_or_in_doubt(checker, pool), lingering = pool->account.lingering;
+  /* Counting the pages is slow, and of no consequence if there is room beside all of them. */
+  uint64_t unready = pool->account.held, lingering = pool->account.lingering;
+  if (!has_room(checker, pool, unready, size)) unready = pinned_or_in_doubt(checker, pool);
   bool tight = !has_room(checker, pool, unready, size);
 
   call_t *call = begin_call(checker, stream);

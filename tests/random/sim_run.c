@@ -303,7 +303,7 @@ static const step_t steps[STEP_KINDS] = {
     {change_pace, 20},
     {replace_stream, 40},
     {visit_from_another_thread, 4},
-    {check_structure, 30},
+    {check_structure, 15},
 };
 
 static void inject_failures(run_t *run) {

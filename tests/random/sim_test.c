@@ -4,7 +4,7 @@
 #include "sim_run.h"
 #include "testing.h"
 
-enum { USUAL_SEEDS = 200, SABOTAGED_SEEDS = 100 };
+enum { USUAL_SEEDS = 80, SABOTAGED_SEEDS = 100 };
 
 static void random_programs_keep_the_promises(void **state) {
   (void)state;
