@@ -1,0 +1,10 @@
+# Everything but main(), so that tests can link it.
+add_library(minirt_core STATIC minirt/client.c minirt/compiler.c minirt/kernel.c minirt/model.c
+  minirt/reference.c minirt/service.c)
+target_include_directories(minirt_core INTERFACE minirt)
+target_link_libraries(minirt_core PUBLIC millpond::millpond_static PRIVATE ${CMAKE_DL_LIBS})
+# The kernels are compiled likewise, so that they and the reference round alike.
+target_compile_options(minirt_core PRIVATE -ffp-contract=off)
+
+add_executable(minirt minirt/main.c)
+target_link_libraries(minirt PRIVATE minirt_core)

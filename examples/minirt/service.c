@@ -1,0 +1,202 @@
+#include "service.h"
+
+#include <millpond/millpond.h>
+#include <string.h>
+
+#include "compiler.h"
+#include "must.h"
+
+struct service_t {
+  pond_scope_t *copy, *compute; /* a stream each, over the device's default pool */
+  pond_tracker_t *tracker;
+  pond_cache_t *cache;
+  uint64_t donations;
+};
+
+static pond_scope_t *open_scope(pond_device_t *device) {
+  pond_stream_t *stream;
+  pond_scope_t *scope;
+  must(pond_stream_create(device, &stream));
+  must(pond_scope_create(device, stream, &scope));
+  pond_stream_release(stream); /* the scope keeps it, and it keeps the device */
+  return scope;
+}
+
+service_t *service_open(void) {
+  service_t *service = must_have(calloc(1, sizeof *service));
+  pond_device_t *device;
+  must(pond_device_open("host", &device));
+  service->copy = open_scope(device);
+  service->compute = open_scope(device);
+  pond_device_release(device);
+
+  pond_resource_manager_t *manager;
+  must(pond_resource_manager_open("host", &manager));
+  must(pond_cache_open(manager, "minirt", NULL, &service->cache));
+  must(pond_tracker_create(&service->tracker));
+  return service;
+}
+
+void service_synchronize(service_t *service) {
+  must(pond_stream_synchronize(pond_scope_stream(service->copy)));
+  must(pond_stream_synchronize(pond_scope_stream(service->compute)));
+}
+
+void service_close(service_t *service) {
+  service_synchronize(service); /* or the process might exit under running work */
+  pond_tracker_release(service->tracker);
+  pond_cache_release(service->cache);
+  pond_scope_release(service->compute);
+  pond_scope_release(service->copy);
+  free(service);
+}
+
+service_stats_t service_stats(service_t *service) {
+  pond_cache_stats_t cache = {.struct_size = sizeof cache};
+  pond_pool_stats_t pool = {.struct_size = sizeof pool};
+  must(pond_cache_get_stats(service->cache, &cache));
+  must(pond_pool_get_stats(pond_scope_pool(service->compute), &pool));
+  return (service_stats_t){cache.compilations, service->donations, pool.peak_committed_bytes};
+}
+
+/* ---- Buffers and their handles ---- */
+
+static pond_buffer_t *allocate(pond_scope_t *scope, pond_shape_t *shape) {
+  pond_buffer_t *buffer;
+  must(pond_buffer_create(pond_scope_pool(scope), shape, pond_scope_stream(scope), &buffer));
+  return buffer;
+}
+
+/* Trades our reference to `buffer` for a handle. */
+static handle_t publish(service_t *service, pond_buffer_t *buffer, const char *tag) {
+  pond_handle_t handle;
+  must(pond_tracker_register(service->tracker, buffer, tag, &handle));
+  pond_buffer_release(buffer);
+  return handle;
+}
+
+static pond_buffer_t *resolve(service_t *service, handle_t handle) {
+  pond_buffer_t *buffer;
+  must(pond_tracker_resolve(service->tracker, handle, &buffer));
+  return buffer;
+}
+
+void service_release(service_t *service, handle_t handle) {
+  must(pond_tracker_unregister(service->tracker, handle));
+}
+
+/* ---- The copy stream ---- */
+
+static void free_staged(pond_status_t status, void *staged) {
+  (void)status;
+  free(staged);
+}
+
+handle_t service_upload(service_t *service, const char *tag, const char *shape, const void *data,
+                        size_t size) {
+  pond_shape_t *parsed;
+  must(pond_shape_parse(shape, &parsed));
+  pond_buffer_t *buffer = allocate(service->copy, parsed);
+  pond_shape_release(parsed);
+
+  /* The stream reads its source later, when the caller's may be gone. */
+  void *staged = memcpy(must_have(malloc(size)), data, size);
+  pond_event_t *done;
+  must(pond_buffer_copy_from_host(buffer, staged, size, pond_scope_stream(service->copy), &done));
+  must(pond_event_on_done(done, free_staged, staged));
+  pond_event_release(done);
+  return publish(service, buffer, tag);
+}
+
+static void wait_and_release(pond_event_t *event) {
+  must(pond_event_wait(event, POND_NO_TIMEOUT));
+  pond_event_release(event);
+}
+
+void service_download(service_t *service, handle_t handle, void *data, size_t size) {
+  pond_buffer_t *buffer = resolve(service, handle);
+  /* The copy would wait for the definition by itself. Waiting here keeps the copy stream free, and
+   * lets the pool see how far the compute stream has got, so that it reuses memory at once. */
+  pond_event_t *defined, *copied;
+  must(pond_buffer_definition(buffer, &defined));
+  wait_and_release(defined);
+  must(pond_buffer_copy_to_host(data, buffer, size, pond_scope_stream(service->copy), &copied));
+  wait_and_release(copied);
+  pond_buffer_release(buffer);
+}
+
+/* ---- The compute stream ---- */
+
+/* A queued call of a kernel. Holding the entry keeps the code loaded, even if it is evicted. */
+typedef struct {
+  pond_cache_entry_t *entry;
+  void *addresses[KERNEL_MAX_ARGUMENTS];
+} call_t;
+
+static call_t *prepare_call(service_t *service, const kernel_t *kernel) {
+  call_t *call = must_have(calloc(1, sizeof *call));
+  char *source =
+      kernel_generate(kernel); /* as the key, it cannot leave out anything that matters */
+  must(pond_cache_lookup_or_compile(service->cache, source, strlen(source), compiler_compile,
+                                    source, &call->entry));
+  free(source);
+  return call;
+}
+
+static void run_call(void *arg) {
+  call_t *call = arg;
+  const program_t *program = pond_cache_entry_program(call->entry);
+  program->kernel(call->addresses);
+  pond_cache_entry_release(call->entry);
+  free(call);
+}
+
+static pond_buffer_t *resolve_as(service_t *service, handle_t handle, const pond_shape_t *shape) {
+  pond_buffer_t *buffer = resolve(service, handle);
+  pond_buffer_info_t info = {.struct_size = sizeof info};
+  must(pond_buffer_get_info(buffer, &info));
+  if (!pond_shape_equal(info.shape, shape)) die("An input does not match its kernel's signature.");
+  return buffer;
+}
+
+/* Gives each element of the kernel's signature a buffer, and returns how many there are. */
+static size_t bind_arguments(service_t *service, const kernel_t *kernel, const handle_t *inputs,
+                             pond_argument_t *arguments) {
+  pond_shape_t *signature, *shape;
+  pond_shape_info_t info = {.struct_size = sizeof info};
+  must(pond_shape_parse(kernel->signature, &signature));
+  must(pond_shape_get_info(signature, &info));
+  size_t count = info.element_count;
+  if (count == 0 || count > KERNEL_MAX_ARGUMENTS)
+    die("A kernel has too few or too many arguments.");
+  for (size_t i = 0; i < count; i++) {
+    must(pond_shape_at(signature, 1, &i, &shape));
+    pond_access_t access = i + 1 < count ? POND_READ : kernel->in_place ? POND_DONATE : POND_WRITE;
+    pond_buffer_t *buffer = access == POND_WRITE ? allocate(service->compute, shape)
+                                                 : resolve_as(service, inputs[i], shape);
+    arguments[i] = (pond_argument_t){.buffer = buffer, .access = access};
+  }
+  pond_shape_release(signature);
+  return count;
+}
+
+handle_t service_run(service_t *service, const kernel_t *kernel, const handle_t *inputs) {
+  pond_stream_t *stream = pond_scope_stream(service->compute);
+  pond_argument_t arguments[KERNEL_MAX_ARGUMENTS];
+  size_t count = bind_arguments(service, kernel, inputs, arguments), last = count - 1;
+  call_t *call = prepare_call(service, kernel);
+
+  /* Beginning makes the stream wait for the inputs; committing notes the work on each buffer. */
+  pond_launch_t *launch;
+  pond_buffer_t *outputs[KERNEL_MAX_ARGUMENTS];
+  must(pond_launch_begin(stream, count, arguments, &launch));
+  for (size_t i = 0; i < count; i++) call->addresses[i] = arguments[i].address;
+  must(pond_stream_launch(stream, run_call, call));
+  must(pond_launch_commit(launch, NULL, outputs, NULL));
+
+  if (outputs[last]) service->donations++;
+  pond_buffer_t *result =
+      outputs[last] ? outputs[last] : pond_buffer_retain(arguments[last].buffer);
+  for (size_t i = 0; i < count; i++) pond_buffer_release(arguments[i].buffer);
+  return publish(service, result, kernel->name);
+}
