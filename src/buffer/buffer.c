@@ -109,8 +109,24 @@ static bool pool_can_follow(pond_buffer_t *buffer) {
   return true;
 }
 
+/* The definition of a view is its parent's and that of a tuple includes its elements', so neither
+ * is among the buffer's own uses. Only an on-delete callback has to wait for it. */
+static pond_status_t outlast_definition(pond_buffer_t *part, void *arg) {
+  pond_buffer_t *whole = arg;
+  if (part == whole) return POND_OK;
+  pond_lock(&part->lock);
+  pond_event_t *definition = part->definition; /* once set, it lasts as long as `part` */
+  pond_unlock(&part->lock);
+  if (!definition) return POND_OK;
+  pond_lock(&whole->lock);
+  pond_buffer_note_use(whole, definition);
+  pond_unlock(&whole->lock);
+  return POND_OK;
+}
+
 void pond_buffer_release(pond_buffer_t *buffer) {
   if (!buffer || !pond_count_down(&buffer->references)) return;
+  if (buffer->on_delete) pond_buffer_walk(buffer, outlast_definition, buffer);
   /* These have every use of this buffer among their own. */
   pond_buffer_unshare(buffer->parent);
   for (size_t i = 0; i < pond_buffer_element_count(buffer); i++) {
