@@ -10,7 +10,7 @@ POND_API pond_status_t pond_default_pool(pond_device_t *device, pond_pool_t **ou
 
 /* Each sets what the default pool will be, in place of any earlier setting: a new pool with these
  * options, or `pool`, which a successful call takes over from the caller.
- * Errors: POND_FAILED_PRECONDITION once the default pool has been used. */
+ * Errors: POND_FAILED_PRECONDITION once the default pool has been used, or for a released pool. */
 POND_API pond_status_t pond_default_pool_configure(pond_device_t *device,
                                                    const pond_pool_options_t *options);
 POND_API pond_status_t pond_default_pool_replace(pond_device_t *device, pond_pool_t *pool);

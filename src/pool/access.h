@@ -8,6 +8,9 @@
 
 pond_device_t *pond_pool_device(pond_pool_t *pool);
 
+/* Whether it has been released, and lives on only for its blocks. */
+bool pond_pool_is_released(pond_pool_t *pool);
+
 /* Makes pond_pool_release() do nothing to it, or, if not `keep`, work again. */
 void pond_pool_keep(pond_pool_t *pool, bool keep);
 

@@ -41,13 +41,12 @@ static void destroy(pond_pool_t *pool) {
 }
 
 /* If the device is closing and still fails, pages that may be in use are leaked, not unmapped. */
-static bool clean_up(pond_cleanup_t *cleanup, bool must) {
+static bool clean_up(pond_cleanup_t *cleanup, pond_cleaning_t how) {
   pond_pool_t *pool = POND_CONTAINER(cleanup, pond_pool_t, cleanup);
   pond_lock(&pool->lock);
-  while (pool->busy_threads) pond_cond_wait(&pool->settled, &pool->lock);
-  if (must) pond_shrink_waiting(pool, 0);
+  if (how != POND_CLEAN_IF_READY) pond_shrink_waiting(pool, 0);
   pond_shrink(pool, 0);
-  bool done = must || !pool->segments;
+  bool done = how == POND_CLEAN_FOR_GOOD || !pool->segments;
   pond_unlock(&pool->lock);
   if (done) destroy(pool);
   return done;
@@ -87,17 +86,22 @@ void pond_pool_finish(pond_pool_t *pool) {
 
 void pond_pool_release(pond_pool_t *pool) {
   if (!pool) return;
-  pond_lock(&pool->lock);
+  pond_pool_enter(pool);
   if (!pool->kept) {
     if (pool->blocks.count) pond_shrink(pool, 0); /* nothing will reuse the idle pages */
     pool->released = true;
   }
-  bool over = pond_pool_is_over(pool);
-  pond_unlock(&pool->lock);
-  if (over) pond_pool_finish(pool);
+  pond_pool_leave(pool);
 }
 
 pond_device_t *pond_pool_device(pond_pool_t *pool) { return pool->source.device; }
+
+bool pond_pool_is_released(pond_pool_t *pool) {
+  pond_lock(&pool->lock);
+  bool released = pool->released;
+  pond_unlock(&pool->lock);
+  return released;
+}
 
 void pond_pool_keep(pond_pool_t *pool, bool keep) {
   pond_lock(&pool->lock);

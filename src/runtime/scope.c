@@ -56,6 +56,11 @@ pond_status_t pond_default_pool_replace(pond_device_t *device, pond_pool_t *pool
     return POND_FAIL(POND_INVALID_ARGUMENT, "The pool is of %s, another device than %s.",
                      pond_pool_device(pool)->traits.name, device->traits.name);
   }
+  if (pond_pool_is_released(pool)) {
+    return POND_FAIL(POND_FAILED_PRECONDITION,
+                     "The pool has been released, so it cannot be the default pool of %s.",
+                     device->traits.name);
+  }
   pond_lock(&defaults_lock);
   pond_status_t status = install(&pool);
   pond_unlock(&defaults_lock);
