@@ -161,6 +161,8 @@ pond_status_t pond_tracker_register(pond_tracker_t *tracker, pond_buffer_t *buff
   pond_lock(&tracker->lock);
   pond_status_t status = pond_buffer_check(buffer);
   if (status == POND_OK) status = enter(tracker, buffer, false, &entry);
+  /* A donation since the first check retired the buffer's own entry; it must not get a second. */
+  if (status == POND_OK) status = pond_buffer_check(buffer);
   if (status == POND_OK) status = pond_entry_register(tracker, entry, tag, out_handle);
   pond_entry_release(tracker, entry);
   pond_tracker_unlock(tracker);
