@@ -174,6 +174,11 @@ void pond_buffer_note_use(pond_buffer_t *buffer, pond_event_t *event) {
 static pond_status_t add_use(pond_buffer_t *buffer, void *event) {
   pond_lock(&buffer->lock);
   pond_status_t status = check_open(buffer);
+  if (status == POND_OK && buffer->exclusive == POND_WRITE) {
+    status =
+        POND_FAIL(POND_FAILED_PRECONDITION, "The buffer %s is being written by an open launch.",
+                  pond_shape_text(buffer->shape).text);
+  }
   if (status == POND_OK && !pond_leaves_add(&buffer->uses, event)) status = POND_OUT_OF_MEMORY;
   pond_unlock(&buffer->lock);
   return status;
