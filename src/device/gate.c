@@ -11,6 +11,7 @@ typedef struct {
   pond_device_t *device;
   void *native; /* the back end's gate; NULL if closing it failed */
   struct pond_barrier_t *barriers;
+  _Atomic(pond_timeline_t *) closed_on; /* set once that stream's wait has been queued */
 } gate_t;
 
 /* A gate holds up a timeline from a position on. The barrier keeps the timeline and its device. */
@@ -27,6 +28,18 @@ static pond_mutex_t barrier_lock;
 static bool is_behind(const pond_timeline_t *timeline, const pond_event_t *leaf) {
   const barrier_t *barrier = timeline->barriers;
   while (barrier && barrier->gate->leaf != leaf) barrier = barrier->next_of_timeline;
+  return barrier != NULL;
+}
+
+/* Stricter: an inherited barrier is listed before the wait that it stands for, which may fail. */
+static bool has_own_gate(const pond_timeline_t *timeline, const pond_event_t *leaf) {
+  pond_lock(&barrier_lock);
+  const barrier_t *barrier = timeline->barriers;
+  while (barrier &&
+         (barrier->gate->leaf != leaf || atomic_load(&barrier->gate->closed_on) != timeline)) {
+    barrier = barrier->next_of_timeline;
+  }
+  pond_unlock(&barrier_lock);
   return barrier != NULL;
 }
 
@@ -83,18 +96,21 @@ static void open_gate(pond_listener_t *listener) {
 }
 
 pond_status_t pond_gate_add(pond_timeline_t *timeline, void *native, pond_event_t *leaf) {
+  if (has_own_gate(timeline, leaf)) return POND_OK;
   uint64_t from;
   POND_TRY(part(timeline, native, &from));
   gate_t *gate = pond_heap_alloc(sizeof *gate);
   if (!gate) return POND_OUT_OF_MEMORY;
-  *gate = (gate_t){
-      {open_gate, &gate->leaf, 1, {0}}, pond_event_ref(leaf), timeline->device, NULL, NULL};
+  gate->listener = (pond_listener_t){open_gate, &gate->leaf, 1, {0}};
+  gate->leaf = pond_event_ref(leaf);
+  gate->device = timeline->device;
   pond_lock(&barrier_lock);
   pond_status_t status = add_barrier(gate, timeline, from);
   pond_unlock(&barrier_lock);
   if (status == POND_OK)
     status = gate->device->ops->gate_close(gate->device, native, &gate->native);
   if (status == POND_OK) {
+    atomic_store(&gate->closed_on, timeline);
     pond_listen(&gate->listener);
   } else {
     gate->native = NULL;
