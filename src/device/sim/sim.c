@@ -175,6 +175,12 @@ static pond_status_t sim_gate_close(pond_device_t *device, void *stream, void **
 /* Nobody is left to advance the streams, and buffers may be waiting for them. */
 static void sim_abandon(pond_device_t *device) { pond_soft_advance_all(device, SIZE_MAX); }
 
+/* Work that was still behind a gate at that time gets its turn now. */
+static void sim_gate_open(pond_device_t *device, void *gate) {
+  pond_soft_gate_open(device, gate);
+  if (atomic_load(&device->handles) == 0) sim_abandon(device);
+}
+
 static void sim_close(pond_device_t *device) {
   pond_soft_deinit((pond_soft_device_t *)device);
   pond_heap_free(device);
@@ -206,7 +212,7 @@ static const pond_device_ops_t sim_ops = {
     .event_wait_any = sim_event_wait_any,
     .event_wait_until = sim_event_wait_until,
     .gate_close = sim_gate_close,
-    .gate_open = pond_soft_gate_open,
+    .gate_open = sim_gate_open,
 };
 
 pond_status_t pond_sim_open(unsigned ordinal, pond_device_t **out_device) {
