@@ -63,9 +63,11 @@ static bool is_of_platform(const pond_device_t *device, const char *platform) {
 typedef struct {
   struct DLManagedTensorVersioned versioned;
   struct DLManagedTensor legacy;
-  pond_buffer_t *buffer;     /* shared */
-  pond_timeline_t *consumer; /* of a long-lived stream with a queue, else NULL */
-  int64_t dimensions[];      /* and then the strides */
+  pond_buffer_t *buffer; /* shared */
+  /* On a long-lived stream with a queue, else NULL. It is made beforehand, since the deleter cannot
+   * fail, and gets its position there. */
+  pond_event_t *use;
+  int64_t dimensions[]; /* and then the strides */
 } export_t;
 
 static pond_status_t note_use(pond_buffer_t *buffer, void *event) {
@@ -76,16 +78,10 @@ static pond_status_t note_use(pond_buffer_t *buffer, void *event) {
 }
 
 static void end_export(export_t *export) {
-  if (export->consumer) {
-    pond_point_t point = {export->consumer, pond_timeline_now(export->consumer), NULL};
-    pond_event_t *use = pond_event_at(point);
-    if (use) {
-      pond_buffer_walk(export->buffer, note_use, use);
-    } else {
-      pond_point_wait(point, POND_NEVER);
-    }
-    pond_event_unref(use);
-    pond_timeline_release(export->consumer);
+  if (export->use) {
+    export->use->point.position = pond_timeline_now(export->use->point.timeline);
+    pond_buffer_walk(export->buffer, note_use, export->use);
+    pond_event_unref(export->use);
   }
   pond_buffer_unshare(export->buffer);
   pond_heap_free(export);
@@ -160,12 +156,13 @@ static pond_status_t export_buffer(pond_buffer_t *buffer, pond_stream_t *stream,
     export->buffer = buffer;
     status = order_consumer(buffer, stream);
   }
+  if (status == POND_OK && stream->timeline && !pond_stream_is_caller(stream)) {
+    export->use = pond_event_at((pond_point_t){stream->timeline, 0, NULL});
+    if (!export->use) status = POND_OUT_OF_MEMORY;
+  }
   if (status != POND_OK) {
     end_export(export);
     return status;
-  }
-  if (stream->timeline && !pond_stream_is_caller(stream)) {
-    export->consumer = pond_timeline_retain(stream->timeline);
   }
   describe(export, read_only ? POND_DL_READ_ONLY : 0);
   *out_export = export;

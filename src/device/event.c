@@ -142,7 +142,7 @@ int pond_leaf_poll(pond_event_t *leaf) {
   int outcome = pond_leaf_peek(leaf);
   if (outcome != POND_PENDING || leaf->kind != POND_EVENT_POINT) return outcome;
   pond_status_t status = pond_timeline_poll(leaf->point.timeline, leaf->point.position);
-  if (status != POND_OK) fail_point(leaf, status);
+  if (pond_poll_shows_failure(status)) fail_point(leaf, status);
   return pond_leaf_peek(leaf);
 }
 

@@ -117,6 +117,12 @@ pond_status_t pond_timeline_poll(pond_timeline_t *timeline, uint64_t position);
 /* The same for a caller that holds the timeline's lock. */
 pond_status_t pond_timeline_poll_locked(pond_timeline_t *timeline, uint64_t position);
 
+/* Whether a poll's status means that the device has failed. Having no memory for an event says
+ * nothing about the work, and a later poll sees it end without one, once the stream is idle. */
+static inline bool pond_poll_shows_failure(pond_status_t status) {
+  return status != POND_OK && status != POND_OUT_OF_MEMORY;
+}
+
 /* Blocks until the work now queued on `native` has finished. */
 pond_status_t pond_timeline_synchronize(pond_timeline_t *timeline, void *native);
 

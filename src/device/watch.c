@@ -9,7 +9,7 @@ static pond_watch_t *take_due(pond_timeline_t *timeline) {
   pond_watch_t *watch = timeline->first_watch;
   if (!watch) return NULL;
   if (watch->position > pond_timeline_reached(timeline) &&
-      pond_timeline_poll_locked(timeline, watch->position) == POND_OK &&
+      !pond_poll_shows_failure(pond_timeline_poll_locked(timeline, watch->position)) &&
       watch->position > pond_timeline_reached(timeline)) {
     return NULL;
   }
