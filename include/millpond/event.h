@@ -24,7 +24,7 @@ POND_API pond_status_t pond_event_complete(pond_event_t *event, pond_status_t st
 /* Creates an event that is done when the work now queued on `stream` has run. */
 POND_API pond_status_t pond_event_record(pond_stream_t *stream, pond_event_t **out_event);
 
-/* Creates an event that is done when all of `events` are, and fails as the first failed one does.
+/* Creates an event that is done when all of `events` are, and fails as the oldest failed one does.
  * Joining none gives an event that has succeeded. */
 POND_API pond_status_t pond_event_join(size_t count, pond_event_t *const *events,
                                        pond_event_t **out_event);
