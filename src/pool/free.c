@@ -26,7 +26,7 @@ POND_INLINE bool is_plain(const pond_pool_t *pool, const pond_range_t *block,
                           const pond_range_t *neighbour) {
   if (!is_idle(neighbour) || neighbour->owner == POND_OWNER_UNMAPPED) return true;
   return neighbour->owner == block->owner &&
-         (neighbour->position == block->position || !pool->exact);
+         (neighbour->position == block->position || !pond_owner_is_exact(pool, block->owner));
 }
 
 /* The common case: a block that one long-lived stream allocated, used and frees. */

@@ -53,6 +53,13 @@ static inline bool pond_use_can_end(const pond_pool_t *pool, const pond_use_t *u
   return use->position < atomic_load(&pool->owners[use->owner]->timeline->gated_from);
 }
 
+/* Whether it matters when each of an owner's ranges was freed. Behind a gate it does even with one
+ * stream, since what merges with such a range can no longer be waited for. */
+static inline bool pond_owner_is_exact(const pond_pool_t *pool, uint32_t owner) {
+  return pool->exact || (owner >= POND_OWNER_STREAMS &&
+                         atomic_load(&pool->owners[owner]->timeline->gated_from) != UINT64_MAX);
+}
+
 /* Whether `requester` may order itself after the work on a range that is not live. */
 bool pond_range_can_follow(const pond_pool_t *pool, pond_range_t *range, uint32_t requester);
 
