@@ -1,0 +1,17 @@
+add_library(millpond_kit OBJECT kit.c)
+target_include_directories(millpond_kit PRIVATE ..)
+target_link_libraries(millpond_kit PUBLIC millpond_support)
+
+foreach(topic arguments callbacks copies dlpack dlpack_abi donation errors events gated_memory
+    launches memory pruning releasing sweep tuples)
+  millpond_test(buffer_${topic} test_${topic}.c)
+  target_link_libraries(buffer_${topic}_test PRIVATE millpond_kit millpond_support)
+endforeach()
+
+# The comparison with DLPack's own header needs its version 1.3 or later: on the compiler's path, or
+# under the prefix that DLPACK_ROOT names. Naming one that lacks it is an error, not a skip.
+set_tests_properties(buffer_dlpack_abi PROPERTIES SKIP_RETURN_CODE 77)
+if(NOT "$ENV{DLPACK_ROOT}" STREQUAL "")
+  target_include_directories(buffer_dlpack_abi_test SYSTEM PRIVATE $ENV{DLPACK_ROOT}/include)
+  target_compile_definitions(buffer_dlpack_abi_test PRIVATE DLPACK_IS_REQUIRED)
+endif()
