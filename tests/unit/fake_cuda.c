@@ -1,6 +1,8 @@
 /* A small libcuda.so.1 that keeps the driver's books and notes any breach of its rules. */
 #include "fake_cuda.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +21,20 @@ typedef struct {
 
 fake_cuda_t fake_cuda;
 
+static _Thread_local int own_context_depth;
+
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static void unlock(const int *held) { pthread_mutex_unlock(&lock); }
+
+/* Holds the lock until the function returns. */
+#define LOCK() __attribute__((cleanup(unlock), unused)) const int held = pthread_mutex_lock(&lock)
+
+void fake_fail(const char *call, int result) {
+  LOCK();
+  fake_cuda.failing_call = call;
+  fake_cuda.failure = result;
+}
+
 static int breach(const char *rule) {
   if (!fake_cuda.breach) fake_cuda.breach = rule;
   return INVALID_VALUE;
@@ -35,10 +51,11 @@ static int admit(const char *call) {
 
 /* Each opens a function: with no context, with one, and with one and a stream that is usable. */
 #define ENTER() \
+  LOCK();       \
   if (admit(__func__)) return fake_cuda.failure
 #define IN_CONTEXT() \
   ENTER();           \
-  REQUIRE(fake_cuda.context_depth > 0 && fake_cuda.context_references > 0)
+  REQUIRE(own_context_depth > 0 && fake_cuda.context_references > 0)
 #define ON_STREAM(handle) \
   IN_CONTEXT();           \
   REQUIRE(fake_stream_id(handle) && !stream_of(handle)->capturing)
@@ -66,6 +83,7 @@ int cuDevicePrimaryCtxRetain(void **out, int gpu) {
 }
 
 int cuDevicePrimaryCtxRelease_v2(int gpu) {
+  LOCK();
   REQUIRE(fake_cuda.context_references-- > 0);
   return 0;
 }
@@ -73,12 +91,15 @@ int cuDevicePrimaryCtxRelease_v2(int gpu) {
 int cuCtxPushCurrent_v2(void *context) {
   ENTER();
   REQUIRE(context == CONTEXT);
+  own_context_depth++;
   fake_cuda.context_depth++;
   return 0;
 }
 
 int cuCtxPopCurrent_v2(void **out) {
-  REQUIRE(fake_cuda.context_depth-- > 0);
+  LOCK();
+  REQUIRE(own_context_depth-- > 0);
+  fake_cuda.context_depth--;
   return ANSWER(out, CONTEXT);
 }
 
@@ -181,13 +202,49 @@ uint64_t fake_stream_id(void *handle) {
 static fake_stream_t *stream_of(void *handle) { return &fake_cuda.streams[fake_stream_id(handle)]; }
 
 void *fake_stream_create(void) {
+  LOCK();
   uintptr_t value = FIRST_HANDLE;
   while (fake_cuda.handles[value]) value++;
   fake_cuda.handles[value] = FIRST_HANDLE + fake_cuda.created_streams++;
   return (void *)value;
 }
 
-void fake_stream_destroy(void *handle) { fake_cuda.handles[(uintptr_t)handle] = 0; }
+void fake_stream_destroy(void *handle) {
+  LOCK();
+  fake_cuda.handles[(uintptr_t)handle] = 0;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): a stream waits only for work that was queued earlier */
+static bool run(uint64_t id, uint64_t count) {
+  fake_stream_t *stream = &fake_cuda.streams[id];
+  for (size_t i = 0; i < fake_cuda.wait_count; i++) {
+    const fake_wait_t *wait = &fake_cuda.waits[i];
+    if (wait->stream != id || wait->place <= stream->finished || wait->place > count) continue;
+    stream->finished = wait->place - 1;
+    bool over = wait->word ? (int32_t)(atomic_load(wait->word) - (uint32_t)wait->value) >= 0
+                           : run(wait->other, wait->value);
+    if (!over) return false;
+  }
+  if (stream->finished < count) stream->finished = count;
+  return true;
+}
+
+/* No test has another thread that would end such a wait. */
+static int await(uint64_t id, uint64_t count) {
+  return run(id, count) ? 0 : breach("nobody to block on a stream that waits for the host");
+}
+
+bool fake_stream_run(void *handle) {
+  LOCK();
+  return run(fake_stream_id(handle), stream_of(handle)->queued);
+}
+
+static int queue_wait(void *stream, const _Atomic uint32_t *word, uint64_t other, uint64_t value) {
+  REQUIRE(fake_cuda.wait_count < FAKE_WAITS);
+  return ANSWER(
+      &fake_cuda.waits[fake_cuda.wait_count++],
+      ((fake_wait_t){fake_stream_id(stream), ++stream_of(stream)->queued, word, other, value}));
+}
 
 int cuStreamCreate(void **out, unsigned flags) {
   IN_CONTEXT();
@@ -224,7 +281,7 @@ int cuStreamQuery(void *stream) {
 
 int cuStreamSynchronize(void *stream) {
   ON_STREAM(stream);
-  return ANSWER(&stream_of(stream)->finished, stream_of(stream)->queued);
+  return await(fake_stream_id(stream), stream_of(stream)->queued);
 }
 
 static int queue(void *stream, uint64_t to, uint64_t from, uint64_t size) {
@@ -281,13 +338,53 @@ int cuEventQuery(const event_t *event) {
 
 int cuEventSynchronize(const event_t *event) {
   IN_CONTEXT();
-  return is_done(event) ? 0 : ANSWER(&fake_cuda.streams[event->stream].finished, event->count);
+  return await(event->stream, event->count);
 }
 
 int cuStreamWaitEvent(void *stream, const event_t *event, unsigned flags) {
   ON_STREAM(stream);
-  stream_of(stream)->queued++;
-  return ANSWER(&stream_of(stream)->waited_for, event->stream);
+  stream_of(stream)->waited_for = event->stream;
+  return queue_wait(stream, NULL, event->stream, event->count);
+}
+
+/* ---- Pinned memory, and waiting for a word of it ---- */
+
+static struct {
+  char *start;
+  size_t size;
+} pinned[4];
+
+/* The index of the block that holds `address`, or their count. */
+static int pinned_at(uintptr_t address) {
+  int i = 0;
+  while (i < fake_cuda.pinned_blocks && address - (uintptr_t)pinned[i].start >= pinned[i].size) i++;
+  return i;
+}
+
+int cuMemHostAlloc(void **out, size_t size, unsigned flags) {
+  IN_CONTEXT();
+  REQUIRE(flags == 2 && fake_cuda.pinned_blocks < 4); /* else the GPU could not read it */
+  char *start = malloc(size);
+  if (!start) return POND_CU_ERROR_OUT_OF_MEMORY;
+  pinned[fake_cuda.pinned_blocks].start = memset(start, 0xEE, size); /* it is not zeroed */
+  pinned[fake_cuda.pinned_blocks++].size = size;
+  return ANSWER(out, start);
+}
+
+int cuMemFreeHost(void *start) {
+  IN_CONTEXT();
+  int block = pinned_at((uintptr_t)start);
+  REQUIRE(block < fake_cuda.pinned_blocks && pinned[block].start == start);
+  for (uint64_t id = 0; id < FAKE_STREAMS; id++) await(id, fake_cuda.streams[id].queued);
+  pinned[block] = pinned[--fake_cuda.pinned_blocks];
+  free(start);
+  return 0;
+}
+
+int cuStreamWaitValue32_v2(void *stream, uint64_t address, uint32_t value, unsigned flags) {
+  ON_STREAM(stream);
+  REQUIRE(pinned_at(address) < fake_cuda.pinned_blocks && address % 4 == 0 && flags == 0);
+  return queue_wait(stream, (const _Atomic uint32_t *)address, 0, value);
 }
 
 /* NOLINTEND(misc-unused-parameters) */

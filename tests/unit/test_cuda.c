@@ -1,57 +1,7 @@
 /* The cuda back end, over a fake driver. Each test ends with no rule broken and nothing left. */
 #include <string.h>
 
-#include "fake_cuda.h"
-#include "support/heap_spy.h"
-#include "support/testing.h"
-
-#define CAPACITY (FAKE_PAGES * PAGE)
-
-static pond_device_t *gpu;
-static pond_pool_t *pool;
-static pond_stream_t *a, *b;
-
-static int reset_driver(void **state) {
-  (void)state;
-  memset(&fake_cuda, 0, sizeof fake_cuda);
-  gpu = NULL, pool = NULL, a = b = NULL;
-  return 0;
-}
-
-static int open_gpu(void **state) {
-  reset_driver(state);
-  assert_ok(pond_device_open("cuda", &gpu));
-  pool = new_pool(gpu, 0);
-  a = new_stream(gpu);
-  b = new_stream(gpu);
-  return 0;
-}
-
-static int close_gpu(void **state) {
-  (void)state;
-  pond_stream_release(a);
-  pond_stream_release(b);
-  pond_pool_release(pool);
-  pond_device_release(gpu);
-  if (fake_cuda.breach) fail_msg("The driver needs %s.", fake_cuda.breach);
-  assert_int_equal(fake_cuda.context_depth, 0);
-  assert_int_equal(fake_cuda.context_references, 0);
-  assert_int_equal(fake_cuda.pages, 0);
-  assert_int_equal(fake_cuda.reservations, 0);
-  assert_int_equal(fake_cuda.events, 0);
-  assert_true(is_filled(fake_cuda.handles, sizeof fake_cuda.handles, 0));
-  assert_heap_empties();
-  return 0;
-}
-
-static void fail_call(const char *call, int result) {
-  fake_cuda.failing_call = call;
-  fake_cuda.failure = result;
-}
-
-static fake_stream_t *inside(pond_stream_t *stream) {
-  return &fake_cuda.streams[fake_stream_id(pond_stream_native(stream))];
-}
+#include "gpu.h"
 
 static void *alloc(size_t size, pond_stream_t *stream) {
   void *block;
@@ -82,13 +32,13 @@ static void the_gpu_describes_itself(void **state) {
 static void a_failed_open_says_why(void **state) {
   (void)state;
   assert_fails(pond_device_open("cuda:1", &gpu), POND_NOT_FOUND, "sees 1 GPU.");
-  fail_call("cuInit", 34);
+  fake_fail("cuInit", 34);
   assert_fails(pond_device_open("cuda", &gpu), POND_UNAVAILABLE, "fake failure (error 34)");
-  fail_call("cuDevicePrimaryCtxRetain", 2);
+  fake_fail("cuDevicePrimaryCtxRetain", 2);
   assert_fails(pond_device_open("cuda", &gpu), POND_OUT_OF_MEMORY, "cuDevicePrimaryCtxRetain");
-  fail_call("cuMemGetAllocationGranularity", 999);
+  fake_fail("cuMemGetAllocationGranularity", 999);
   assert_fails(pond_device_open("cuda", &gpu), POND_DEVICE_ERROR, "Granularity failed on cuda:0");
-  fail_call(NULL, 0);
+  fake_fail(NULL, 0);
   fake_cuda.no_virtual_memory = true;
   assert_fails(pond_device_open("cuda", &gpu), POND_UNAVAILABLE, "virtual memory");
 }
@@ -140,15 +90,15 @@ static void a_driver_error_is_named_and_leaves_the_pool_usable(void **state) {
   };
   for (size_t i = 0; i < COUNT_OF(calls); i++) {
     void *block;
-    fail_call(calls[i], 719);
+    fake_fail(calls[i], 719);
     assert_fails(pond_pool_alloc(pool, 3 * PAGE, a, &block), POND_DEVICE_ERROR, "(error 719)");
     assert_memory_equal(pond_last_error(), calls[i], strcspn(calls[i], "_"));
   }
-  fail_call(NULL, 0);
+  fake_fail(NULL, 0);
   assert_ok(pond_pool_free(pool, alloc(CAPACITY, a), a));
-  fail_call("cuMemUnmap", 719);
+  fake_fail("cuMemUnmap", 719);
   assert_fails(pond_pool_trim(pool, 0), POND_DEVICE_ERROR, "cuMemUnmap");
-  fail_call(NULL, 0);
+  fake_fail(NULL, 0);
   assert_ok(pond_pool_free(pool, alloc(CAPACITY, b), b));
 }
 
@@ -215,9 +165,9 @@ static void null_and_1_are_the_default_stream_and_2_is_not(void **state) {
   void *block = alloc(CAPACITY, per_thread);
   assert_int_equal(inside(per_thread)->waited_for, 1);
   /* Whatever the flag says, a free there must leave its event at once. */
-  fail_call("cuEventRecord", 719);
+  fake_fail("cuEventRecord", 719);
   assert_fails(pond_pool_free(pool, block, per_thread), POND_DEVICE_ERROR, "cuEventRecord");
-  fail_call(NULL, 0);
+  fake_fail(NULL, 0);
   assert_ok(pond_pool_free(pool, block, per_thread));
   pond_stream_release(null);
   pond_stream_release(legacy);
@@ -266,8 +216,6 @@ static void a_capturing_stream_is_refused_and_its_capture_left_intact(void **sta
   fake_stream_destroy(handle);
   pond_stream_release(stream);
 }
-
-#define ON_GPU(test) cmocka_unit_test_setup_teardown(test, open_gpu, close_gpu)
 
 int main(void) {
   const struct CMUnitTest cuda[] = {
