@@ -235,7 +235,7 @@ void check_lives(run_t *run);
 /* ---- work.c ---- */
 
 job_t *job_create(run_t *run);
-void job_run(void *job);
+void job_run(void *arg);
 bool job_has_run(job_t *job);
 bool all_have_run(const jobs_t *jobs);
 void jobs_add(run_t *run, jobs_t **jobs, job_t *job);

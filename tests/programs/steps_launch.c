@@ -388,11 +388,10 @@ void step_use(run_t *run) {
   node_t *node = pick_node(run, is_usable);
   manual_t *manual = node ? manual_create(run) : NULL;
   if (!manual) return;
-  if (!as_predicted(pond_buffer_add_use(node->buffer, manual->event),
-                    node->donated || node->exclusive == POND_DONATE ? REFUSED : 0)) {
-    return;
-  }
   hold_t hold = hold_of(node, POND_READ);
+  unsigned errors = node->donated ? REFUSED : 0;
+  for (size_t i = 0; i < hold.count; i++) errors |= hold.held[i].node->exclusive ? REFUSED : 0;
+  if (!as_predicted(pond_buffer_add_use(node->buffer, manual->event), errors)) return;
   hold_add_use(run, &hold, manual->job);
   if (is_readable(node)) {
     add_reads(manual->job, &hold);

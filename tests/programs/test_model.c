@@ -26,6 +26,7 @@ static struct {
   run_t *run;
   uint64_t seed;
   unsigned step;
+  bool abandoned; /* some run has been, so the heap cannot empty any more */
 } progress;
 
 static int report_progress(void **state) {
@@ -33,6 +34,7 @@ static int report_progress(void **state) {
   if (progress.run) {
     print_error("MILLPOND_SEED=%" PRIu64 ", step %u. %s\n", progress.seed, progress.step,
                 breach_text());
+    progress.abandoned = true;
   }
   progress.run = NULL;
   breach_clear();
@@ -80,7 +82,7 @@ static void finish(run_t *run) {
   pond_pool_release(run->pool);
   for (size_t i = 0; i < STREAMS; i++) pond_stream_release(run->streams[i]);
   pond_device_release(run->device);
-  assert_heap_empties();
+  if (!progress.abandoned) assert_heap_empties();
   free_kept(run);
   free(run);
 }

@@ -1,6 +1,6 @@
 /* Fails the Nth heap allocation of a call, for every N, once and from then on. The call must fail
  * as out of memory and change nothing, and taking the desk down shows that nothing leaked. */
-#include <string.h>
+#include <stdio.h>
 
 #include "desk.h"
 #include "support/heap_spy.h"
@@ -20,8 +20,8 @@ typedef struct {
 /* Returns once the call has succeeded. */
 static void fail_each_allocation(call_t *call, pond_status_t (*make)(call_t *call)) {
   desk_t *desk = call->desk;
-  char before[256] = "";
-  strncat(before, listing(desk), sizeof before - 1);
+  char before[256];
+  assert_true(snprintf(before, sizeof before, "%s", listing(desk)) < (int)sizeof before);
   uint64_t blocks = live_blocks(desk);
   for (uint64_t turn = 0, skip = 0;; turn++) {
     uint64_t injected = heap_stats().injected_failures;

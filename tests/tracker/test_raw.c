@@ -1,4 +1,5 @@
 /* Registering raw memory: arrays, and tuples that are read from their tables. */
+#include <stdio.h>
 #include <string.h>
 
 #include "desk.h"
@@ -6,8 +7,8 @@
 /* The registration fails, and leaves the handles and all the memory as they were. */
 static void assert_refused(desk_t *desk, pond_memory_t memory, const char *shape,
                            pond_status_t status, const char *words) {
-  char before[256] = "";
-  strncat(before, listing(desk), sizeof before - 1);
+  char before[256];
+  assert_true(snprintf(before, sizeof before, "%s", listing(desk)) < (int)sizeof before);
   uint64_t blocks = live_blocks(desk);
   pond_handle_t handle = 1;
   pond_shape_t *parsed = shape_of(desk, shape);
