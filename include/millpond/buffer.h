@@ -35,7 +35,8 @@ typedef struct pond_memory_t {
   uint64_t size; /* at least what the shape needs */
   uint64_t flags;
   pond_event_t *definition; /* of the work that writes it; NULL if it is ready now */
-  /* Runs exactly once, like an on-delete callback and just before it, even for a NULL address. */
+  /* Runs exactly once, like an on-delete callback, even for a NULL address. It follows donations.
+   */
   void (*deleter)(void *address, void *arg);
   void *deleter_arg;
   pond_pool_t *pool; /* of which `address` is a live block, to free in place of a deleter */
@@ -47,8 +48,8 @@ POND_API pond_status_t pond_buffer_wrap(const pond_memory_t *memory, pond_shape_
 
 #define POND_VIEW_MAX_DEPTH 64 /* of views of views */
 
-/* Makes an array of the bytes of another from `offset` on, with the same definition. `offset` is a
- * multiple of the size of the view's elements. A use of the view is a use of `parent`. */
+/* Makes an array of the bytes of another from `offset` on, which must leave its elements aligned.
+ * A view can only be read. It has the definition of `parent`, and its uses are uses of `parent`. */
 POND_API pond_status_t pond_buffer_create_view(pond_buffer_t *parent, uint64_t offset,
                                                pond_shape_t *shape, pond_buffer_t **out_buffer);
 
@@ -65,9 +66,10 @@ POND_API pond_status_t pond_buffer_element(pond_buffer_t *buffer, size_t depth, 
 POND_API pond_buffer_t *pond_buffer_retain(pond_buffer_t *buffer);
 POND_API void pond_buffer_release(pond_buffer_t *buffer);
 
-/* Has `callback(arg)` run exactly once, after the last release, the definition and every use.
- * It runs as the callback of an event does, and pond_stream_synchronize() returns only after those
- * that its stream's work held up. POND_ALREADY_EXISTS if the buffer has one. */
+/* Has `callback(arg)` run exactly once, after the last release, the definition and every use. It
+ * runs as the callback of an event does, so by the time that all the streams which used the buffer
+ * have been synchronized. It belongs to the buffer, and a donation does not pass it on with the
+ * memory. POND_ALREADY_EXISTS if the buffer has one. */
 POND_API pond_status_t pond_buffer_on_delete(pond_buffer_t *buffer, void (*callback)(void *arg),
                                              void *arg);
 

@@ -42,7 +42,8 @@ POND_API pond_event_t *pond_event_retain(pond_event_t *event);
 /* Returns at once. Callbacks, and whatever else depends on the event, still see it end. */
 POND_API void pond_event_release(pond_event_t *event);
 
-/* Sets `*out_done` without blocking. Returns the event's error if it is done and has failed. */
+/* Sets `*out_done` without blocking. Returns the event's error if it is done and has failed, and
+ * the driver's if it is not done and could not be asked about. */
 POND_API pond_status_t pond_event_query(pond_event_t *event, bool *out_done);
 
 #define POND_NO_TIMEOUT UINT64_MAX

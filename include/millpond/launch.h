@@ -46,9 +46,13 @@ typedef struct pond_argument_t {
 POND_API pond_status_t pond_launch_begin(pond_stream_t *stream, size_t count,
                                          pond_argument_t *arguments, pond_launch_t **out_launch);
 
-/* Ends a launch whose work has been queued. The end of that work, joined with `also` if that is
- * not NULL, becomes a use of every argument and the definition of those written and of the outputs.
- * It fails if the definition of an input does, or `also`: that is how a kernel reports an error.
+/* Gives the work a way to fail: an event that it completes by hand with its outcome. The results
+ * are not done before `verdict` is, and fail with it, but no stream or memory waits for it. */
+POND_API pond_status_t pond_launch_add_verdict(pond_launch_t *launch, pond_event_t *verdict);
+
+/* Ends a launch whose work has been queued. The end of that work becomes a use of every argument,
+ * and the definition of those written and of the outputs. It fails if an input's definition does.
+ * `also` is NULL, or the event of a part of the work that is not on the stream.
  *
  * Ownership: `out_outputs` has a slot for each argument. That of a donated one gets a new buffer
  *   with the same memory, and the others NULL. It may be NULL if nothing is donated, and

@@ -17,9 +17,9 @@ typedef struct pond_pool_options_t {
    * a part of the limit that is less than a page goes unused. Default: none but the device's. */
   uint64_t limit_bytes;
   /* Called on the allocating thread, with no lock held, when a request of `size` bytes is about to
-   * fail. It may call anything; its own requests fail without calling it again. The request is
-   * retried afterwards, and the callback runs again for as long as each run lowers the pool's live
-   * bytes or raises its limit. */
+   * fail. It may call anything; its own requests to this pool fail without calling it again. The
+   * request is retried afterwards, and the callback runs again for as long as each run lowers the
+   * pool's live bytes or raises its limit. */
   void (*on_out_of_memory)(pond_pool_t *pool, size_t size, void *arg);
   void *on_out_of_memory_arg;
 } pond_pool_options_t;
@@ -29,7 +29,8 @@ POND_API pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_o
                                         pond_pool_t **out_pool);
 
 /* Ends allocation from the pool. Live blocks keep it alive, and can still be used and freed. Its
- * memory returns to the device after the last free, once the work on it has finished. */
+ * memory returns to the device after the last free, once the work on it has finished. A GPU does
+ * not report that, so there it returns at the next synchronize, or when another pool needs it. */
 POND_API void pond_pool_release(pond_pool_t *pool);
 
 /* Allocates `size` uninitialised bytes for the work that is queued on `stream` from now on.
@@ -69,7 +70,8 @@ POND_API pond_status_t pond_pool_alloc_with(pond_pool_t *pool, size_t size, pond
  * long-lived, the caller must order its work before `stream` or record its use.
  *
  * Errors: the block stays live.
- *   POND_INVALID_ARGUMENT  `ptr` is not the start of a live block of this pool
+ *   POND_INVALID_ARGUMENT  `ptr` is not the start of a live block of this pool, or the stream is
+ *                          of another device
  *   POND_OUT_OF_MEMORY     the host's heap has no room to track a further stream
  *   POND_DEVICE_ERROR      no event could be recorded on a stream that is not long-lived
  */

@@ -2,7 +2,8 @@
  *
  * Its addresses have no memory behind them, so copies and fills take their turn and do nothing.
  * Queued work runs only when pond_sim_advance() is called or a thread has to wait for it, and then
- * on that thread. Every call here refuses a device of another platform.
+ * on that thread. A stream of another device that waits for it does not make it run. Every call
+ * here refuses a device of another platform.
  */
 #ifndef MILLPOND_SIM_H
 #define MILLPOND_SIM_H

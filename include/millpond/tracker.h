@@ -15,8 +15,8 @@ POND_API void pond_tracker_release(pond_tracker_t *tracker);
 /* Gives a handle for a buffer, which the tracker retains. `tag` is copied, and may be NULL.
  *
  * An address that is registered on the same device already gives the handle that it has, with its
- * first tag and buffer, and counts one more registration. NULL is never the same address, and
- * neither is that of a buffer that has been donated.
+ * first tag and buffer, and counts one more registration; another buffer over the same memory is
+ * not retained. NULL is never the same address, nor is that of an empty view or a donated buffer.
  *
  * Errors: POND_ALREADY_EXISTS if the address is registered with another shape.
  */
@@ -52,7 +52,8 @@ POND_API pond_status_t pond_tracker_resolve(pond_tracker_t *tracker, pond_handle
                                             pond_buffer_t **out_buffer);
 
 /* Registers each element of a tuple, under the tag `TAG.element_N` unless it has a handle already.
- * Those handles outlive the tuple's, and one that is a tuple can be deconstructed in turn.
+ * Those handles outlive the tuple's, and one that is a tuple can be deconstructed in turn. They
+ * name the tuple's own elements, so donating the tuple donates them.
  *
  * `*out_count` becomes the number of elements, also when that is more than `capacity`; then the
  * call fails with POND_INVALID_ARGUMENT and registers nothing.

@@ -22,6 +22,12 @@ pond_buffer_t *pond_buffer_new(pond_device_t *device, pond_shape_t *shape, void 
   return buffer;
 }
 
+void pond_buffer_set_definition(pond_buffer_t *buffer, pond_event_t *written,
+                                pond_event_t *definition) {
+  buffer->definition = pond_event_ref(definition);
+  buffer->written = written == definition ? written : pond_event_ref(written);
+}
+
 pond_status_t pond_buffer_check(const pond_buffer_t *buffer) {
   if (POND_LIKELY(!atomic_load(&buffer->donated))) return POND_OK;
   return POND_FAIL(POND_FAILED_PRECONDITION,
@@ -92,6 +98,7 @@ static void destroy(pond_listener_t *dying) {
   if (buffer->tenure.staged_table) pond_heap_free(buffer->tenure.staged_table);
   if (buffer->allocation.timeline) pond_timeline_release(buffer->allocation.timeline);
   pond_leaves_clear(&buffer->uses);
+  if (buffer->written != buffer->definition) pond_event_unref(buffer->written);
   pond_event_unref(buffer->definition);
   pond_shape_release(buffer->shape);
   pond_device_unref(buffer->device);
@@ -141,7 +148,7 @@ void pond_buffer_release(pond_buffer_t *buffer) {
     buffer->dying.leaves = pond_leaves_items(&buffer->uses);
     buffer->dying.count = buffer->uses.count;
   } else if (tenure->staged_table && buffer->definition) {
-    buffer->dying.leaves = pond_event_leaves(&buffer->definition, &buffer->dying.count);
+    buffer->dying.leaves = pond_event_leaves(&buffer->written, &buffer->dying.count);
   }
   pond_listen(&buffer->dying);
 }

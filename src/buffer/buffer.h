@@ -38,7 +38,8 @@ struct pond_buffer_t {
   size_t sharers;          /* places in tuples, views and DLPack exports */
   /* NULL while undefined. A tuple's is that of its table, and a view's is its parent's. */
   pond_event_t *definition;
-  pond_leaves_t uses; /* all that the memory must outlast: the definition too */
+  pond_event_t *written; /* the part of it that readers wait for; the rest only carries errors */
+  pond_leaves_t uses;    /* all that the memory must outlast: the definition too */
   pond_tenure_t tenure;
   void (*on_delete)(void *arg);
   void *on_delete_arg;
@@ -77,6 +78,10 @@ void pond_buffer_unshare(pond_buffer_t *buffer);
 /* Adds a use to this buffer alone, whose lock the caller holds. With no memory to note it, it drops
  * the lock and waits for the event instead. */
 void pond_buffer_note_use(pond_buffer_t *buffer, pond_event_t *event);
+
+/* Caller holds the lock, or the only reference. */
+void pond_buffer_set_definition(pond_buffer_t *buffer, pond_event_t *written,
+                                pond_event_t *definition);
 
 /* Defines a buffer that nobody else has seen yet, as the result of `use`. */
 void pond_buffer_define_new(pond_buffer_t *buffer, pond_event_t *use, pond_event_t *definition);

@@ -23,7 +23,7 @@ static pond_status_t publish(pond_buffer_t *buffer, pond_status_t status,
 void pond_buffer_define_new(pond_buffer_t *buffer, pond_event_t *use, pond_event_t *definition) {
   pond_lock(&buffer->lock);
   pond_buffer_note_use(buffer, use);
-  buffer->definition = pond_event_ref(definition);
+  pond_buffer_set_definition(buffer, use, definition);
   pond_unlock(&buffer->lock);
 }
 
@@ -48,7 +48,7 @@ static pond_status_t write_table(pond_buffer_t *tuple, pond_pool_t *pool, pond_s
   POND_TRY(allocate(tuple, pool, stream));
   size_t count = pond_buffer_element_count(tuple);
   if (count == 0) {
-    tuple->definition = &pond_event_succeeded;
+    pond_buffer_set_definition(tuple, &pond_event_succeeded, &pond_event_succeeded);
     return POND_OK;
   }
   uint64_t *table = tuple->tenure.staged_table = pond_heap_alloc(count * sizeof *table);
@@ -192,7 +192,9 @@ pond_status_t pond_buffer_borrow(const pond_memory_t *memory, pond_shape_t *shap
   buffer->read_only = memory->flags & POND_MEMORY_READ_ONLY;
   pond_event_t *definition = memory->definition ? memory->definition : &pond_event_succeeded;
   if (pond_shape_is_tuple(shape) || !(memory->flags & POND_MEMORY_UNDEFINED)) {
-    buffer->definition = pond_event_ref(definition);
+    pond_buffer_set_definition(buffer, definition, definition);
+  } else if (memory->pool) {
+    buffer->allocation = pond_pool_block_origin(memory->pool, memory->address);
   }
   bool noted = pond_leaves_add(&buffer->uses, definition);
   return publish(buffer, noted ? POND_OK : POND_OUT_OF_MEMORY, out_buffer);
@@ -235,12 +237,13 @@ pond_status_t pond_buffer_create_view(pond_buffer_t *parent, uint64_t offset, po
   POND_TRY(require_array(parent->shape, "The parent of a view"));
   POND_TRY(require_array(shape, "A view"));
   uint64_t available = parent->shape->info.bytes;
-  uint64_t element = pond_max(shape->info.element_bits / 8, 1);
-  if (offset > available || shape->info.bytes > available - offset || offset % element) {
+  bool misaligned =
+      ((uintptr_t)parent->address + offset) % pond_max(shape->info.element_bits / 8, 1);
+  if (offset > available || shape->info.bytes > available - offset || misaligned) {
     return POND_FAIL(POND_INVALID_ARGUMENT,
                      "A view of %s at offset %" PRIu64 " %s a buffer of %" PRIu64 " bytes.",
                      pond_shape_text(shape).text, offset,
-                     offset % element ? "is not aligned to its elements, in" : "does not fit in",
+                     misaligned ? "is not aligned to its elements, in" : "does not fit in",
                      available);
   }
   size_t depth = 1;

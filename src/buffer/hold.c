@@ -147,8 +147,9 @@ static bool note_dependencies(pond_hold_t *hold, pond_buffer_t *buffer, pond_acc
       definition->point.timeline == hold->timeline && pond_leaf_peek(definition) <= POND_OK) {
     return true; /* the usual case: earlier work of the same stream */
   }
-  if (definition && !pond_leaves_add_fallible(&hold->failures, definition)) return false;
-  if (access == POND_READ) return !definition || pond_leaves_add(&hold->waits, definition);
+  const pond_device_t *device = hold->timeline ? hold->timeline->device : NULL;
+  if (definition && !pond_leaves_add_fallible(&hold->failures, definition, device)) return false;
+  if (access == POND_READ) return !definition || pond_leaves_add(&hold->waits, buffer->written);
   return pond_leaves_add_all(&hold->waits, &buffer->uses) &&
          wait_for_allocation(hold, buffer->allocation);
 }
@@ -192,16 +193,19 @@ pond_status_t pond_hold_acquire(pond_hold_t *hold, size_t count, const pond_argu
 /* ---- Ending ---- */
 
 /* Lets go of one buffer. With a `definition`, it is a commit. */
-static void let_go(const pond_held_t *held, pond_event_t *use, pond_event_t *definition) {
+static void let_go(const pond_held_t *held, pond_event_t *use, pond_event_t *definition,
+                   bool ordered) {
   pond_buffer_t *buffer = held->buffer, *output = held->output;
   pond_lock(&buffer->lock);
   pond_buffer_note_use(buffer, use);
   if (held->access == POND_READ) {
     buffer->readers--;
+    /* The read followed the writer, so waiting for it will do for both. */
+    if (ordered) pond_leaves_forget(&buffer->uses, buffer->written, use);
   } else {
     buffer->exclusive = 0;
   }
-  if (definition && held->access == POND_WRITE) buffer->definition = pond_event_ref(definition);
+  if (definition && held->access == POND_WRITE) pond_buffer_set_definition(buffer, use, definition);
   if (definition && output) {
     output->tenure = buffer->tenure;
     buffer->tenure = (pond_tenure_t){0};
@@ -213,7 +217,8 @@ static void let_go(const pond_held_t *held, pond_event_t *use, pond_event_t *def
 
 static void end(pond_hold_t *hold, pond_event_t *use, pond_event_t *definition,
                 pond_buffer_t **out_outputs) {
-  for (size_t i = 0; i < hold->acquired; i++) let_go(&hold->held[i], use, definition);
+  for (size_t i = 0; i < hold->acquired; i++)
+    let_go(&hold->held[i], use, definition, hold->timeline != NULL);
   for (size_t i = 0; out_outputs && i < hold->argument_count; i++) out_outputs[i] = NULL;
   for (size_t i = 0; i < hold->count; i++) {
     const pond_held_t *held = &hold->held[i];

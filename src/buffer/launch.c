@@ -94,6 +94,12 @@ static pond_event_t *join_or_wait(pond_event_t *first, pond_event_t *other, pond
   return pond_event_ref(result);
 }
 
+pond_status_t pond_launch_add_verdict(pond_launch_t *launch, pond_event_t *verdict) {
+  POND_REQUIRE(launch);
+  POND_REQUIRE(verdict);
+  return pond_leaves_add(&launch->hold.failures, verdict) ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
 pond_status_t pond_launch_commit(pond_launch_t *launch, pond_event_t *also,
                                  pond_buffer_t **out_outputs, pond_event_t **out_event) {
   if (out_event) *out_event = NULL;

@@ -72,6 +72,7 @@ typedef struct {
   bool new_pages_zeroed;  /* a page that was just created reads as zeros */
   bool default_is_caller; /* work on the default stream runs at once, on the calling thread */
   bool reports_progress;  /* calls pond_device_progressed() as work finishes, so needs no polling */
+  bool can_be_lost;       /* its driver can fail for good, and its events with it */
   bool shares_events;     /* a stream can wait for an event of another device of the platform */
   void *default_alias;    /* another handle of the default stream, or NULL */
   void *per_thread;       /* the handle that is a different stream in each thread, or NULL */

@@ -9,11 +9,18 @@
 #include "device/backend.h"
 #include "device/stream.h"
 
+typedef enum {
+  POND_CLEAN_IF_READY,
+  POND_CLEAN_WAITING,  /* block for the work, if it can be waited for */
+  POND_CLEAN_FOR_GOOD, /* the same, and be done even if it cannot */
+} pond_cleaning_t;
+
 /* Clean-up that has to wait for queued work, such as returning a released pool's memory. It holds
  * no reference to the device, which runs it before closing at the latest. */
 typedef struct pond_cleanup_t {
-  /* Returns true, and may free this record, once it is done. If `must`, it blocks until then. */
-  bool (*run)(struct pond_cleanup_t *cleanup, bool must);
+  /* Returns true, and may free this record, once it is done. Adds to `waits` how often it blocked.
+   */
+  bool (*run)(struct pond_cleanup_t *cleanup, pond_cleaning_t how, uint64_t *waits);
   struct pond_cleanup_t *next;
 } pond_cleanup_t;
 
@@ -25,7 +32,10 @@ struct pond_device_t {
   pond_stream_t default_stream;
 
   pond_count_t references;
-  pond_count_t handles;      /* those of the references that are the program's, or its streams' */
+  pond_count_t handles; /* those of the references that are the program's, or its streams' */
+  /* Set by a back end whose driver has failed for good, so that no queued work will run. Any other
+   * failure says nothing of the work, which then still counts as pending. */
+  atomic_bool lost;
   atomic_size_t watch_count; /* on all its timelines */
 
   /* Under the lock of the list of open devices. */
@@ -61,9 +71,9 @@ static inline bool pond_device_same_platform(const pond_device_t *a, const pond_
 /* Runs `cleanup` now if it can finish, and otherwise when pond_device_clean_up() finds it can. */
 void pond_device_defer(pond_device_t *device, pond_cleanup_t *cleanup);
 
-/* Tries the deferred clean-ups, without blocking. Call it, with no lock held, wherever work may
- * have finished or memory is short. */
-void pond_device_clean_up(pond_device_t *device);
+/* Tries the deferred clean-ups. Call it, with no lock held, wherever work may
+ * have finished or memory is short. Returns how often it blocked. */
+uint64_t pond_device_clean_up(pond_device_t *device, pond_cleaning_t how);
 
 /* Whether work on a stream runs at once, on the calling thread. */
 static inline bool pond_stream_is_caller(const pond_stream_t *stream) {

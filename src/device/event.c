@@ -132,17 +132,24 @@ pond_status_t pond_event_native(pond_event_t *event, void **out_native) {
 
 /* ---- Asking ---- */
 
-static void fail_point(pond_event_t *leaf, pond_status_t status) {
-  pond_lock(&leaf->point.timeline->lock);
+/* Gives a point the failure that asking about it has just met, if that was the end of its device.
+ * Returns what is left to report. */
+static pond_status_t absorb(pond_event_t *leaf, pond_status_t status) {
+  pond_timeline_t *timeline = leaf->point.timeline;
+  if (status != POND_DEVICE_ERROR || !atomic_load(&timeline->device->lost)) return status;
+  pond_lock(&timeline->lock);
   settle(leaf, status, pond_last_error());
-  pond_unlock(&leaf->point.timeline->lock);
+  pond_unlock(&timeline->lock);
+  return POND_OK;
+}
+
+static pond_status_t ask(pond_event_t *leaf) {
+  if (leaf->kind != POND_EVENT_POINT || pond_leaf_peek(leaf) != POND_PENDING) return POND_OK;
+  return absorb(leaf, pond_timeline_poll(leaf->point.timeline, leaf->point.position));
 }
 
 int pond_leaf_poll(pond_event_t *leaf) {
-  int outcome = pond_leaf_peek(leaf);
-  if (outcome != POND_PENDING || leaf->kind != POND_EVENT_POINT) return outcome;
-  pond_status_t status = pond_timeline_poll(leaf->point.timeline, leaf->point.position);
-  if (pond_poll_shows_failure(status)) fail_point(leaf, status);
+  ask(leaf);
   return pond_leaf_peek(leaf);
 }
 
@@ -164,7 +171,8 @@ pond_status_t pond_event_query(pond_event_t *event, bool *out_done) {
   size_t count;
   pond_event_t *const *leaves = pond_event_leaves(&event, &count);
   for (size_t i = 0; i < count; i++) {
-    if (pond_leaf_poll(leaves[i]) == POND_PENDING) return POND_OK;
+    POND_TRY(ask(leaves[i]));
+    if (pond_leaf_peek(leaves[i]) == POND_PENDING) return POND_OK;
   }
   *out_done = true;
   return pond_event_outcome(event);
@@ -174,7 +182,7 @@ pond_status_t pond_event_query(pond_event_t *event, bool *out_done) {
 
 static pond_status_t await_leaf(pond_event_t *leaf, uint64_t deadline) {
   if (pond_leaf_peek(leaf) != POND_PENDING) return POND_OK;
-  if (leaf->kind == POND_EVENT_POINT) return pond_point_wait(leaf->point, deadline);
+  if (leaf->kind == POND_EVENT_POINT) return absorb(leaf, pond_point_wait(leaf->point, deadline));
   pond_lock(&leaf->manual.lock);
   bool in_time = true;
   while (in_time && pond_leaf_peek(leaf) == POND_PENDING) {
@@ -198,7 +206,7 @@ pond_status_t pond_event_wait(pond_event_t *event, uint64_t timeout_ns) {
   if (timeout_ns == 0) {
     bool done;
     pond_status_t status = pond_event_query(event, &done);
-    if (done) return status;
+    if (done || status != POND_OK) return status;
   } else {
     uint64_t now = timeout_ns == POND_NO_TIMEOUT ? 0 : pond_time_now();
     pond_status_t status = pond_event_await(event, now + pond_min(timeout_ns, POND_NEVER - now));
@@ -226,18 +234,38 @@ static void resume(pond_watch_t *watch) {
   pond_listen(POND_CONTAINER(watch, pond_listener_t, watch));
 }
 
+/* One listener's end may bring about the next, without limit: a callback completes an event, or a
+ * deleter releases a buffer. Past a modest depth they take turns instead of nesting. */
+static void finish(pond_listener_t *listener) {
+  enum { DEEPEST = 64 };
+  static _Thread_local unsigned depth;
+  static _Thread_local pond_watch_t *first_deferred, *last_deferred;
+  if (depth == DEEPEST) {
+    listener->watch.next = NULL;
+    *(first_deferred ? &last_deferred->next : &first_deferred) = &listener->watch;
+    last_deferred = &listener->watch;
+    return;
+  }
+  depth++;
+  listener->done(listener);
+  while (first_deferred) {
+    listener = POND_CONTAINER(first_deferred, pond_listener_t, watch);
+    first_deferred = first_deferred->next;
+    listener->done(listener);
+  }
+  depth--;
+}
+
 void pond_listen(pond_listener_t *listener) {
   listener->watch.run = resume;
   for (; listener->count > 0; listener->leaves++, listener->count--) {
     pond_event_t *leaf = *listener->leaves;
     if (pond_leaf_poll(leaf) != POND_PENDING) continue;
-    if (leaf->kind == POND_EVENT_POINT) {
-      pond_watch_add(&listener->watch, leaf->point);
-      return;
-    }
-    if (watch_manual(leaf, &listener->watch)) return;
+    bool listed = leaf->kind == POND_EVENT_POINT ? pond_watch_add(&listener->watch, leaf->point)
+                                                 : watch_manual(leaf, &listener->watch);
+    if (listed) return;
   }
-  listener->done(listener);
+  finish(listener);
 }
 
 typedef struct {

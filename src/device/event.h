@@ -61,7 +61,7 @@ static inline pond_event_t *const *pond_event_leaves(pond_event_t *const *event,
 }
 
 /* A leaf's outcome or POND_PENDING: as far as is known, or after asking the driver. A point whose
- * device has failed is done, with that error. */
+ * device is lost is done, with that error. */
 static inline int pond_leaf_peek(pond_event_t *leaf) {
   int outcome = atomic_load(&leaf->outcome);
   bool reached = outcome == POND_PENDING && leaf->kind == POND_EVENT_POINT &&

@@ -101,14 +101,14 @@ pond_status_t pond_gate_add(pond_timeline_t *timeline, void *native, pond_event_
   POND_TRY(part(timeline, native, &from));
   gate_t *gate = pond_heap_alloc(sizeof *gate);
   if (!gate) return POND_OUT_OF_MEMORY;
-  gate->listener = (pond_listener_t){open_gate, &gate->leaf, 1, {0}};
+  gate->listener = (pond_listener_t){.done = open_gate, .leaves = &gate->leaf, .count = 1};
   gate->leaf = pond_event_ref(leaf);
   gate->device = timeline->device;
   pond_lock(&barrier_lock);
   pond_status_t status = add_barrier(gate, timeline, from);
   pond_unlock(&barrier_lock);
-  if (status == POND_OK)
-    status = gate->device->ops->gate_close(gate->device, native, &gate->native);
+  pond_device_t *device = gate->device;
+  if (status == POND_OK) status = device->ops->gate_close(device, native, &gate->native);
   if (status == POND_OK) {
     atomic_store(&gate->closed_on, timeline);
     pond_listen(&gate->listener);

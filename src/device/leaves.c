@@ -5,6 +5,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
+#include "device/device.h"
 
 static uint64_t age(const pond_event_t *leaf) {
   return leaf->kind == POND_EVENT_MANUAL ? leaf->manual.serial : 0;
@@ -21,7 +22,9 @@ static size_t capacity_of(const pond_leaves_t *set) {
 
 static void compact(pond_leaves_t *set, bool ask_driver) {
   pond_event_t **items = pond_leaves_items(set);
-  if (set->count > set->points + 1) {
+  uint32_t sorted = set->points + 1;
+  while (sorted < set->count && age(items[sorted - 1]) <= age(items[sorted])) sorted++;
+  if (sorted < set->count) {
     qsort(items + set->points, set->count - set->points, sizeof(pond_event_t *), by_age);
   }
   uint32_t kept = 0, points = 0;
@@ -106,14 +109,33 @@ bool pond_leaves_add_all(pond_leaves_t *set, pond_leaves_t *others) {
   return add_leaves(set, pond_leaves_items(others), others->count);
 }
 
-bool pond_leaves_add_fallible(pond_leaves_t *set, pond_event_t *event) {
+bool pond_leaf_is_fallible(pond_event_t *leaf, const pond_device_t *device) {
+  int outcome = pond_leaf_peek(leaf);
+  if (outcome != POND_PENDING || leaf->kind == POND_EVENT_MANUAL) return outcome != POND_OK;
+  const pond_device_t *its = leaf->point.timeline->device;
+  return its != device && its->traits.can_be_lost;
+}
+
+bool pond_leaves_add_fallible(pond_leaves_t *set, pond_event_t *event,
+                              const pond_device_t *device) {
   size_t count;
   pond_event_t *const *leaves = pond_event_leaves(&event, &count);
   for (size_t i = 0; i < count; i++) {
-    bool fallible = leaves[i]->kind == POND_EVENT_MANUAL || pond_leaf_peek(leaves[i]) > POND_OK;
-    if (fallible && !add_leaf(set, leaves[i])) return false;
+    if (pond_leaf_is_fallible(leaves[i], device) && !add_leaf(set, leaves[i])) return false;
   }
   return true;
+}
+
+void pond_leaves_forget(pond_leaves_t *set, const pond_event_t *earlier,
+                        const pond_event_t *later) {
+  pond_event_t **items = pond_leaves_items(set);
+  for (uint32_t i = 0; i < set->points && later->kind == POND_EVENT_POINT; i++) {
+    if (items[i] != earlier) continue;
+    pond_event_unref(items[i]);
+    items[i] = items[--set->points];
+    items[set->points] = items[--set->count];
+    return;
+  }
 }
 
 void pond_leaves_clear(pond_leaves_t *set) {

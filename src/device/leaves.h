@@ -25,8 +25,14 @@ static inline pond_event_t **pond_leaves_items(pond_leaves_t *set) {
 /* Each returns false if there is no memory; some of the leaves may then have been added. */
 bool pond_leaves_add(pond_leaves_t *set, pond_event_t *event);
 bool pond_leaves_add_all(pond_leaves_t *set, pond_leaves_t *others);
-/* Adds only the leaves that have failed, or that the program may yet fail. */
-bool pond_leaves_add_fallible(pond_leaves_t *set, pond_event_t *event);
+
+/* Whether a leaf has failed, or may yet while `device` itself carries on; and adding only those. */
+bool pond_leaf_is_fallible(pond_event_t *leaf, const pond_device_t *device);
+bool pond_leaves_add_fallible(pond_leaves_t *set, pond_event_t *event, const pond_device_t *device);
+
+/* Removes `earlier` in favour of `later`, which follows it and is in the set, if both are points.
+ */
+void pond_leaves_forget(pond_leaves_t *set, const pond_event_t *earlier, const pond_event_t *later);
 
 /* Makes sure that `extra` more leaves fit. */
 bool pond_leaves_reserve(pond_leaves_t *set, size_t extra);

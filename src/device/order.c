@@ -74,10 +74,32 @@ static bool set_poison(pond_timeline_t *timeline, pond_leaves_t *set, bool compl
   return true;
 }
 
+static void complete_proxy(pond_status_t status, void *proxy) {
+  pond_event_complete(proxy, status, pond_last_error());
+  pond_event_release(proxy);
+}
+
+/* For each point that may fail, adds a manual event that ends as it does. */
+static bool add_proxies(pond_leaves_t *set, pond_event_t *event, const pond_device_t *device) {
+  size_t count;
+  pond_event_t *const *leaves = pond_event_leaves(&event, &count);
+  for (size_t i = 0; i < count; i++) {
+    if (leaves[i]->kind != POND_EVENT_POINT || !pond_leaf_is_fallible(leaves[i], device)) continue;
+    pond_event_t *proxy;
+    if (pond_event_create(&proxy) != POND_OK) return false;
+    if (!pond_leaves_add(set, proxy) ||
+        pond_event_on_done(leaves[i], complete_proxy, proxy) != POND_OK) {
+      pond_event_release(proxy);
+      return false;
+    }
+  }
+  return true;
+}
+
 static pond_status_t add_poison(pond_stream_t *stream, pond_timeline_t *timeline,
                                 pond_event_t *event) {
   pond_leaves_t set = {0};
-  bool complete = add_manual(&set, event, false);
+  bool complete = add_manual(&set, event, false) && add_proxies(&set, event, stream->device);
   if (complete && set.count == 0) return POND_OK;
   pond_lock(&timeline->lock);
   complete = complete && add_manual(&set, atomic_load(&timeline->poison), false);
@@ -172,8 +194,9 @@ pond_status_t pond_stream_wait_event(pond_stream_t *stream, pond_event_t *event)
   POND_TRY(pond_stream_enter(stream, &timeline));
   size_t count;
   pond_event_t *const *leaves = pond_event_leaves(&event, &count);
-  pond_status_t status = pond_order_after(stream, timeline, leaves, count);
-  if (status == POND_OK) status = add_poison(stream, timeline, event);
+  /* The poison first, so that its proxies have ended by the time that the stream goes on. */
+  pond_status_t status = add_poison(stream, timeline, event);
+  if (status == POND_OK) status = pond_order_after(stream, timeline, leaves, count);
   pond_stream_leave(stream, timeline);
   return status;
 }
@@ -200,7 +223,7 @@ pond_status_t pond_stream_synchronize(pond_stream_t *stream) {
   pond_status_t status = pond_timeline_synchronize(timeline, stream->native);
   if (status == POND_OK) {
     pond_watches_settle(timeline);
-    pond_device_clean_up(stream->device);
+    pond_device_clean_up(stream->device, POND_CLEAN_IF_READY);
     status = take_poison(timeline);
   }
   pond_stream_leave(stream, timeline);

@@ -54,7 +54,8 @@ typedef struct pond_timeline_t {
   pond_mark_t *oldest, *newest, *spare;
   size_t mark_count, thin_at;
   _Atomic(struct pond_event_t *) poison; /* events waited for that may fail; see order.h */
-  struct pond_watch_t *first_watch, *last_watch;
+  struct pond_watch_t *first_watch;
+  uint64_t watches_added;
   uint64_t running_watch; /* the position of the one that is running, or 0 */
   pond_cond_t watch_ended;
 } pond_timeline_t;
@@ -116,12 +117,6 @@ pond_status_t pond_timeline_poll(pond_timeline_t *timeline, uint64_t position);
 
 /* The same for a caller that holds the timeline's lock. */
 pond_status_t pond_timeline_poll_locked(pond_timeline_t *timeline, uint64_t position);
-
-/* Whether a poll's status means that the device has failed. Having no memory for an event says
- * nothing about the work, and a later poll sees it end without one, once the stream is idle. */
-static inline bool pond_poll_shows_failure(pond_status_t status) {
-  return status != POND_OK && status != POND_OUT_OF_MEMORY;
-}
 
 /* Blocks until the work now queued on `native` has finished. */
 pond_status_t pond_timeline_synchronize(pond_timeline_t *timeline, void *native);

@@ -4,16 +4,41 @@
 
 static _Thread_local unsigned running_here;
 
-/* Caller holds the timeline's lock. */
+static bool is_before(const pond_watch_t *a, const pond_watch_t *b) {
+  return a->position != b->position ? a->position < b->position : a->serial < b->serial;
+}
+
+/* Of two skew heaps, either of which may be empty. */
+static pond_watch_t *merge(pond_watch_t *a, pond_watch_t *b) {
+  pond_watch_t *root, **link = &root;
+  while (a && b) {
+    pond_watch_t *first = is_before(a, b) ? a : b;
+    b = first == a ? b : a;
+    a = first->other;
+    first->other = first->next;
+    *link = first;
+    link = &first->next;
+  }
+  *link = a ? a : b;
+  return root;
+}
+
+/* The caller of these two holds the timeline's lock. */
+
+static pond_status_t poll_for(pond_timeline_t *timeline, uint64_t position, bool *out_reached) {
+  *out_reached = position <= pond_timeline_reached(timeline);
+  pond_status_t status = *out_reached ? POND_OK : pond_timeline_poll_locked(timeline, position);
+  *out_reached = position <= pond_timeline_reached(timeline);
+  return status;
+}
+
 static pond_watch_t *take_due(pond_timeline_t *timeline) {
   pond_watch_t *watch = timeline->first_watch;
   if (!watch) return NULL;
-  if (watch->position > pond_timeline_reached(timeline) &&
-      !pond_poll_shows_failure(pond_timeline_poll_locked(timeline, watch->position)) &&
-      watch->position > pond_timeline_reached(timeline)) {
-    return NULL;
-  }
-  timeline->first_watch = watch->next;
+  bool reached;
+  bool failed = poll_for(timeline, watch->position, &reached) == POND_DEVICE_ERROR;
+  if (!reached && !(failed && atomic_load(&timeline->device->lost))) return NULL;
+  timeline->first_watch = merge(watch->next, watch->other);
   return watch;
 }
 
@@ -33,6 +58,13 @@ void pond_watches_run(pond_timeline_t *timeline) {
     pond_cond_wake(&timeline->watch_ended);
   }
   pond_unlock(&timeline->lock);
+}
+
+void pond_watches_run_all(pond_device_t *device) {
+  if (atomic_load(&device->watch_count) == 0) return;
+  for (pond_timeline_t *timeline = NULL; (timeline = pond_timeline_next(device, timeline));) {
+    pond_watches_run(timeline);
+  }
 }
 
 void pond_watches_settle(pond_timeline_t *timeline) {
@@ -59,9 +91,7 @@ static void *monitor(void *arg) {
   for (uint64_t pause = POND_SHORTEST_PAUSE; keep_monitoring(device);) {
     pond_sleep(pause);
     size_t before = atomic_load(&device->watch_count);
-    for (pond_timeline_t *timeline = NULL; (timeline = pond_timeline_next(device, timeline));) {
-      pond_watches_run(timeline);
-    }
+    pond_watches_run_all(device);
     bool quiet = atomic_load(&device->watch_count) == before;
     pause = quiet ? pond_longer_pause(pause) : POND_SHORTEST_PAUSE;
   }
@@ -81,24 +111,24 @@ static void start_monitor(pond_device_t *device) {
   if (failed) pond_device_unref(device);
 }
 
-void pond_watch_add(pond_watch_t *watch, pond_point_t point) {
-  /* Once the watch is listed, another thread may run it and let go of these. */
+/* The count goes up before the poll. So work that the poll finds unfinished sees the count when it
+ * does finish, and runs the watches. */
+bool pond_watch_add(pond_watch_t *watch, pond_point_t point) {
+  /* Once the watch is listed, another thread may run it and let go of the timeline. */
   pond_timeline_t *timeline = pond_timeline_hold(point.timeline);
   pond_device_t *device = timeline->device;
   atomic_fetch_add(&device->watch_count, 1);
-  watch->position = point.position;
-
   pond_lock(&timeline->lock);
-  pond_watch_t **link = &timeline->first_watch;
-  if (*link && timeline->last_watch->position <= watch->position)
-    link = &timeline->last_watch->next;
-  while (*link && (*link)->position <= watch->position) link = &(*link)->next;
-  watch->next = *link;
-  *link = watch;
-  if (!watch->next) timeline->last_watch = watch;
+  bool reached;
+  poll_for(timeline, point.position, &reached);
+  if (reached) {
+    atomic_fetch_sub(&device->watch_count, 1);
+  } else {
+    *watch = (pond_watch_t){watch->run, point.position, timeline->watches_added++, NULL, NULL};
+    timeline->first_watch = merge(timeline->first_watch, watch);
+  }
   pond_unlock(&timeline->lock);
-
-  pond_watches_run(timeline);
-  if (!device->traits.reports_progress) start_monitor(device);
+  if (!reached && !device->traits.reports_progress) start_monitor(device);
   pond_timeline_let_go(timeline);
+  return !reached;
 }

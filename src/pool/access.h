@@ -17,6 +17,10 @@ void pond_pool_keep(pond_pool_t *pool, bool keep);
 /* The size asked for by the live block that starts at `ptr`, or 0 if none does. */
 uint64_t pond_pool_block_size(pond_pool_t *pool, const void *ptr);
 
+/* What work on another stream must follow before it uses such a block, with the timeline retained.
+ * With no timeline, there is nothing to follow. */
+pond_point_t pond_pool_block_origin(pond_pool_t *pool, const void *ptr);
+
 /* As pond_pool_free(), after those of `points` that are of the pool's device, in place of a stream.
  * Streams can then reuse the block in order, without anyone waiting for the events. */
 pond_status_t pond_pool_free_after(pond_pool_t *pool, void *ptr, pond_event_t *const *points,

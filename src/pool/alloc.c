@@ -21,11 +21,11 @@ POND_INLINE void publish(pond_pool_t *pool, pond_range_t *block, pond_owner_t *o
   stats->peak_live_bytes = pond_max(stats->peak_live_bytes, stats->live_bytes);
 }
 
-/* The common case: a long-lived stream that was seen lately, and an idle range that is ready for
+/* The common case: a long-lived stream that the pool knows, and an idle range that is ready for
  * it. Returns 0 for anything else. */
 POND_INLINE uint64_t alloc_quickly(pond_pool_t *pool, uint64_t requested,
                                    const pond_timeline_t *timeline) {
-  pond_owner_t *owner = pond_owner_recent(pool, timeline);
+  pond_owner_t *owner = pond_owner_of(pool, timeline);
   if (POND_UNLIKELY(!owner || !pool->records.spare || pond_table_is_full(&pool->blocks) ||
                     pool->released)) {
     return 0;
@@ -121,16 +121,30 @@ static pond_status_t attempt(pond_pool_t *pool, pond_request_t request, pond_tim
   return status;
 }
 
+/* The pools whose callbacks this thread is inside. */
+typedef struct frame_t {
+  const pond_pool_t *pool;
+  const struct frame_t *outer;
+} frame_t;
+
+static _Thread_local const frame_t *callback_frames;
+
+static bool can_call_back(const pond_pool_t *pool) {
+  if (!pool->options.on_out_of_memory) return false;
+  const frame_t *frame = callback_frames;
+  while (frame && frame->pool != pool) frame = frame->outer;
+  return !frame;
+}
+
 /* Runs the program's callback, and returns whether it did any good. Unlocks. */
-static bool call_back(pond_pool_t *pool, size_t size, bool *running) {
+static bool call_back(pond_pool_t *pool, size_t size) {
   uint64_t live = pool->stats.live_bytes, ceiling = pond_pool_ceiling(pool);
-  pool->callbacks++;
   pond_unlock(&pool->lock);
-  *running = true;
+  const frame_t frame = {pool, callback_frames};
+  callback_frames = &frame;
   pool->options.on_out_of_memory(pool, size, pool->options.on_out_of_memory_arg);
-  *running = false;
+  callback_frames = frame.outer;
   pond_lock(&pool->lock);
-  pool->callbacks--;
   return pool->stats.live_bytes < live || pond_pool_ceiling(pool) > ceiling;
 }
 
@@ -138,36 +152,33 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
                                                 pond_stream_t *stream,
                                                 const pond_alloc_options_t *options,
                                                 void **out_ptr) {
-  static _Thread_local bool in_callback;
   POND_TRY(pond_stream_check(pool->source.device, &stream));
   if (size == 0) return POND_OK;
-  const pond_request_t request = {
+  pond_request_t request = {
       .requested = size,
       .alignment = pond_max(options->alignment, pool->alignment),
       .never_wait = options->flags & POND_ALLOC_NEVER_WAIT,
       .stream = stream,
   };
-  pond_device_clean_up(stream->device); /* a released pool may have memory to give back */
+  pond_device_clean_up(stream->device,
+                       POND_CLEAN_IF_READY); /* a released pool may have memory to give back */
   pond_timeline_t *timeline;
   POND_TRY(pond_stream_enter(stream, &timeline));
 
-  /* The callback may release anything, the stream and the pool included. */
-  pond_stream_retain(stream);
+  pond_stream_retain(stream); /* the callback may release anything */
 
-  pond_lock(&pool->lock);
+  pond_pool_enter(pool);
   pond_status_t status;
-  for (bool hopeful = pool->options.on_out_of_memory && !in_callback;;) {
+  for (request.has_second_chance = can_call_back(pool);;) {
     status = attempt(pool, request, timeline, options->flags & POND_ALLOC_ZEROED, out_ptr);
-    if (status != POND_OUT_OF_MEMORY || !hopeful) break;
-    hopeful = call_back(pool, size, &in_callback);
+    if (status != POND_OUT_OF_MEMORY || !request.has_second_chance) break;
+    request.has_second_chance = call_back(pool, size);
   }
   pool->stats.failures += status == POND_OUT_OF_MEMORY;
   pond_retired_unmap(pool); /* the outcome stands if this fails, and the next search tries again */
-  bool over = pond_pool_is_over(pool);
-  pond_unlock(&pool->lock);
+  pond_pool_leave(pool);
   pond_stream_leave(stream, timeline);
   pond_stream_release(stream);
-  if (over) pond_pool_finish(pool);
   return status;
 }
 

@@ -294,9 +294,14 @@ static pond_status_t carry_out(pond_pool_t *pool, pond_request_t *request, plan_
   } else {
     undo(pool, plan);
   }
-  if (!shortfall) return status;
-  /* Someone else holds part of the device. Try again with what it does have. */
-  pool->refused_at = request->ceiling = goal - shortfall;
+  if (shortfall) {
+    /* Someone else holds part of the device. Try again with what it does have. */
+    pool->refused_at = request->ceiling = goal - shortfall;
+  } else if (status == POND_OUT_OF_MEMORY && plan->has_created) {
+    request->no_mapping = true;
+  } else {
+    return status;
+  }
   request->stale = true;
   return POND_OK;
 }

@@ -13,6 +13,21 @@ static pond_range_t *below(const pond_bins_t *bins, unsigned bin) {
   return bins->first[32 * row + pond_highest_bit(columns)];
 }
 
+pond_range_t *pond_bins_find_aligned(const pond_bins_t *bins, uint64_t size, uint64_t alignment,
+                                     uint64_t span, size_t patience) {
+  /* A range that is shorter than the span fits if it starts well, as one that such a block left. */
+  size_t left = span > size ? patience : 0;
+  unsigned bin = pond_bin_of(size);
+  pond_range_t *first = bins->first[bin] ? bins->first[bin] : pond_bins_above(bins, bin);
+  pond_range_t *range = first;
+  for (; range && left > 0; left--) {
+    if (pond_round_up(range->address, alignment) + size <= pond_range_end(range)) return range;
+    range = range->link;
+    if (range == first) first = range = pond_bins_above(bins, pond_bin_of(range->size));
+  }
+  return pond_bins_find(bins, span, patience);
+}
+
 pond_range_t *pond_bins_next_largest(const pond_bins_t *bins, const pond_range_t *range) {
   if (!range) return below(bins, POND_BIN_COUNT);
   unsigned bin = pond_bin_of(range->size);

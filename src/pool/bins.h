@@ -88,6 +88,10 @@ POND_INLINE pond_range_t *pond_bins_find(const pond_bins_t *bins, uint64_t size,
   return best ? best : pond_bins_above(bins, bin);
 }
 
+/* The same for a block at a multiple of `alignment`, which any range of `span` bytes can hold. */
+pond_range_t *pond_bins_find_aligned(const pond_bins_t *bins, uint64_t size, uint64_t alignment,
+                                     uint64_t span, size_t patience);
+
 /* Walks. Pass NULL to get the first range; NULL comes back after the last. */
 
 /* All the ranges, from the largest bin down. */

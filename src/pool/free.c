@@ -26,12 +26,12 @@ POND_INLINE bool is_plain(const pond_pool_t *pool, const pond_range_t *block,
                           const pond_range_t *neighbour) {
   if (!is_idle(neighbour) || neighbour->owner == POND_OWNER_UNMAPPED) return true;
   return neighbour->owner == block->owner &&
-         (neighbour->position == block->position || !pond_owner_is_exact(pool, block->owner));
+         (neighbour->position == block->position || !pool->exact);
 }
 
 /* The common case: a block that one long-lived stream allocated, used and frees. */
 POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline) {
-  pond_owner_t *owner = pond_owner_recent(pool, timeline);
+  pond_owner_t *owner = pond_owner_of(pool, timeline);
   pond_range_t **link = pond_table_find(&pool->blocks, address);
   if (POND_UNLIKELY(!owner || !*link || (*link)->owner != owner->index || (*link)->uses ||
                     pool->released)) {
@@ -137,6 +137,8 @@ static POND_NOINLINE pond_status_t on_stream(pond_pool_t *pool, const void *ptr,
   uint64_t position = POND_UNTIL_FREE;
   pond_status_t status =
       stream->timeline ? POND_OK : pond_timeline_record(timeline, stream->native, &position);
+  /* Once this block is gone, another thread's free may end the pool and close the device. */
+  pond_stream_retain(stream);
   bool was_last = false;
   if (status == POND_OK) {
     pond_lock(&pool->lock);
@@ -146,6 +148,7 @@ static POND_NOINLINE pond_status_t on_stream(pond_pool_t *pool, const void *ptr,
   }
   pond_stream_leave(stream, timeline);
   if (was_last) pond_pool_finish(pool);
+  pond_stream_release(stream);
   return status;
 }
 

@@ -10,7 +10,9 @@ static pond_bins_t *bins_of(pond_pool_t *pool, const pond_range_t *range) {
 /* Whether a range would lose something by waiting for later work. It must hold a whole page, and be
  * ready now, or ahead of a gate, or on a device whose pages cannot move under pending work. */
 static bool is_worth_keeping_apart(const pond_pool_t *pool, const pond_range_t *range) {
-  if (!pond_range_has_page(range, pool->arenas[range->arena].page_size)) return false;
+  if (!pool->exact || !pond_range_has_page(range, pool->arenas[range->arena].page_size)) {
+    return false;
+  }
   if (range->owner == POND_OWNER_NOBODY || !pool->source.traits->aliases_pages) return true;
   pond_timeline_t *timeline = pool->owners[range->owner]->timeline;
   uint64_t gated_from = atomic_load(&timeline->gated_from);
@@ -30,8 +32,7 @@ static bool can_merge(const pond_pool_t *pool, const pond_range_t *a, const pond
   bool a_is_earlier = a->owner == b->owner ? a->position < b->position : a->owner < b->owner;
   const pond_range_t *delayed = a_is_earlier ? a : b;
   if (a->owner != b->owner && delayed->owner != POND_OWNER_NOBODY) return false;
-  return !pond_owner_is_exact(pool, (a_is_earlier ? b : a)->owner) ||
-         !is_worth_keeping_apart(pool, delayed);
+  return !is_worth_keeping_apart(pool, delayed);
 }
 
 static void take_over(pond_pool_t *pool, pond_range_t *range, pond_range_t *neighbour) {

@@ -9,21 +9,27 @@
 enum { FIRST_OWNER_COUNT = 8 };
 
 static pond_owner_t *create(pond_pool_t *pool, uint32_t index, pond_timeline_t *timeline) {
+  if (!pond_map_reserve(&pool->owners_by_stream, 1)) return NULL;
   pond_owner_t *owner = pond_heap_alloc(sizeof *owner);
   if (!owner) return NULL;
   owner->index = index;
-  owner->timeline = timeline ? pond_timeline_retain(timeline) : NULL;
+  owner->earliest_shared = UINT64_MAX;
+  if (timeline) {
+    owner->timeline = pond_timeline_retain(timeline);
+    owner->by_stream.hash = timeline->id;
+    pond_map_insert(&pool->owners_by_stream, &owner->by_stream);
+  }
   pool->stats.bookkeeping_bytes += sizeof *owner;
   return pool->owners[index] = owner;
 }
 
 static void destroy(pond_pool_t *pool, pond_owner_t *owner) {
-  for (size_t i = 0; i < POND_RECENT_OWNERS; i++) {
-    if (pool->recent[i] == owner) pool->recent[i] = pool->owners[POND_OWNER_NOBODY];
-  }
   pool->owners[owner->index] = NULL;
   pool->stats.bookkeeping_bytes -= sizeof *owner;
-  if (owner->timeline) pond_timeline_release(owner->timeline);
+  if (owner->timeline) {
+    pond_map_remove(&pool->owners_by_stream, &owner->by_stream);
+    pond_timeline_release(owner->timeline);
+  }
   pond_heap_free(owner);
 }
 
@@ -45,7 +51,6 @@ pond_status_t pond_owners_init(pond_pool_t *pool) {
   for (uint32_t i = 0; i < POND_OWNER_STREAMS; i++) {
     if (!create(pool, i, i == POND_OWNER_NOBODY ? caller : NULL)) return POND_OUT_OF_MEMORY;
   }
-  for (size_t i = 0; i < POND_RECENT_OWNERS; i++) pool->recent[i] = pool->owners[POND_OWNER_NOBODY];
   return POND_OK;
 }
 
@@ -54,6 +59,7 @@ void pond_owners_deinit(pond_pool_t *pool) {
     if (pool->owners[i]) destroy(pool, pool->owners[i]);
   }
   pond_heap_free(pool->owners);
+  pond_map_deinit(&pool->owners_by_stream);
 }
 
 static uint32_t count_owners(const pond_pool_t *pool) {
@@ -78,13 +84,8 @@ static pond_status_t add(pond_pool_t *pool, pond_timeline_t *timeline, pond_owne
 
 pond_status_t pond_owner_find(pond_pool_t *pool, pond_timeline_t *timeline,
                               pond_owner_t **out_owner) {
-  pond_owner_t *owner = pond_owner_recent(pool, timeline);
-  for (uint32_t i = 0; !owner && i < pool->owner_count; i++) {
-    if (pool->owners[i] && pool->owners[i]->timeline == timeline) owner = pool->owners[i];
-  }
-  if (!owner) POND_TRY(add(pool, timeline, &owner));
-  *out_owner = pool->recent[timeline->id % POND_RECENT_OWNERS] = owner;
-  return POND_OK;
+  *out_owner = pond_owner_of(pool, timeline);
+  return *out_owner ? POND_OK : add(pool, timeline, out_owner);
 }
 
 /* ---- Uses ---- */
@@ -129,6 +130,13 @@ void pond_uses_drop(pond_pool_t *pool, pond_use_t *uses) {
   while (uses) unlink_use(pool, &uses);
 }
 
+static void note_shared(pond_pool_t *pool, const pond_use_t *uses) {
+  for (const pond_use_t *use = uses; use; use = use->link) {
+    pond_owner_t *owner = pool->owners[use->owner];
+    owner->earliest_shared = pond_min(owner->earliest_shared, use->position);
+  }
+}
+
 void pond_range_own_by_uses(pond_pool_t *pool, pond_range_t *range) {
   for (pond_use_t **link = &range->uses; *link;) {
     if (pond_use_ended(pool, *link)) {
@@ -140,6 +148,7 @@ void pond_range_own_by_uses(pond_pool_t *pool, pond_range_t *range) {
   pond_use_t *uses = range->uses;
   if (uses && uses->link) {
     range->owner = POND_OWNER_SEVERAL;
+    note_shared(pool, uses);
   } else {
     range->owner = uses ? uses->owner : POND_OWNER_NOBODY;
     range->position = uses ? uses->position : 0;
@@ -164,7 +173,10 @@ static void sweep(pond_pool_t *pool, pond_owner_t *owner) {
     pond_bins_t *bins = &owner->bins[arena];
     for (pond_range_t *range = pond_bins_next_largest(bins, NULL), *next; range; range = next) {
       next = pond_bins_next_largest(bins, range);
-      if (!some_use_ended(pool, range)) continue;
+      if (!some_use_ended(pool, range)) {
+        if (range->owner == POND_OWNER_SEVERAL) note_shared(pool, range->uses);
+        continue;
+      }
       pond_bins_remove(bins, range);
       pond_range_set_state(range, POND_RANGE_CLAIMED);
       range->link = ended;
@@ -187,20 +199,29 @@ static bool is_gone(const pond_owner_t *owner) {
   return owner->references == 0 && !pond_timeline_is_pinned(owner->timeline);
 }
 
+bool pond_owners_are_awaited(const pond_pool_t *pool) {
+  for (uint32_t i = POND_OWNER_STREAMS; i < pool->owner_count; i++) {
+    if (pool->owners[i] && pool->owners[i]->needed > pool->owners[i]->reached) return true;
+  }
+  return false;
+}
+
 pond_status_t pond_owners_poll(pond_pool_t *pool, const pond_owner_t *keeper) {
   pond_status_t status = POND_OK;
-  bool progress = false;
+  bool shared_use_ended = false;
   for (uint32_t i = POND_OWNER_STREAMS; i < pool->owner_count; i++) {
     pond_owner_t *owner = pool->owners[i];
     if (!owner) continue;
     pond_status_t polled = pond_timeline_poll(owner->timeline, owner->needed);
     if (polled != POND_OK) status = polled;
     uint64_t reached = pond_timeline_reached(owner->timeline);
-    progress |= reached > owner->reached;
+    pool->retiring_changed |= reached > owner->reached && owner->needed > owner->reached;
     owner->reached = reached;
+    if (reached < owner->earliest_shared) continue;
+    owner->earliest_shared = UINT64_MAX; /* until the sweep finds it again */
+    shared_use_ended = true;
   }
-  if (progress) sweep(pool, pool->owners[POND_OWNER_SEVERAL]);
-  pool->retiring_changed |= progress;
+  if (shared_use_ended) sweep(pool, pool->owners[POND_OWNER_SEVERAL]);
 
   for (uint32_t i = POND_OWNER_STREAMS; i < pool->owner_count; i++) {
     pond_owner_t *owner = pool->owners[i];

@@ -8,11 +8,11 @@
 pond_status_t pond_owners_init(pond_pool_t *pool);
 void pond_owners_deinit(pond_pool_t *pool);
 
-/* The owner of a timeline if it was used lately, else NULL. */
-POND_INLINE pond_owner_t *pond_owner_recent(const pond_pool_t *pool,
-                                            const pond_timeline_t *timeline) {
-  pond_owner_t *owner = pool->recent[timeline->id % POND_RECENT_OWNERS];
-  return POND_LIKELY(owner->timeline == timeline) ? owner : NULL;
+/* The owner of a timeline, or NULL if it has none yet. */
+POND_INLINE pond_owner_t *pond_owner_of(const pond_pool_t *pool, const pond_timeline_t *timeline) {
+  pond_map_node_t *node = pond_map_find(&pool->owners_by_stream, timeline->id, NULL);
+  pond_owner_t *owner = POND_LIKELY(node) ? POND_CONTAINER(node, pond_owner_t, by_stream) : NULL;
+  return POND_LIKELY(owner && owner->timeline == timeline) ? owner : NULL;
 }
 
 /* Finds or creates it. Unless something refers to an owner, the next poll may drop it. */
@@ -27,6 +27,7 @@ pond_status_t pond_owner_find(pond_pool_t *pool, pond_timeline_t *timeline,
 POND_INLINE void pond_owner_await(pond_pool_t *pool, pond_owner_t *owner, uint64_t position,
                                   uint64_t bytes) {
   owner->needed = pond_max(owner->needed, position);
+  if (POND_UNLIKELY(position >= atomic_load(&owner->timeline->gated_from))) pool->exact = true;
   if (POND_UNLIKELY(pool->exact) && (owner->unrecorded += bytes) >= POND_BYTES_PER_EVENT) {
     owner->unrecorded = 0;
     pond_timeline_flush(owner->timeline);
@@ -53,13 +54,6 @@ static inline bool pond_use_can_end(const pond_pool_t *pool, const pond_use_t *u
   return use->position < atomic_load(&pool->owners[use->owner]->timeline->gated_from);
 }
 
-/* Whether it matters when each of an owner's ranges was freed. Behind a gate it does even with one
- * stream, since what merges with such a range can no longer be waited for. */
-static inline bool pond_owner_is_exact(const pond_pool_t *pool, uint32_t owner) {
-  return pool->exact || (owner >= POND_OWNER_STREAMS &&
-                         atomic_load(&pool->owners[owner]->timeline->gated_from) != UINT64_MAX);
-}
-
 /* Whether `requester` may order itself after the work on a range that is not live. */
 bool pond_range_can_follow(const pond_pool_t *pool, pond_range_t *range, uint32_t requester);
 
@@ -73,6 +67,9 @@ void pond_uses_drop(pond_pool_t *pool, pond_use_t *uses);
 
 /* Gives a range that is in no bin to the owner that its `uses` call for, less those that ended. */
 void pond_range_own_by_uses(pond_pool_t *pool, pond_range_t *range);
+
+/* Whether any idle memory or retiring address may still be waiting for a stream. */
+bool pond_owners_are_awaited(const pond_pool_t *pool);
 
 /* Asks each stream that memory waits for how far it has got, and passes finished ranges to nobody.
  * `keeper`, if not NULL, keeps its own, which it can use either way. */

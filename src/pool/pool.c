@@ -41,10 +41,12 @@ static void destroy(pond_pool_t *pool) {
 }
 
 /* If the device is closing and still fails, pages that may be in use are leaked, not unmapped. */
-static bool clean_up(pond_cleanup_t *cleanup, pond_cleaning_t how) {
+static bool clean_up(pond_cleanup_t *cleanup, pond_cleaning_t how, uint64_t *waits) {
   pond_pool_t *pool = POND_CONTAINER(cleanup, pond_pool_t, cleanup);
   pond_lock(&pool->lock);
+  pool->stats.thread_waits = 0;
   if (how != POND_CLEAN_IF_READY) pond_shrink_waiting(pool, 0);
+  *waits += pool->stats.thread_waits;
   pond_shrink(pool, 0);
   bool done = how == POND_CLEAN_FOR_GOOD || !pool->segments;
   pond_unlock(&pool->lock);
@@ -115,6 +117,24 @@ uint64_t pond_pool_block_size(pond_pool_t *pool, const void *ptr) {
   uint64_t size = block ? block->size - block->padding : 0;
   pond_unlock(&pool->lock);
   return size;
+}
+
+pond_point_t pond_pool_block_origin(pond_pool_t *pool, const void *ptr) {
+  pond_point_t point = {0};
+  pond_lock(&pool->lock);
+  const pond_range_t *block = *pond_table_find(&pool->blocks, (uintptr_t)ptr);
+  /* What a block inherits on a stream that is not long-lived is its first use, the last listed. */
+  const pond_use_t *use = block ? block->uses : NULL;
+  while (use && use->link) use = use->link;
+  bool follows_owner = block && block->owner != POND_OWNER_NOBODY;
+  if (follows_owner || use) {
+    point.timeline =
+        pond_timeline_retain(pool->owners[(follows_owner ? block : use)->owner]->timeline);
+    point.position = follows_owner ? POND_UNTIL_FREE : use->position;
+    if (point.position == POND_UNTIL_FREE) point.position = pond_timeline_now(point.timeline);
+  }
+  pond_unlock(&pool->lock);
+  return point;
 }
 
 pond_status_t pond_pool_get_stats(pond_pool_t *pool, pond_pool_stats_t *stats) {

@@ -16,6 +16,7 @@
 
 #include <millpond/pool.h>
 
+#include "base/map.h"
 #include "device/device.h"
 #include "pool/bins.h"
 #include "pool/table.h"
@@ -39,13 +40,15 @@ enum {
 };
 
 typedef struct {
+  pond_map_node_t by_stream; /* its hash is the timeline's id */
   pond_timeline_t *timeline; /* retained; nobody's is that of a default stream with no queue */
   uint32_t index;
-  size_t references;   /* from blocks, uses, claimed ranges and calls in progress */
-  uint64_t needed;     /* the latest position that idle memory waits for */
-  uint64_t reached;    /* the timeline's at the last poll; all decisions use this one */
-  uint64_t swept;      /* what `reached` was when its finished ranges last went to nobody */
-  uint64_t unrecorded; /* bytes freed since the pool last asked for an event */
+  size_t references;        /* from blocks, uses, claimed ranges and calls in progress */
+  uint64_t needed;          /* the latest position that idle memory waits for */
+  uint64_t reached;         /* the timeline's at the last poll; all decisions use this one */
+  uint64_t swept;           /* what `reached` was when its finished ranges last went to nobody */
+  uint64_t earliest_shared; /* at most the earliest of its uses on ranges of several streams */
+  uint64_t unrecorded;      /* bytes freed since the pool last asked for an event */
   struct {
     uint64_t position, bytes;
   } awaited; /* the last survey's earliest position, and how much waits for this owner */
@@ -54,8 +57,6 @@ typedef struct {
 
 typedef struct pond_segment_t pond_segment_t;
 
-enum { POND_RECENT_OWNERS = 8 };
-
 struct pond_pool_t {
   pond_mutex_t lock;
   pond_table_t blocks;
@@ -63,12 +64,12 @@ struct pond_pool_t {
   pond_arena_t arenas[POND_ARENA_COUNT];
   uint64_t alignment;
   bool released, kept;
-  /* Has seen several streams, or cannot move pages under pending work. Either way it matters when
-   * each page's work ends, and not only whose it is. */
+  /* Has seen several streams or a gate, or cannot move pages under pending work. Then it matters
+   * when each page's work ends, and not only whose it is. */
   bool exact;
   pond_pool_stats_t stats;
-  pond_owner_t *recent[POND_RECENT_OWNERS]; /* a cache by stream id; nobody where empty */
-  pond_owner_t **owners;                    /* by index; NULL where unused */
+  pond_map_t owners_by_stream;
+  pond_owner_t **owners; /* by index; NULL where unused */
   uint32_t owner_count;
 
   pond_segment_t *segments;
@@ -76,8 +77,8 @@ struct pond_pool_t {
   bool retiring_changed;  /* some of those may have become ready to unmap */
   uint64_t refused_at;    /* committed bytes beyond which the device last had no room */
   size_t busy_threads;    /* those that hold claimed ranges outside the lock */
-  size_t callbacks;       /* running now; each keeps the pool alive, as a block does */
-  pond_cond_t settled;    /* a busy thread has finished */
+  size_t calls;        /* in progress that may unlock; each keeps the pool alive, as a block does */
+  pond_cond_t settled; /* a busy thread has finished */
 
   pond_source_t source;
   pond_pool_options_t options;
@@ -123,9 +124,22 @@ POND_INLINE pond_timeline_t *pond_pool_pinned_timeline(const pond_pool_t *pool,
 
 /* Whoever makes this true calls pond_pool_finish(), once it has unlocked. */
 static inline bool pond_pool_is_over(const pond_pool_t *pool) {
-  return pool->released && pool->blocks.count == 0 && pool->callbacks == 0;
+  return pool->released && pool->blocks.count == 0 && pool->calls == 0;
 }
 
 void pond_pool_finish(pond_pool_t *pool);
+
+/* Lock and unlock for a call that may unlock in between, while anything may release the pool. */
+static inline void pond_pool_enter(pond_pool_t *pool) {
+  pond_lock(&pool->lock);
+  pool->calls++;
+}
+
+static inline void pond_pool_leave(pond_pool_t *pool) {
+  pool->calls--;
+  bool over = pond_pool_is_over(pool);
+  pond_unlock(&pool->lock);
+  if (over) pond_pool_finish(pool);
+}
 
 #endif

@@ -15,11 +15,13 @@ typedef struct {
   uint64_t requested, size; /* the second is rounded to the pool's alignment */
   uint64_t alignment;
   bool never_wait;
+  bool has_second_chance; /* the callback runs after a failure, which so needs no explanation */
   pond_stream_t *stream;
   pond_owner_t *owner; /* the stream's; the request holds a reference */
 
   /* What the search has learnt, and how far it has come. */
   uint64_t ceiling;  /* the pool's, or less once the device has refused pages */
+  bool no_mapping;   /* the source had no room to map pages, though it had them */
   bool no_addresses; /* a reservation was refused */
   pond_effort_t effort;
   bool stale; /* the lock was dropped without result, so the search must start again */

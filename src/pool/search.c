@@ -3,11 +3,12 @@
  *   1. an idle range of the stream's own, then one whose work has finished;
  *   2. a site, completed with moved pages and new ones within the budget;
  *   3. a site, completed by growing past the budget;
- *   4. any idle range that is ready, even on pages larger than the block;
+ *   4. an idle range that the quick search of step 1 passed over;
  *   5. a site with other streams' pending memory, which the stream then waits for;
- *   6. waiting on this thread, where a page must be out of use before it can serve.
+ *   6. waiting on this thread, where a page must be out of use before it can serve;
+ *   7. rather than fail, an idle range on pages larger than the block, which it may then strand.
  *
- * Steps 1 to 3 and 5 try the block's own arena, then those below. Using small pages where they lie
+ * Steps 1 to 5 try the block's own arena, then those below. Using small pages where they lie
  * is what lets a workload settle whose large and small blocks peak at different times; trading
  * them in for large ones would never end.
  *
@@ -21,12 +22,17 @@
 #include "pool/request.h"
 #include "pool/segment.h"
 #include "pool/survey.h"
+#include "pool/trim.h"
 
 static pond_status_t take_idle(pond_pool_t *pool, pond_request_t *request, unsigned arena,
                                size_t patience) {
   uint64_t span = pond_request_span(pool, request);
-  pond_range_t *range = pond_bins_find(&request->owner->bins[arena], span, patience);
-  if (!range) range = pond_bins_find(&pool->owners[POND_OWNER_NOBODY]->bins[arena], span, patience);
+  const pond_owner_t *owners[] = {request->owner, pool->owners[POND_OWNER_NOBODY]};
+  pond_range_t *range = NULL;
+  for (size_t i = 0; i < 2 && !range; i++) {
+    range = pond_bins_find_aligned(&owners[i]->bins[arena], request->size, request->alignment, span,
+                                   patience);
+  }
   if (!range) return POND_OK;
 
   uint64_t address = pond_round_up(range->address, request->alignment);
@@ -97,7 +103,7 @@ static pond_status_t try_without_blocking(pond_pool_t *pool, pond_request_t *req
   POND_TRY(build_anywhere(pool, request, home, POND_EFFORT_THRIFTY));
   POND_TRY(build_where_least_lacks(pool, request, home));
   POND_TRY(build_anywhere(pool, request, home, POND_EFFORT_GROWING));
-  POND_TRY(take_any_idle(pool, request, POND_ARENA_COUNT - 1, SIZE_MAX));
+  POND_TRY(take_any_idle(pool, request, home, SIZE_MAX));
   /* A stream that is the calling thread does its waiting in step 6. */
   if (request->never_wait || !pool->exact || request->owner->index == POND_OWNER_NOBODY) {
     return POND_OK;
@@ -119,7 +125,7 @@ static pond_status_t explain(const pond_pool_t *pool, const pond_request_t *requ
   const pond_pool_stats_t *stats = &pool->stats;
   uint64_t ceiling = pond_pool_ceiling(pool);
   char cause[96], pending[128] = "";
-  if (request->ceiling < ceiling) {
+  if (request->ceiling < ceiling || request->no_mapping) {
     snprintf(cause, sizeof cause, "the device has no more free memory");
   } else if (request->no_addresses && waiting_can_help(pool, request, survey)) {
     snprintf(cause, sizeof cause, "no more addresses could be reserved");
@@ -140,27 +146,83 @@ static pond_status_t explain(const pond_pool_t *pool, const pond_request_t *requ
                    pond_bytes(stats->live_bytes).text, pond_bytes(survey->pinned).text, pending);
 }
 
-pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
-  POND_TRY(take_any_idle(pool, request, pond_arena_for(pool, request->size), POND_BIN_SEARCH));
+/* Those that are still worth trying, once a pass has found nothing. */
+typedef struct {
+  bool make_room, wait, outwait;
+} remedies_t;
+
+/* What was refused may have been given back since, by this pool or another. */
+static void start_afresh(pond_request_t *request) {
   request->ceiling = UINT64_MAX;
-  for (bool can_wait = !request->never_wait; !request->block;) {
-    request->stale = false;
-    POND_TRY(try_without_blocking(pool, request));
-    if (is_over(request)) continue;
-    if (pool->busy_threads) {
-      pond_cond_wait(&pool->settled, &pool->lock);
-      continue;
-    }
-    pond_survey_t survey = pond_survey(pool);
-    if (!can_wait || !survey.awaited || !waiting_can_help(pool, request, &survey)) {
-      return explain(pool, request, &survey);
-    }
-    pond_status_t status = pond_survey_wait(pool, &survey);
-    can_wait = status != POND_FAILED_PRECONDITION;
-    if (can_wait) POND_TRY(status);
-    /* What was refused before may have been given back meanwhile, by this pool or another. */
-    request->ceiling = UINT64_MAX;
-    request->no_addresses = false;
+  request->no_mapping = request->no_addresses = false;
+  request->stale = true;
+}
+
+/* Moving a page takes further addresses, and a second mapping for a while. A process under a limit
+ * may have room for neither, yet have it for a new page once the idle ones are gone. Unlocks. */
+static pond_status_t make_room_in_process(pond_pool_t *pool, pond_request_t *request) {
+  uint64_t committed = pool->stats.committed_bytes, reserved = pool->stats.reserved_bytes;
+  POND_TRY(pond_shrink(pool, 0));
+  if (pool->stats.committed_bytes < committed || pool->stats.reserved_bytes < reserved) {
+    start_afresh(request);
   }
   return POND_OK;
+}
+
+/* Released pools hold part of the device until the work on their memory has finished. Unlocks. */
+static void outwait_released_pools(pond_pool_t *pool, pond_request_t *request) {
+  pond_device_t *device = pool->source.device;
+  if (request->ceiling >= pond_pool_ceiling(pool) || !atomic_load(&device->cleanup_count)) return;
+  pond_unlock(&pool->lock);
+  uint64_t waits = pond_device_clean_up(device, POND_CLEAN_WAITING);
+  pond_lock(&pool->lock);
+  pool->stats.thread_waits += waits;
+  start_afresh(request);
+}
+
+/* Step 6. */
+static pond_status_t wait_for_streams(pond_pool_t *pool, pond_request_t *request,
+                                      remedies_t *remedies) {
+  if (!pond_owners_are_awaited(pool)) return POND_OK;
+  pond_survey_t survey = pond_survey(pool);
+  if (!survey.awaited || !waiting_can_help(pool, request, &survey)) return POND_OK;
+  pond_status_t status = pond_survey_wait(pool, &survey);
+  start_afresh(request);
+  remedies->make_room = true;
+  remedies->wait = status != POND_FAILED_PRECONDITION;
+  return remedies->wait ? status : POND_OK;
+}
+
+/* Tries remedies until one makes the request stale, which is to say worth another pass. Unlocks. */
+static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies_t *remedies) {
+  if (remedies->make_room && (request->no_mapping || request->no_addresses)) {
+    remedies->make_room = false;
+    POND_TRY(make_room_in_process(pool, request));
+  }
+  if (!request->stale && pool->busy_threads) {
+    pond_cond_wait(&pool->settled, &pool->lock);
+    start_afresh(request);
+  }
+  if (!request->stale && remedies->wait) POND_TRY(wait_for_streams(pool, request, remedies));
+  if (!request->stale && remedies->outwait) {
+    remedies->outwait = false;
+    outwait_released_pools(pool, request);
+  }
+  return POND_OK;
+}
+
+pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
+  POND_TRY(take_any_idle(pool, request, pond_arena_for(pool, request->size), POND_BIN_SEARCH));
+  remedies_t remedies = {true, !request->never_wait, !request->never_wait};
+  for (start_afresh(request); !request->block && request->stale;) {
+    request->stale = false;
+    POND_TRY(try_without_blocking(pool, request));
+    if (request->no_mapping) request->stale = false; /* the same pass would end the same way */
+    if (!is_over(request)) POND_TRY(remedy(pool, request, &remedies));
+    POND_TRY(take_any_idle(pool, request, POND_ARENA_COUNT - 1, SIZE_MAX));
+  }
+  if (request->block) return POND_OK;
+  if (request->has_second_chance) return POND_OUT_OF_MEMORY;
+  pond_survey_t survey = pond_survey(pool);
+  return explain(pool, request, &survey);
 }

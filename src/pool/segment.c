@@ -4,11 +4,28 @@
 #include "base/status.h"
 #include "pool/idle.h"
 
+enum { MODEST_SIZE = 64 << 20 };
+
 /* A block cannot span segments, so each should be far larger than the pool's blocks. But a process
  * may have hundreds of pools, and a sanitizer leaves it only a few TiB of addresses. */
 static uint64_t usual_size(const pond_pool_t *pool, unsigned arena) {
   uint64_t most = (arena == POND_ARENA_SMALL ? 4 : 128) * POND_GIB;
-  return pond_max(64 * POND_MIB, 4 * pond_min(pond_pool_ceiling(pool), most / 4));
+  return pond_max(MODEST_SIZE, 4 * pond_min(pond_pool_ceiling(pool), most / 4));
+}
+
+/* Reserves `*size` bytes or more. A process that refuses the usual size is short of addresses, so
+ * the pool then takes only a little more than it needs, and leaves the rest to others. */
+static pond_status_t reserve(pond_pool_t *pool, unsigned arena, uint64_t *size,
+                             uint64_t *out_address) {
+  uint64_t page_size = pool->arenas[arena].page_size, least = *size;
+  uint64_t usual = usual_size(pool, arena);
+  const uint64_t wishes[] = {
+      usual, pond_min(usual / 2, pond_max(MODEST_SIZE, pool->stats.committed_bytes / 4)), 0};
+  for (size_t i = 0;; i++) {
+    *size = pond_max(least, pond_round_up(wishes[i], page_size));
+    pond_status_t status = pond_source_reserve(&pool->source, page_size, *size, out_address);
+    if (status != POND_OUT_OF_MEMORY || *size == least) return status;
+  }
 }
 
 static size_t bookkeeping(uint64_t size, uint64_t page_size) {
@@ -18,9 +35,8 @@ static size_t bookkeeping(uint64_t size, uint64_t page_size) {
 pond_status_t pond_segment_add(pond_pool_t *pool, unsigned arena, uint64_t size) {
   if (!pond_records_reserve(&pool->records, 2)) return POND_OUT_OF_MEMORY;
   uint64_t page_size = pool->arenas[arena].page_size, address;
-  uint64_t least = pond_round_up(size, page_size);
-  size = pond_max(least, pond_round_up(usual_size(pool, arena), page_size));
-  POND_TRY(pond_source_reserve(&pool->source, page_size, least, &size, &address));
+  size = pond_round_up(size, page_size);
+  POND_TRY(reserve(pool, arena, &size, &address));
 
   pond_segment_t *segment = pond_heap_alloc(bookkeeping(size, page_size));
   if (!segment) {

@@ -55,19 +55,19 @@ pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal) {
 
 pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes) {
   POND_REQUIRE(pool);
-  pond_lock(&pool->lock);
+  pond_pool_enter(pool);
   uint64_t live = pool->stats.live_bytes;
   pond_status_t status = pond_shrink(pool, live + pond_min(keep_bytes, UINT64_MAX - live));
-  pond_unlock(&pool->lock);
+  pond_pool_leave(pool);
   return status;
 }
 
 pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes) {
   POND_REQUIRE(pool);
-  pond_lock(&pool->lock);
+  pond_pool_enter(pool);
   pond_status_t status = limit_bytes ? pond_shrink_waiting(pool, limit_bytes) : POND_OK;
   if (status == POND_OK) pool->stats.limit_bytes = limit_bytes;
-  pond_unlock(&pool->lock);
+  pond_pool_leave(pool);
   if (status == POND_OK) return status;
   return POND_FAIL(status, "Cannot lower the pool's limit to %s. %s", pond_bytes(limit_bytes).text,
                    pond_last_error());

@@ -80,10 +80,13 @@ void pond_entry_release(pond_tracker_t *tracker, pond_entry_t *entry) {
 /* NOLINTNEXTLINE(misc-no-recursion): it follows the nesting of a shape, which is bounded */
 static pond_status_t enter(pond_tracker_t *tracker, pond_buffer_t *buffer, bool nested,
                            pond_entry_t **out_entry) {
+  /* An empty view has no memory of its own: its address may be that of the next block. */
+  void *address = buffer->parent && buffer->shape->info.bytes == 0 ? NULL : buffer->address;
   pond_status_t status =
-      pond_entry_find(tracker, buffer->device, buffer->address, buffer->shape, out_entry);
+      pond_entry_find(tracker, buffer->device, address, buffer->shape, out_entry);
   if (*out_entry || (status != POND_OK && !nested)) return status;
-  pond_entry_t *entry = *out_entry = pond_entry_create(tracker, buffer, status == POND_OK);
+  pond_entry_t *entry = *out_entry =
+      pond_entry_create(tracker, buffer, address && status == POND_OK);
   if (!entry) return POND_OUT_OF_MEMORY;
   for (size_t i = 0; i < pond_buffer_element_count(buffer); i++) {
     POND_TRY(enter(tracker, buffer->elements[i], true, &entry->elements[i]));

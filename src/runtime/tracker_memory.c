@@ -80,7 +80,9 @@ static pond_status_t enter(import_t *import, pond_shape_t *shape, void *const *a
                            pond_entry_t **out_entry) {
   pond_memory_t part = part_at(import, *addresses++, shape);
   POND_TRY(pond_entry_find(import->tracker, part.device, part.address, shape, out_entry));
-  if (*out_entry) return POND_OK;
+  if (*out_entry) {
+    return part.definition ? pond_buffer_add_use((*out_entry)->buffer, part.definition) : POND_OK;
+  }
 
   pond_buffer_t *buffer;
   POND_TRY(pond_buffer_borrow(&part, shape, &buffer));

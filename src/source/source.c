@@ -1,6 +1,5 @@
 #include "source/source.h"
 
-#include "base/bytes.h"
 #include "base/status.h"
 #include "device/device.h"
 
@@ -8,14 +7,9 @@ void pond_source_init(pond_source_t *source, pond_device_t *device) {
   *source = (pond_source_t){device, &device->traits};
 }
 
-pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uint64_t least,
-                                  uint64_t *size, uint64_t *out_address) {
-  pond_device_t *device = source->device;
-  for (;;) {
-    pond_status_t status = device->ops->reserve(device, *size, page_size, out_address);
-    if (status != POND_OUT_OF_MEMORY || *size <= least) return status;
-    *size = pond_max(least, pond_round_down(*size / 4, page_size));
-  }
+pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uint64_t size,
+                                  uint64_t *out_address) {
+  return source->device->ops->reserve(source->device, size, page_size, out_address);
 }
 
 void pond_source_unreserve(pond_source_t *source, uint64_t address, uint64_t size) {

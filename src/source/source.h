@@ -14,9 +14,8 @@ typedef struct {
 
 void pond_source_init(pond_source_t *source, pond_device_t *device);
 
-/* Reserves `*size` bytes of addresses or, where that is refused, fewer, down to `least`. */
-pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uint64_t least,
-                                  uint64_t *size, uint64_t *out_address);
+pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uint64_t size,
+                                  uint64_t *out_address);
 void pond_source_unreserve(pond_source_t *source, uint64_t address, uint64_t size);
 
 /* Creates all `count` pages or none. `out_possible` is how many there was room for. */

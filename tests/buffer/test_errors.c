@@ -94,16 +94,21 @@ static void a_native_stream_remembers_an_error_and_its_successor_does_not(void *
   assert_ok(await(record(stream)));
 }
 
-static void a_failed_device_fails_the_events_that_are_asked_about(void **state) {
+static void a_failed_query_says_nothing_of_the_work(void **state) {
   rig_t *rig = *state;
-  rig_stall(rig, rig->a);
+  gate_t *stall = rig_stall(rig, rig->a);
   pond_event_t *event = record(rig->a);
   assert_ok(pond_sim_fail(rig->device, POND_SIM_CALL_STREAM, 0, UINT64_MAX));
-  bool done = false;
+  bool done = true;
   assert_fails(pond_event_query(event, &done), POND_DEVICE_ERROR, "");
-  assert_true(done);
-  assert_int_equal(probe_event(join(event, event))->status, POND_DEVICE_ERROR);
+  assert_false(done);
+  probe_t *probe = probe_event(event);
+  assert_int_equal(probe->calls, 0);
   assert_ok(pond_sim_fail(rig->device, 0, 0, 0));
+  gate_open(stall);
+  assert_ok(await(event));
+  assert_int_equal(probe->calls, 1);
+  assert_int_equal(probe->status, POND_OK);
 }
 
 /* ---- Buffers ---- */
@@ -226,7 +231,7 @@ int main(void) {
       WITH_BOTH(an_error_passes_from_stream_to_stream),
       WITH_BOTH(an_error_passes_to_another_device),
       WITH_SIM(a_native_stream_remembers_an_error_and_its_successor_does_not),
-      WITH_SIM(a_failed_device_fails_the_events_that_are_asked_about),
+      WITH_SIM(a_failed_query_says_nothing_of_the_work),
       WITH_BOTH(a_launch_passes_its_inputs_error_to_all_that_it_defines),
       WITH_BOTH(unrelated_launches_on_the_same_stream_succeed),
       WITH_BOTH(a_launch_on_a_stream_that_waited_for_an_error_fails),

@@ -6,9 +6,16 @@
 
 /* ---- Entries ---- */
 
+/* An empty view is never at the same address as anything. */
+static const void *key_of(const node_t *node) {
+  pond_shape_info_t shape = {.struct_size = sizeof shape};
+  assert_ok(pond_shape_get_info(node->shape, &shape));
+  return node->parent && shape.bytes == 0 ? NULL : node->address;
+}
+
 static entry_t *entry_at(run_t *run, const void *address) {
   for (entry_t *entry = run->entries; address && entry; entry = entry->next) {
-    if (entry->node->address != address || entry->shadowed) continue;
+    if (entry->node->address != address || entry->shadowed || !key_of(entry->node)) continue;
     if (!entry->node->donated) return entry;
     run->tally->retired_addresses++;
   }
@@ -23,7 +30,7 @@ static entry_t *entry_of(const run_t *run, pond_handle_t handle) {
 
 /* NOLINTNEXTLINE(misc-no-recursion): MAX_INVOLVED bounds it */
 static entry_t *enter(run_t *run, node_t *node) {
-  entry_t *known = entry_at(run, node->address);
+  entry_t *known = entry_at(run, key_of(node));
   if (known && pond_shape_equal(known->node->shape, node->shape)) {
     known->references++;
     return known;
@@ -97,7 +104,7 @@ static unsigned errors_of_absent(run_t *run, pond_handle_t handle) {
 void step_register(run_t *run) {
   node_t *node = pick_node(run, is_usable);
   if (!node) return;
-  const entry_t *known = entry_at(run, node->address);
+  const entry_t *known = entry_at(run, key_of(node));
   bool conflicts = !node->donated && known && !pond_shape_equal(known->node->shape, node->shape);
   run->tally->shape_conflicts += conflicts;
   char tag[16];
@@ -109,19 +116,14 @@ void step_register(run_t *run) {
   }
 }
 
-/* New memory can have the address of an empty view of the end of its neighbour, so this falls back
- * on wrapping it. The handle, or 0, is left in the first unused place of `issued`. */
+/* The handle is left in the first unused place of `issued`. */
 static pond_buffer_t *register_and_resolve(run_t *run, const pond_memory_t *memory,
                                            pond_shape_t *shape) {
   pond_handle_t *handle = &run->issued[run->issued_count];
   pond_buffer_t *buffer;
-  if (entry_at(run, memory->address)) {
-    *handle = 0;
-    assert_ok(pond_buffer_wrap(memory, shape, &buffer));
-  } else {
-    assert_ok(pond_tracker_register_memory(run->tracker, memory, shape, "raw", handle));
-    assert_ok(pond_tracker_resolve(run->tracker, *handle, &buffer));
-  }
+  assert_null(entry_at(run, memory->address));
+  assert_ok(pond_tracker_register_memory(run->tracker, memory, shape, "raw", handle));
+  assert_ok(pond_tracker_resolve(run->tracker, *handle, &buffer));
   return buffer;
 }
 
@@ -129,8 +131,8 @@ void step_register_memory(run_t *run) {
   assert_true(run->issued_count < COUNT_OF(run->issued));
   node_t *node = adopt_through(run, register_and_resolve);
   pond_handle_t handle = run->issued[run->issued_count];
-  if (handle) model_register(run, node, "raw", handle);
-  run->tally->raw_handles += handle != 0;
+  model_register(run, node, "raw", handle);
+  run->tally->raw_handles++;
   store(run, node);
 }
 

@@ -147,9 +147,9 @@ static void check_owners(const census_t *census) {
     }
   }
   CHECK(binned == census->idle);
-  for (size_t i = 0; i < POND_RECENT_OWNERS; i++) {
-    const pond_owner_t *recent = pool->recent[i];
-    CHECK(owner_exists(pool, recent->index) && pool->owners[recent->index] == recent);
+  for (pond_map_node_t *node = NULL; (node = pond_map_next(&pool->owners_by_stream, node));) {
+    const pond_owner_t *mapped = POND_CONTAINER(node, pond_owner_t, by_stream);
+    CHECK(owner_exists(pool, mapped->index) && pool->owners[mapped->index] == mapped);
   }
 }
 

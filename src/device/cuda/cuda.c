@@ -36,6 +36,7 @@ static gpu_t *gpu_of(pond_device_t *device) { return (gpu_t *)device; }
 
 static pond_status_t check(gpu_t *gpu, const char *call, int result) {
   if (result == POND_CU_SUCCESS) return POND_OK;
+  if (pond_cu_is_fatal(result)) atomic_store(&gpu->device.lost, true);
   return POND_FAIL(result == POND_CU_ERROR_OUT_OF_MEMORY ? POND_OUT_OF_MEMORY : POND_DEVICE_ERROR,
                    "%s failed on %s: %s (error %d).", call, gpu->device.traits.name,
                    pond_cu_describe(&gpu->cu, result), result);
@@ -328,6 +329,7 @@ pond_status_t pond_cuda_open(unsigned ordinal, pond_device_t **out_device) {
       .alignment = 256,
       .pages_are_costly = true,
       .aliases_pages = true,
+      .can_be_lost = true,
       .shares_events = true,
       .default_alias = POND_CU_STREAM_LEGACY,
       .per_thread = POND_CU_STREAM_PER_THREAD,

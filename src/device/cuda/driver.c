@@ -38,6 +38,16 @@ pond_status_t pond_cu_load(pond_cu_driver_t *out_driver) {
                    pond_cu_describe(out_driver, result), result);
 }
 
+bool pond_cu_is_fatal(int result) {
+  /* Shutting down; ECC, NVLink and contained errors; a bad address, a timeout, a destroyed context
+   * or an assertion; the faults of a kernel, from a stack error to a failed launch. */
+  static const int fatal[] = {4, 214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719};
+  for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) {
+    if (result == fatal[i]) return true;
+  }
+  return false;
+}
+
 const char *pond_cu_describe(const pond_cu_driver_t *driver, int result) {
   const char *text = NULL;
   driver->cuGetErrorString(result, &text);

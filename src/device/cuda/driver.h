@@ -3,6 +3,7 @@
 #define POND_DEVICE_CUDA_DRIVER_H
 
 #include <millpond/status.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -97,6 +98,9 @@ typedef struct {
 /* Loads and initialises the driver, which then stays loaded. POND_UNAVAILABLE says what is missing.
  */
 pond_status_t pond_cu_load(pond_cu_driver_t *out_driver);
+
+/* Whether a CUresult leaves the context unusable, with none of its work running. */
+bool pond_cu_is_fatal(int result);
 
 /* The driver's own words for a CUresult. */
 const char *pond_cu_describe(const pond_cu_driver_t *driver, int result);

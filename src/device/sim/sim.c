@@ -7,6 +7,7 @@
 #include "base/heap.h"
 #include "base/status.h"
 #include "device/soft/streams.h"
+#include "device/watch.h"
 
 #define DEFAULT_CAPACITY (UINT64_C(64) << 40)
 /* Addresses that no processor can map, so touching one faults. They are never given out twice. */
@@ -173,7 +174,9 @@ static pond_status_t sim_gate_close(pond_device_t *device, void *stream, void **
 }
 
 /* Nobody is left to advance the streams, and buffers may be waiting for them. */
-static void sim_abandon(pond_device_t *device) { pond_soft_advance_all(device, SIZE_MAX); }
+static void sim_abandon(pond_device_t *device) {
+  pond_sim_advance(device, POND_SIM_ALL_STREAMS, SIZE_MAX);
+}
 
 /* Work that was still behind a gate at that time gets its turn now. */
 static void sim_gate_open(pond_device_t *device, void *gate) {
@@ -278,8 +281,12 @@ pond_status_t pond_sim_stream_launch(pond_device_t *device, void *native, void (
 
 pond_status_t pond_sim_advance(pond_device_t *device, void *native, size_t steps) {
   POND_TRY(require_sim(device, __func__));
-  if (native != POND_SIM_ALL_STREAMS) return pond_soft_advance(device, native, steps);
-  pond_soft_advance_all(device, steps);
+  if (native == POND_SIM_ALL_STREAMS) {
+    pond_soft_advance_all(device, steps);
+  } else {
+    POND_TRY(pond_soft_advance(device, native, steps));
+  }
+  pond_watches_run_all(device); /* those that an injected failure kept from their turn */
   return POND_OK;
 }
 
