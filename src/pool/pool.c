@@ -11,14 +11,14 @@
 #include "pool/trim.h"
 
 /* In MiB, for a device whose smallest page is 2 MiB; others scale them. Where the driver charges by
- * the page, larger ones save calls; but each gap between live blocks can strand two, so an arena
- * opens only when the pool is many of its pages in size. */
+ * the page, larger ones save calls; but each gap between live blocks can strand two. So an arena
+ * takes only blocks of several pages, and opens only when the pool is many of them in size. */
 static const struct {
   uint64_t smallest_block, page_size, smallest_pool;
 } arena_shapes[POND_ARENA_COUNT] = {
     [POND_ARENA_SMALL] = {0, 2, 0},
     [POND_ARENA_MEDIUM] = {1, 2, 0},
-    [POND_ARENA_LARGE] = {8, 8, 512 * 8},
+    [POND_ARENA_LARGE] = {24, 8, 512 * 8},
     [POND_ARENA_HUGE] = {128, 32, 512 * 32},
 };
 
