@@ -57,8 +57,8 @@ POND_API pond_status_t pond_launch_add_verdict(pond_launch_t *launch, pond_event
  * Ownership: `out_outputs` has a slot for each argument. That of a donated one gets a new buffer
  *   with the same memory, and the others NULL. It may be NULL if nothing is donated, and
  *   `out_event` may be NULL. The caller still releases the donated buffers.
- * Errors: POND_INVALID_ARGUMENT leaves the launch open; nothing else can fail. Where no event can
- *   be recorded, the call waits for the stream instead.
+ * Errors: POND_INVALID_ARGUMENT leaves the launch open; nothing else can fail. If the heap is full
+ *   or the driver records no event, the call waits for the work and its events instead.
  */
 POND_API pond_status_t pond_launch_commit(pond_launch_t *launch, pond_event_t *also,
                                           pond_buffer_t **out_outputs, pond_event_t **out_event);

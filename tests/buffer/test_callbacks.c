@@ -270,6 +270,26 @@ static void a_callback_can_synchronize_the_idle_stream_that_runs_it(void **state
   assert_int_equal(visit.failures, 0);
 }
 
+static void complete_the_next(pond_status_t status, void *next) {
+  pond_event_complete(next, status, pond_last_error());
+  pond_event_release(next);
+}
+
+static void a_long_chain_of_callbacks_needs_little_stack(void **state) {
+  (void)state;
+  pond_event_t *first = by_hand(), *last = first;
+  for (int i = 0; i < 200000; i++) {
+    pond_event_t *next;
+    assert_ok(pond_event_create(&next));
+    assert_ok(pond_event_on_done(last, complete_the_next, next));
+    last = next;
+  }
+  probe_t *probe = probe_event(last);
+  spoil(first);
+  assert_int_equal(probe->calls, 1);
+  assert_string_equal(probe->error, SPOILED);
+}
+
 int main(void) {
   const struct CMUnitTest callbacks[] = {
       WITH_SIM(callbacks_run_in_order_on_the_thread_that_completes),
@@ -287,6 +307,7 @@ int main(void) {
       WITH_BOTH(so_can_those_that_run_at_once),
       WITH_BOTH(a_callback_can_release_its_own_event),
       WITH_BOTH(a_callback_can_synchronize_the_idle_stream_that_runs_it),
+      WITH_SIM(a_long_chain_of_callbacks_needs_little_stack),
   };
   return cmocka_run_group_tests(callbacks, NULL, NULL);
 }

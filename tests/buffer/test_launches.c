@@ -208,6 +208,17 @@ static void a_commit_that_can_record_no_event_waits_for_the_stream(void **state)
   assert_ok(await(definition(keep_buffer(output))));
 }
 
+static void writing_a_wrapped_block_follows_its_last_tenant(void **state) {
+  rig_t *rig = *state;
+  char *earlier;
+  gate_t *stall = rig_free_behind_stall(rig, 64, rig->a, &earlier);
+  pond_memory_t memory = {.size = 64, .flags = POND_MEMORY_UNDEFINED, .pool = rig->pool};
+  assert_ok(pond_pool_alloc(rig->pool, 64, rig->a, &memory.address));
+  assert_ptr_equal(memory.address, earlier);
+  write_on(rig->b, wrap(memory, "u8[64]"));
+  assert_true(rig_runs_after(rig, rig->b, stall));
+}
+
 int main(void) {
   const struct CMUnitTest launches[] = {
       WITH_BOTH(a_launch_gives_addresses_and_no_outputs_but_for_donations),
@@ -225,6 +236,7 @@ int main(void) {
       WITH_BOTH(an_aborted_write_leaves_the_buffer_undefined_and_counts_as_a_use),
       WITH_BOTH(the_further_event_of_a_commit_is_a_use_too),
       WITH_BOTH(a_commit_that_can_record_no_event_waits_for_the_stream),
+      WITH_BOTH(writing_a_wrapped_block_follows_its_last_tenant),
   };
   return cmocka_run_group_tests(launches, NULL, NULL);
 }

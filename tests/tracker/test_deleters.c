@@ -164,6 +164,19 @@ static void the_callbacks_of_a_view_and_a_tuple_wait_for_their_leafs_definition(
   pond_event_release(memory.definition);
 }
 
+static void a_second_registrations_definition_holds_the_deleter_back(void **state) {
+  desk_t *desk = *state;
+  pond_memory_t memory = with_deleter(desk, new_raw(desk, 16), 16);
+  pond_handle_t handle = track_memory(desk, memory, "f32[4]");
+  assert_ok(pond_event_create(&memory.definition));
+  assert_int_equal(track_memory(desk, memory, "f32[4]"), handle);
+  untrack(desk, handle);
+  untrack(desk, handle);
+  assert_int_equal(deletions_of(desk, memory.address), 0);
+  pond_event_release(memory.definition);
+  assert_int_equal(deletions_of(desk, memory.address), 1);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       DESK_ON_BOTH(a_deleter_may_call_the_tracker_and_register_its_own_address),
@@ -174,6 +187,7 @@ int main(void) {
       DESK_ON_BOTH(memory_in_use_outlives_the_tracker),
       DESK_ON_HOST(a_use_of_a_raw_tuple_holds_up_all_its_deleters),
       DESK_ON_BOTH(the_callbacks_of_a_view_and_a_tuple_wait_for_their_leafs_definition),
+      DESK_ON_BOTH(a_second_registrations_definition_holds_the_deleter_back),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

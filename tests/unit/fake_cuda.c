@@ -298,6 +298,8 @@ int cuLaunchHostFunc(void *stream, void (*function)(void *), void *arg) {
 
 int cuMemcpyAsync(uint64_t to, uint64_t from, size_t size, void *stream) {
   ON_STREAM(stream);
+  if (fake_cuda.next_copied) memcpy((void *)to, fake_cuda.next_copied, size);
+  fake_cuda.next_copied = NULL;
   return queue(stream, to, from, size);
 }
 

@@ -40,6 +40,7 @@ typedef struct {
   int calls, context_references, context_depth, events, pages, reservations, pinned_blocks;
   uint64_t last_to, last_from, last_size; /* of a copy; for a fill, `last_from` is its value */
 
+  const void *next_copied; /* if set, the bytes that the next copy delivers to the host */
   int page_references[FAKE_PAGES + 1]; /* by handle: the handle itself, and each mapping */
   fake_slot_t slots[FAKE_SLOTS];       /* a page of addresses each */
   size_t reserved_slots;

@@ -133,6 +133,49 @@ static void the_callback_may_wait_for_another_thread_to_free(void **state) {
   assert_int_equal(calls, 1);
 }
 
+static void count_call(pond_pool_t *pool, size_t size, void *runs) {
+  (void)pool, (void)size;
+  count_up(runs);
+}
+
+static void spill(pond_pool_t *pool, size_t size, void *other) {
+  (void)pool;
+  void *block;
+  assert_fails(pond_pool_alloc(other, size, NULL, &block), POND_OUT_OF_MEMORY, "limit");
+}
+
+static void one_pools_callback_does_not_silence_anothers(void **state) {
+  rig_t *rig = *state;
+  int runs = 0;
+  pond_pool_t *inner, *outer;
+  pond_pool_options_t options = {sizeof options, PAGE, count_call, &runs};
+  assert_ok(pond_pool_create(rig->device, &options, &inner));
+  options = (pond_pool_options_t){sizeof options, PAGE, spill, inner};
+  assert_ok(pond_pool_create(rig->device, &options, &outer));
+  void *block;
+  assert_fails(pond_pool_alloc(outer, 2 * PAGE, NULL, &block), POND_OUT_OF_MEMORY, "limit");
+  assert_int_equal(runs, 1);
+  pond_pool_release(outer);
+  pond_pool_release(inner);
+}
+
+static void release_everything(pond_pool_t *pool, size_t size, void *stream) {
+  (void)size;
+  pond_stream_release(stream);
+  pond_pool_release(pool);
+}
+
+static void it_may_release_the_pool_and_the_stream(void **state) {
+  rig_t *rig = *state;
+  pond_stream_t *stream = new_stream(rig->device);
+  pond_pool_t *pool;
+  const pond_pool_options_t options = {sizeof options, PAGE, release_everything, stream};
+  assert_ok(pond_pool_create(rig->device, &options, &pool));
+  void *block;
+  assert_fails(pond_pool_alloc(pool, 2 * PAGE, stream, &block), POND_FAILED_PRECONDITION,
+               "released");
+}
+
 int main(void) {
   const struct CMUnitTest callback[] = {
       ON_BOTH(a_callback_that_frees_nothing_runs_once_a_request),
@@ -143,6 +186,8 @@ int main(void) {
       ON_BOTH(the_callbacks_own_requests_do_not_call_it_again),
       ON_BOTH(retries_end_when_the_callback_takes_back_what_it_freed),
       ON_BOTH(the_callback_may_wait_for_another_thread_to_free),
+      ON_BOTH(one_pools_callback_does_not_silence_anothers),
+      ON_BOTH(it_may_release_the_pool_and_the_stream),
   };
   return cmocka_run_group_tests(callback, NULL, NULL);
 }

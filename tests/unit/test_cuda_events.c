@@ -297,6 +297,60 @@ static void a_dlpack_tensor_names_its_gpu(void **state) {
   assert_int_equal(pool_stats(pool).live_blocks, 0);
 }
 
+static void the_loss_of_the_gpu_reaches_what_the_host_made_of_its_work(void **state) {
+  (void)state;
+  pond_device_t *host;
+  assert_ok(pond_device_open("host", &host));
+  pond_stream_t *waiter = new_stream(host), *reader = new_stream(host);
+  pond_shape_t *scalar;
+  assert_ok(pond_shape_parse("f32[]", &scalar));
+  float result = 0, copy = 0;
+  const pond_memory_t memory = {.struct_size = sizeof memory,
+                                .device = host,
+                                .address = &result,
+                                .size = sizeof result,
+                                .definition = after_new_work(a)};
+  pond_buffer_t *buffer;
+  pond_event_t *copied;
+  assert_ok(pond_buffer_wrap(&memory, scalar, &buffer));
+  assert_ok(pond_buffer_copy_to_host(&copy, buffer, sizeof copy, reader, &copied));
+  assert_ok(pond_stream_wait_event(waiter, memory.definition));
+
+  fake_fail("cuEventQuery", 700);
+  assert_fails(pond_stream_synchronize(waiter), POND_DEVICE_ERROR, "700");
+  assert_fails(pond_event_wait(copied, POND_NO_TIMEOUT), POND_DEVICE_ERROR, "700");
+  fake_fail(NULL, 0);
+  pond_event_release(copied);
+  pond_event_release(memory.definition);
+  pond_buffer_release(buffer);
+  pond_shape_release(scalar);
+  pond_stream_release(waiter);
+  pond_stream_release(reader);
+  pond_device_release(host);
+}
+
+static void a_raw_tuples_table_is_read_from_the_gpu(void **state) {
+  (void)state;
+  void *elements[2];
+  pond_memory_t table = {.struct_size = sizeof table, .size = sizeof elements, .pool = pool};
+  assert_ok(pond_pool_alloc(pool, 16, a, &elements[0]));
+  assert_ok(pond_pool_alloc(pool, 4, a, &elements[1]));
+  assert_ok(pond_pool_alloc(pool, sizeof elements, a, &table.address));
+  pond_shape_t *shape;
+  pond_tracker_t *tracker;
+  pond_handle_t handle;
+  assert_ok(pond_shape_parse("(f32[4], s32[])", &shape));
+  assert_ok(pond_tracker_create(&tracker));
+  fake_cuda.next_copied = elements;
+  assert_ok(pond_tracker_register_memory(tracker, &table, shape, "raw", &handle));
+  assert_ptr_equal(fake_cuda.last_from, table.address);
+  assert_int_equal(pool_stats(pool).live_blocks, 3);
+  assert_ok(pond_tracker_unregister(tracker, handle));
+  assert_int_equal(pool_stats(pool).live_blocks, 0);
+  pond_tracker_release(tracker);
+  pond_shape_release(shape);
+}
+
 int main(void) {
   const struct CMUnitTest cuda_events[] = {
       ON_GPU(a_stream_waits_on_the_gpu_for_an_event_by_hand),
@@ -314,6 +368,8 @@ int main(void) {
       ON_GPU(streams_of_the_gpu_and_of_the_host_wait_for_each_other),
       ON_GPU(a_donation_is_ordered_on_the_gpu_and_copies_nothing),
       ON_GPU(a_dlpack_tensor_names_its_gpu),
+      ON_GPU(the_loss_of_the_gpu_reaches_what_the_host_made_of_its_work),
+      ON_GPU(a_raw_tuples_table_is_read_from_the_gpu),
   };
   return cmocka_run_group_tests(cuda_events, NULL, NULL);
 }
