@@ -19,13 +19,15 @@ static pond_status_t reserve(pond_pool_t *pool, unsigned arena, uint64_t *size,
                              uint64_t *out_address) {
   uint64_t page_size = pool->arenas[arena].page_size, least = *size;
   uint64_t usual = usual_size(pool, arena);
-  const uint64_t wishes[] = {
-      usual, pond_min(usual / 2, pond_max(MODEST_SIZE, pool->stats.committed_bytes / 4)), 0};
-  for (size_t i = 0;; i++) {
+  uint64_t modest = pond_min(usual / 2, pond_max(MODEST_SIZE, pool->stats.committed_bytes / 4));
+  const uint64_t wishes[] = {usual, modest, least};
+  pond_status_t status = POND_OUT_OF_MEMORY;
+  for (size_t i = 0; i < sizeof wishes / sizeof *wishes; i++) {
     *size = pond_max(least, pond_round_up(wishes[i], page_size));
-    pond_status_t status = pond_source_reserve(&pool->source, page_size, *size, out_address);
-    if (status != POND_OUT_OF_MEMORY || *size == least) return status;
+    status = pond_source_reserve(&pool->source, page_size, *size, out_address);
+    if (status != POND_OUT_OF_MEMORY || *size == least) break;
   }
+  return status;
 }
 
 static size_t bookkeeping(uint64_t size, uint64_t page_size) {

@@ -1,12 +1,16 @@
 # Seeded random tests; seeds.h says how to choose the seeds.
 find_package(Threads REQUIRED)
 
+# The random programs of buffers report through it too.
+add_library(random_breach STATIC breach.c)
+target_link_libraries(random_breach PUBLIC millpond::millpond_static)
+
 add_library(random_support STATIC
-  breach.c structure.c
+  structure.c
   checked.c memory.c order.c sim_run.c watch.c
   host_run.c pattern.c)
 target_include_directories(random_support PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(random_support PUBLIC millpond::millpond_static Threads::Threads)
+target_link_libraries(random_support PUBLIC random_breach Threads::Threads)
 
 foreach(subject sim host)
   millpond_test(random_${subject} ${subject}_test.c)
