@@ -63,7 +63,8 @@ struct pond_pool_t {
   pond_records_t records;
   pond_arena_t arenas[POND_ARENA_COUNT];
   uint64_t alignment;
-  bool released, kept;
+  bool released;
+  bool kept; /* a default pool, which releasing leaves alone */
   /* Has seen several streams or a gate, or cannot move pages under pending work. Then it matters
    * when each page's work ends, and not only whose it is. */
   bool exact;

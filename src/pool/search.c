@@ -149,6 +149,9 @@ static pond_status_t explain(const pond_pool_t *pool, const pond_request_t *requ
 /* Those that are still worth trying, once a pass has found nothing. */
 typedef struct {
   bool make_room, wait, outwait;
+  /* Asking the device again after another thread's attempt, which may have held its last pages for
+   * a moment. Without a bound, threads that are all refused would keep each other at it. */
+  unsigned ask_again;
 } remedies_t;
 
 /* What was refused may have been given back since, by this pool or another. */
@@ -201,7 +204,11 @@ static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies
   }
   if (!request->stale && pool->busy_threads) {
     pond_cond_wait(&pool->settled, &pool->lock);
-    start_afresh(request);
+    request->stale = true;
+    if (remedies->ask_again > 0 && request->ceiling < pond_pool_ceiling(pool)) {
+      remedies->ask_again--;
+      start_afresh(request);
+    }
   }
   if (!request->stale && remedies->wait) POND_TRY(wait_for_streams(pool, request, remedies));
   if (!request->stale && remedies->outwait) {
@@ -213,7 +220,10 @@ static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies
 
 pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
   POND_TRY(take_any_idle(pool, request, pond_arena_for(pool, request->size), POND_BIN_SEARCH));
-  remedies_t remedies = {true, !request->never_wait, !request->never_wait};
+  remedies_t remedies = {.make_room = true,
+                         .wait = !request->never_wait,
+                         .outwait = !request->never_wait,
+                         .ask_again = 4};
   for (start_afresh(request); !request->block && request->stale;) {
     request->stale = false;
     POND_TRY(try_without_blocking(pool, request));

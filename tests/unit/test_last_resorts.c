@@ -61,6 +61,33 @@ static void the_memory_of_a_released_pool_is_waited_for(void **state) {
   pond_device_release(device);
 }
 
+static void *ask_for_too_much(void *pool) {
+  void *block;
+  return (void *)(uintptr_t)pond_pool_alloc(pool, 1500 * PAGE, NULL, &block);
+}
+
+static void threads_that_are_all_refused_pages_all_give_up(void **state) {
+  (void)state;
+  pond_device_t *device = new_sim(LARGE_POOL);
+  pond_pool_t *pool = new_pool(device, 0), *rival = new_pool(device, 0);
+  void *held;
+  assert_ok(pond_pool_alloc(rival, LARGE_POOL - 1024 * PAGE, NULL, &held));
+  pthread_t threads[8];
+  for (size_t i = 0; i < COUNT_OF(threads); i++) {
+    assert_int_equal(pthread_create(&threads[i], NULL, ask_for_too_much, pool), 0);
+  }
+  for (size_t i = 0; i < COUNT_OF(threads); i++) {
+    void *status;
+    assert_int_equal(pthread_join(threads[i], &status), 0);
+    assert_int_equal((uintptr_t)status, POND_OUT_OF_MEMORY);
+  }
+  assert_int_equal(pool_stats(pool).committed_bytes, 0);
+  assert_ok(pond_pool_free(rival, held, NULL));
+  pond_pool_release(rival);
+  pond_pool_release(pool);
+  pond_device_release(device);
+}
+
 /* ---- A process under `ulimit` ---- */
 
 static struct rlimit data_limit, address_limit;
@@ -124,6 +151,7 @@ int main(void) {
       ON_SIM(but_takes_one_rather_than_fail),
       ON_BOTH(an_aligned_block_fits_the_gap_that_another_left),
       cmocka_unit_test(the_memory_of_a_released_pool_is_waited_for),
+      cmocka_unit_test(threads_that_are_all_refused_pages_all_give_up),
       UNDER_LIMITS(pages_that_cannot_be_moved_for_want_of_room_are_traded_in),
       UNDER_LIMITS(a_small_block_leaves_scarce_addresses_to_a_large_one),
   };
