@@ -105,7 +105,7 @@ static int down_with_limits(void **state) {
 }
 
 /* Lets the process take `bytes` more than it has of what `field` of its status counts. */
-static void allow(__typeof__(RLIMIT_AS) resource, const char *field, size_t bytes) {
+static void allow(unsigned resource, const char *field, size_t bytes) {
   FILE *status = fopen("/proc/self/status", "r");
   assert_non_null(status);
   size_t used = 0;
