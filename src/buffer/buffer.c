@@ -80,14 +80,12 @@ void pond_buffer_unshare(pond_buffer_t *buffer) {
   pond_buffer_release(buffer);
 }
 
-static bool free_block(pond_buffer_t *buffer) {
+/* After a failure the buffer still has its pool, and so can try again. */
+static void free_block(pond_buffer_t *buffer) {
   pond_leaves_t *uses = &buffer->uses;
-  if (pond_pool_free_after(buffer->tenure.pool, buffer->address, pond_leaves_items(uses),
-                           uses->points) != POND_OK) {
-    return false;
-  }
-  buffer->tenure.pool = NULL;
-  return true;
+  pond_status_t status = pond_pool_free_after(buffer->tenure.pool, buffer->address,
+                                              pond_leaves_items(uses), uses->points);
+  if (status == POND_OK) buffer->tenure.pool = NULL;
 }
 
 static void destroy(pond_listener_t *dying) {

@@ -89,8 +89,9 @@ pond_status_t pond_stream_check(pond_device_t *device, pond_stream_t **stream) {
                    its->traits.name, its->ordinal, device->traits.name, device->ordinal);
 }
 
+/* Memory that was freed before new work should not have to wait for that work. */
 static const pond_device_ops_t *before_work(pond_stream_t *stream) {
-  pond_stream_flush(stream);
+  if (stream->timeline) pond_timeline_flush(stream->timeline);
   return stream->device->ops;
 }
 

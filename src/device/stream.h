@@ -23,11 +23,6 @@ pond_stream_t *pond_stream_retain(pond_stream_t *stream);
 /* Replaces a NULL stream with the device's default one, and refuses a stream of another device. */
 pond_status_t pond_stream_check(pond_device_t *device, pond_stream_t **stream);
 
-/* Call it before queuing work or a wait: memory that was freed earlier should not wait for that. */
-static inline void pond_stream_flush(pond_stream_t *stream) {
-  if (stream->timeline) pond_timeline_flush(stream->timeline);
-}
-
 /* Sets up the stream that a device embeds, which holds no reference to it. */
 pond_status_t pond_stream_init_default(pond_stream_t *stream, pond_device_t *device);
 

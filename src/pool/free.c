@@ -137,17 +137,15 @@ static POND_NOINLINE pond_status_t on_stream(pond_pool_t *pool, const void *ptr,
   uint64_t position = POND_UNTIL_FREE;
   pond_status_t status =
       stream->timeline ? POND_OK : pond_timeline_record(timeline, stream->native, &position);
-  /* Once this block is gone, another thread's free may end the pool and close the device. */
+  /* Once this block is gone, this free or another thread's may end the pool and close the device.
+   */
   pond_stream_retain(stream);
-  bool was_last = false;
   if (status == POND_OK) {
-    pond_lock(&pool->lock);
+    pond_pool_enter(pool);
     status = action(pool, (uintptr_t)ptr, timeline, position);
-    was_last = status == POND_OK && pond_pool_is_over(pool);
-    pond_unlock(&pool->lock);
+    pond_pool_leave(pool);
   }
   pond_stream_leave(stream, timeline);
-  if (was_last) pond_pool_finish(pool);
   pond_stream_release(stream);
   return status;
 }
@@ -167,7 +165,7 @@ pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream
 
 pond_status_t pond_pool_free_after(pond_pool_t *pool, void *ptr, pond_event_t *const *points,
                                    size_t count) {
-  pond_lock(&pool->lock);
+  pond_pool_enter(pool);
   pond_range_t **link = pond_table_find(&pool->blocks, (uintptr_t)ptr);
   pond_status_t status = *link ? POND_OK : refuse(pool, "free", (uintptr_t)ptr);
   for (size_t i = 0; i < count && status == POND_OK; i++) {
@@ -177,9 +175,7 @@ pond_status_t pond_pool_free_after(pond_pool_t *pool, void *ptr, pond_event_t *c
     status = add_use(pool, *link, point.timeline, point.position);
   }
   if (status == POND_OK) status = end_block(pool, link);
-  bool over = status == POND_OK && pond_pool_is_over(pool);
-  pond_unlock(&pool->lock);
-  if (over) pond_pool_finish(pool);
+  pond_pool_leave(pool);
   return status;
 }
 

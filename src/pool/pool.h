@@ -123,14 +123,11 @@ POND_INLINE pond_timeline_t *pond_pool_pinned_timeline(const pond_pool_t *pool,
   return (stream ? stream : &pool->source.device->default_stream)->timeline;
 }
 
-/* Whoever makes this true calls pond_pool_finish(), once it has unlocked. */
-static inline bool pond_pool_is_over(const pond_pool_t *pool) {
-  return pool->released && pool->blocks.count == 0 && pool->calls == 0;
-}
-
+/* Hands a pool that is over to its device, to be freed once the work on its memory has finished. */
 void pond_pool_finish(pond_pool_t *pool);
 
-/* Lock and unlock for a call that may unlock in between, while anything may release the pool. */
+/* Lock and unlock for a call that may free the last block, or that may unlock in between, while
+ * anything may release the pool. Leaving ends a released pool that has nothing left. */
 static inline void pond_pool_enter(pond_pool_t *pool) {
   pond_lock(&pool->lock);
   pool->calls++;
@@ -138,7 +135,7 @@ static inline void pond_pool_enter(pond_pool_t *pool) {
 
 static inline void pond_pool_leave(pond_pool_t *pool) {
   pool->calls--;
-  bool over = pond_pool_is_over(pool);
+  bool over = pool->released && pool->blocks.count == 0 && pool->calls == 0;
   pond_unlock(&pool->lock);
   if (over) pond_pool_finish(pool);
 }
