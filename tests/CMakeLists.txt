@@ -1,5 +1,6 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+include(${PROJECT_SOURCE_DIR}/cmake/vendor_headers.cmake)
 
 # A cmocka program NAME_test. It links the static library and may include its internal headers.
 function(millpond_test name)
