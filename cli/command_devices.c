@@ -8,7 +8,7 @@
 #include "size.h"
 
 static const char *const single_devices[] = {"host", "sim"};
-static const char *const gpu_platforms[] = {"cuda"};
+static const char *const gpu_platforms[] = {"cuda", "hip", "opencl"};
 
 /* Ends the search if a broken driver fails alike for every ordinal. */
 enum { MAX_ORDINALS = 64 };

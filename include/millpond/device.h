@@ -8,14 +8,15 @@
 
 typedef struct pond_device_t pond_device_t;
 
-/* Opens "host", "sim" or "cuda". An ordinal may follow, as in "cuda:1"; the default is 0. While a
- * device is open, opening its name again gives the same object.
+/* Opens "host", "sim", "cuda", "hip" or "opencl". An ordinal may follow, as in "cuda:1"; the
+ * default is 0. While a device is open, opening its name again gives the same object.
  *
  * Ownership: match each success with one pond_device_release().
  * Errors:
- *   POND_INVALID_ARGUMENT  the name is malformed, or is of no known platform
- *   POND_UNAVAILABLE       the driver is absent or too old; the message says which
- *   POND_NOT_FOUND         the platform has no device with that ordinal
+ *   POND_INVALID_ARGUMENT     the name is malformed, or is of no known platform
+ *   POND_UNAVAILABLE          the driver is absent or too old; the message says which
+ *   POND_NOT_FOUND            the platform has no device with that ordinal
+ *   POND_FAILED_PRECONDITION  the driver was started before a fork, or the process is exiting
  */
 POND_API pond_status_t pond_device_open(const char *name, pond_device_t **out_device);
 
@@ -33,8 +34,20 @@ typedef struct pond_device_info_t {
   uint64_t capacity_bytes; /* all of its memory, in use or not; on the host, RAM and swap */
   uint64_t alignment;      /* of every block: 256 on accelerators, 64 on the host */
   uint64_t flags;
+  const char *platform; /* such as "cuda"; valid for good */
+  uint64_t ordinal;
 } pond_device_info_t;
 
 POND_API pond_status_t pond_device_get_info(pond_device_t *device, pond_device_info_t *info);
+
+/* Lets work on `peer` read and write the memory of `device`: what its pools have now, and all that
+ * they get later. It lasts while `device` is open. A pool knows only its own device's streams, so
+ * make one of those wait for the peer's work before freeing a block that the peer used.
+ *
+ * Errors:
+ *   POND_INVALID_ARGUMENT  the two are of different platforms
+ *   POND_UNAVAILABLE       the hardware cannot do it
+ */
+POND_API pond_status_t pond_device_allow_peer(pond_device_t *device, pond_device_t *peer);
 
 #endif

@@ -17,12 +17,14 @@
 #include <millpond/device.h>
 #include <millpond/dlpack.h>
 #include <millpond/event.h>
+#include <millpond/graph.h>
 #include <millpond/launch.h>
 #include <millpond/pool.h>
 #include <millpond/resources.h>
 #include <millpond/scope.h>
 #include <millpond/shape.h>
 #include <millpond/sim.h>
+#include <millpond/source.h>
 #include <millpond/status.h>
 #include <millpond/stream.h>
 #include <millpond/tracker.h>

@@ -2,18 +2,28 @@
  *
  * A pool maps pages into a large range of addresses. When no idle range fits a request, it moves
  * idle pages to unused addresses, so memory is never lost to the gaps between live blocks. Live
- * blocks never move. In every call a NULL stream is the device's default stream.
+ * blocks never move. Where pages cannot be mapped, it cuts blocks from plain regions instead, and
+ * can give back only a region that is wholly idle. In every call a NULL stream is the device's
+ * default stream.
  */
 #ifndef MILLPOND_POOL_H
 #define MILLPOND_POOL_H
 
+#include <millpond/source.h>
 #include <millpond/stream.h>
 
 typedef struct pond_pool_t pond_pool_t;
 
+/* Use plain regions even where pages can be mapped. Each block then lies in one allocation of the
+ * driver's, as legacy IPC and some RDMA libraries need. */
+#define POND_POOL_PLAIN_REGIONS UINT64_C(1)
+/* Pool nothing: each block is a region of its own, which goes back to the source by itself as soon
+ * as it is freed and the work on it has finished. For a borrowed allocator that pools already. */
+#define POND_POOL_PASS_THROUGH UINT64_C(2)
+
 typedef struct pond_pool_options_t {
   size_t struct_size;
-  /* The most that `committed_bytes` may reach. Memory is committed in pages of 2 MiB and more, so
+  /* The most that `committed_bytes` may reach. Mapped pages are of 2 MiB and more, so
    * a part of the limit that is less than a page goes unused. Default: none but the device's. */
   uint64_t limit_bytes;
   /* Called on the allocating thread, with no lock held, when a request of `size` bytes is about to
@@ -22,6 +32,11 @@ typedef struct pond_pool_options_t {
    * pool's live bytes or raises its limit. */
   void (*on_out_of_memory)(pond_pool_t *pool, size_t size, void *arg);
   void *on_out_of_memory_arg;
+  /* A source of the pool's device. Default: the device's own memory, with no visitors. A block of
+   * pinned memory can be used by the CPU at once, so it is reused only when its work has finished.
+   */
+  pond_source_t *source;
+  uint64_t flags; /* POND_POOL_* */
 } pond_pool_options_t;
 
 /* Creates an empty pool. It takes no memory from the device until the first request. */
@@ -41,8 +56,9 @@ POND_API void pond_pool_release(pond_pool_t *pool);
  * Errors: the pool stays usable.
  *   POND_INVALID_ARGUMENT     no pool, or a stream of another device
  *   POND_OUT_OF_MEMORY        nothing fits, even after moving idle pages and waiting
- *   POND_FAILED_PRECONDITION  the pool has been released
- *   POND_DEVICE_ERROR         the driver failed
+ *   POND_FAILED_PRECONDITION  the pool has been released, the device or the stream is from before
+ *                             a fork, or the stream is in a capture that was not declared
+ *   POND_DEVICE_ERROR         the driver failed, now or for good
  */
 POND_API pond_status_t pond_pool_alloc(pond_pool_t *pool, size_t size, pond_stream_t *stream,
                                        void **out_ptr);
@@ -70,10 +86,12 @@ POND_API pond_status_t pond_pool_alloc_with(pond_pool_t *pool, size_t size, pond
  * long-lived, the caller must order its work before `stream` or record its use.
  *
  * Errors: the block stays live.
- *   POND_INVALID_ARGUMENT  `ptr` is not the start of a live block of this pool, or the stream is
- *                          of another device
- *   POND_OUT_OF_MEMORY     the host's heap has no room to track a further stream
- *   POND_DEVICE_ERROR      no event could be recorded on a stream that is not long-lived
+ *   POND_INVALID_ARGUMENT     `ptr` is not the start of a live block of this pool, or the stream
+ *                             is of another device
+ *   POND_OUT_OF_MEMORY        the host's heap has no room to track a further stream
+ *   POND_FAILED_PRECONDITION  as for an allocation, though a released pool takes frees
+ *   POND_DEVICE_ERROR         no event could be recorded on a stream that is not long-lived; but
+ *                             once the driver has failed for good, or shut down, frees succeed
  */
 POND_API pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream);
 

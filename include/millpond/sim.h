@@ -42,9 +42,9 @@ POND_API pond_status_t pond_sim_advance(pond_device_t *device, void *native, siz
 
 /* Kinds of call that millpond makes to the simulated driver. */
 #define POND_SIM_CALL_RESERVE UINT32_C(1) /* reserving addresses; fails as out of memory */
-#define POND_SIM_CALL_CREATE UINT32_C(2)  /* creating a page; fails as out of memory */
+#define POND_SIM_CALL_CREATE UINT32_C(2)  /* creating a page or a region; the same */
 #define POND_SIM_CALL_MAP UINT32_C(4)     /* mapping and granting access */
-#define POND_SIM_CALL_UNMAP UINT32_C(8)
+#define POND_SIM_CALL_UNMAP UINT32_C(8)   /* unmapping, and freeing a region */
 #define POND_SIM_CALL_STREAM UINT32_C(16) /* anything on a stream or an event */
 
 /* Of the calls from now on whose kind is in the mask `calls`, lets `skip` succeed and makes the

@@ -65,6 +65,13 @@ void pond_cond_wake(pond_cond_t *cond) {
   wake(&cond->generation, INT_MAX);
 }
 
+uint64_t pond_thread_serial(void) {
+  static _Atomic uint64_t last;
+  static _Thread_local uint64_t serial;
+  if (!serial) serial = atomic_fetch_add(&last, 1) + 1;
+  return serial;
+}
+
 pond_status_t pond_thread_start(void *(*function)(void *), void *arg) {
   /* Faults stay deliverable: blocked, they would kill the process without running its handlers. */
   static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};

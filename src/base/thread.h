@@ -22,7 +22,7 @@ typedef struct {
 void pond_lock_contended(pond_mutex_t *mutex);
 void pond_unlock_contended(pond_mutex_t *mutex);
 
-POND_INLINE void pond_lock(pond_mutex_t *mutex) {
+static inline void pond_lock(pond_mutex_t *mutex) {
   uint32_t state = POND_UNLOCKED;
   if (POND_UNLIKELY(!atomic_compare_exchange_strong_explicit(
           &mutex->state, &state, POND_LOCKED, memory_order_acquire, memory_order_relaxed))) {
@@ -30,7 +30,7 @@ POND_INLINE void pond_lock(pond_mutex_t *mutex) {
   }
 }
 
-POND_INLINE void pond_unlock(pond_mutex_t *mutex) {
+static inline void pond_unlock(pond_mutex_t *mutex) {
   if (POND_UNLIKELY(atomic_exchange_explicit(&mutex->state, POND_UNLOCKED, memory_order_release) ==
                     POND_CONTENDED)) {
     pond_unlock_contended(mutex);
@@ -61,6 +61,9 @@ static inline void pond_cond_wait(pond_cond_t *cond, pond_mutex_t *mutex) {
 }
 /* Wakes every waiter. */
 void pond_cond_wake(pond_cond_t *cond);
+
+/* A number, never 0, that no other thread ever has. */
+uint64_t pond_thread_serial(void);
 
 /* Starts a detached thread that receives none of the program's asynchronous signals. */
 pond_status_t pond_thread_start(void *(*function)(void *), void *arg);

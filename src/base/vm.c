@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include "base/bytes.h"
 
@@ -18,6 +19,8 @@ uint64_t pond_vm_capacity(void) {
   if (sysinfo(&machine) != 0) return UINT64_MAX;
   return ((uint64_t)machine.totalram + machine.totalswap) * machine.mem_unit;
 }
+
+size_t pond_vm_page_size(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 
 void *pond_vm_reserve(size_t size, size_t alignment) {
   char *padded = map_inaccessible(NULL, size + alignment, 0);
@@ -44,6 +47,8 @@ bool pond_vm_move(void *from, void *to, size_t size) {
   int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
   return mremap(from, size, size, flags, to) != MAP_FAILED;
 }
+
+bool pond_vm_pin(void *address, size_t size) { return mlock(address, size) == 0; }
 
 void pond_vm_prefer_huge_pages(void *address, size_t size) {
   madvise(address, size, MADV_HUGEPAGE);

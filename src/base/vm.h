@@ -11,6 +11,8 @@
 /* RAM and swap together. */
 uint64_t pond_vm_capacity(void);
 
+size_t pond_vm_page_size(void);
+
 /* Takes addresses that cannot be touched yet; NULL if there are none. */
 void *pond_vm_reserve(size_t size, size_t alignment);
 void pond_vm_unreserve(void *address, size_t size);
@@ -23,6 +25,9 @@ bool pond_vm_decommit(void *address, size_t size);
 /* Moves the pages behind a committed range to reserved addresses, without copying or faulting.
  * `from` stays committed and reads as zeros, so no other thread's mmap can take it. */
 bool pond_vm_move(void *from, void *to, size_t size);
+
+/* Keeps committed pages in RAM until they are unreserved. */
+bool pond_vm_pin(void *address, size_t size);
 
 void pond_vm_prefer_huge_pages(void *address, size_t size);
 

@@ -8,6 +8,7 @@
 #include "buffer/dlpack_abi.h"
 #include "device/device.h"
 #include "device/order.h"
+#include "pool/access.h"
 
 static const struct {
   uint8_t code, bits;
@@ -39,13 +40,19 @@ static const struct {
     [POND_TYPE_C128] = {POND_DL_COMPLEX, 128},
 };
 
-/* A platform exports as the first type that it has here. */
+/* OpenCL is missing, since DLPack's type for it means a cl_mem and not an address. */
 static const struct {
   int32_t type;
-  const char *platform;
+  pond_platform_t platform;
+  pond_memory_kind_t kind;
 } devices[] = {
-    {POND_DL_CPU, "host"},  {POND_DL_CUDA_HOST, "host"},    {POND_DL_ROCM_HOST, "host"},
-    {POND_DL_CUDA, "cuda"}, {POND_DL_CUDA_MANAGED, "cuda"}, {POND_DL_EXTENSION, "sim"},
+    {POND_DL_CPU, POND_PLATFORM_HOST, POND_MEMORY_DEVICE},
+    {POND_DL_EXTENSION, POND_PLATFORM_SIM, POND_MEMORY_DEVICE},
+    {POND_DL_CUDA, POND_PLATFORM_CUDA, POND_MEMORY_DEVICE},
+    {POND_DL_CUDA_MANAGED, POND_PLATFORM_CUDA, POND_MEMORY_UNIFIED},
+    {POND_DL_CUDA_HOST, POND_PLATFORM_CUDA, POND_MEMORY_PINNED},
+    {POND_DL_ROCM, POND_PLATFORM_HIP, POND_MEMORY_DEVICE},
+    {POND_DL_ROCM_HOST, POND_PLATFORM_HIP, POND_MEMORY_PINNED},
 };
 
 enum {
@@ -53,9 +60,17 @@ enum {
   DEVICE_COUNT = sizeof devices / sizeof *devices,
 };
 
-static bool is_of_platform(const pond_device_t *device, const char *platform) {
-  size_t length = strcspn(device->traits.name, ":");
-  return strlen(platform) == length && memcmp(device->traits.name, platform, length) == 0;
+/* The type for a buffer's kind of memory, or else for its platform's own; 0 if there is neither. */
+static int32_t device_type_of(const pond_buffer_t *buffer) {
+  while (buffer->parent) buffer = buffer->parent;
+  pond_pool_t *pool = buffer->tenure.pool;
+  pond_memory_kind_t kind = pool ? pond_pool_kind(pool) : POND_MEMORY_DEVICE;
+  int32_t type = 0;
+  for (size_t i = 0; i < DEVICE_COUNT; i++) {
+    if (devices[i].platform != buffer->device->traits.platform) continue;
+    if (!type || devices[i].kind == kind) type = devices[i].type;
+  }
+  return type;
 }
 
 /* ---- Export ---- */
@@ -105,14 +120,12 @@ static void describe(export_t *export, uint64_t flags) {
     strides[i] = (int64_t)(stride & INT64_MAX);
     stride *= shape->dimensions[i] ? (uint64_t)shape->dimensions[i] : 1;
   }
-  size_t device = 0;
-  while (device + 1 < DEVICE_COUNT && !is_of_platform(buffer->device, devices[device].platform)) {
-    device++;
-  }
+  int32_t type = device_type_of(buffer);
+  bool on_host = type == POND_DL_CUDA_HOST || type == POND_DL_ROCM_HOST;
   const pond_dl_tensor_t tensor = {
       .data = buffer->address,
-      .device_type = devices[device].type,
-      .device_id = (int32_t)buffer->device->ordinal,
+      .device_type = type,
+      .device_id = on_host ? 0 : (int32_t)buffer->device->ordinal,
       .ndim = (int32_t)shape->rank,
       .code = types[shape->type].code,
       .bits = types[shape->type].bits,
@@ -143,6 +156,9 @@ static pond_status_t export_buffer(pond_buffer_t *buffer, pond_stream_t *stream,
   if (pond_shape_is_tuple(buffer->shape) || rank > INT32_MAX) {
     return POND_FAIL(POND_INVALID_ARGUMENT, "DLPack cannot describe %s; export its arrays.",
                      pond_shape_text(buffer->shape).text);
+  }
+  if (buffer->device->traits.platform == POND_PLATFORM_OPENCL) {
+    return POND_FAIL(POND_UNAVAILABLE, "DLPack cannot describe OpenCL's shared virtual memory.");
   }
   bool read_only = info.flags & POND_MEMORY_READ_ONLY;
   if (read_only && legacy) {
@@ -231,11 +247,14 @@ static pond_status_t open_device(const pond_dl_tensor_t *tensor, const pond_stre
     return POND_FAIL(POND_INVALID_ARGUMENT, "The tensor's device (type %d, id %d) is unknown.",
                      tensor->device_type, tensor->device_id);
   }
-  unsigned ordinal = strcmp(devices[i].platform, "host") == 0 ? 0 : (unsigned)tensor->device_id;
+  /* Pinned memory is the host's, whichever platform pinned it. */
+  pond_platform_t platform =
+      devices[i].kind == POND_MEMORY_PINNED ? POND_PLATFORM_HOST : devices[i].platform;
+  unsigned ordinal = platform == POND_PLATFORM_HOST ? 0 : (unsigned)tensor->device_id;
   char name[32];
-  snprintf(name, sizeof name, "%s:%u", devices[i].platform, ordinal);
+  snprintf(name, sizeof name, "%s:%u", pond_platform_name(platform), ordinal);
   if (!stream) return pond_device_open(name, out_device);
-  if (!is_of_platform(stream->device, devices[i].platform) || stream->device->ordinal != ordinal) {
+  if (stream->device->traits.platform != platform || stream->device->ordinal != ordinal) {
     return POND_FAIL(POND_INVALID_ARGUMENT, "The tensor is on %s, but the stream is of %s.", name,
                      stream->device->traits.name);
   }

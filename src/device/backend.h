@@ -1,12 +1,17 @@
 /* What a back end implements: one vtable, and the facts that go with it.
  *
  * Streams and events are the driver's own handles; the NULL stream is the default one. A function
- * that fails sets the last error. Only those marked "blocks" may wait for queued work. */
+ * that fails sets the last error. Only those marked "blocks" may wait for queued work.
+ *
+ * No call may ruin a graph capture, declared or not. One that would, by naming a stream, fails with
+ * POND_FAILED_PRECONDITION; a launch, a copy or a fill on a capturing stream is captured. */
 #ifndef POND_DEVICE_BACKEND_H
 #define POND_DEVICE_BACKEND_H
 
-#include <millpond/device.h>
+#include <millpond/source.h>
 #include <stdbool.h>
+
+#include "device/platform.h"
 
 /* The driver's name for a page of physical memory. */
 typedef uint64_t pond_page_t;
@@ -17,7 +22,18 @@ typedef struct {
   /* Optional. The program has released the device and all its streams, though it stays open. */
   void (*abandon)(pond_device_t *device);
 
-  /* Addresses and pages. A shortage of either is POND_OUT_OF_MEMORY. */
+  /* A plain region, of one of the `memory_kinds`, with at least the device's alignment. A shortage
+   * is POND_OUT_OF_MEMORY. Only a region that no work uses is freed; that may block even so. */
+  pond_status_t (*region_alloc)(pond_device_t *device, pond_memory_kind_t kind, uint64_t size,
+                                uint64_t *out_address);
+  pond_status_t (*region_free)(pond_device_t *device, pond_memory_kind_t kind, uint64_t address,
+                               uint64_t size);
+
+  /* Optional. Opens all regions, and the pages granted from now on, to another device of the
+   * platform, which may close before this one. Asking again does no harm. */
+  pond_status_t (*allow_peer)(pond_device_t *device, pond_device_t *peer);
+
+  /* Addresses and pages, if it `maps_pages`. A shortage of either is POND_OUT_OF_MEMORY. */
   pond_status_t (*reserve)(pond_device_t *device, uint64_t size, uint64_t alignment,
                            uint64_t *out_address);
   void (*unreserve)(pond_device_t *device, uint64_t address, uint64_t size);
@@ -26,15 +42,18 @@ typedef struct {
   /* Puts one page at an unmapped address, and may rename it. Any older address of the page stays
    * mapped until it is unmapped: to the same bytes only if the device `aliases_pages`. */
   pond_status_t (*map)(pond_device_t *device, uint64_t address, uint64_t size, pond_page_t *page);
-  /* Makes a run of newly mapped pages writable. */
+  /* Makes a run of mapped pages writable, for the device and its peers. */
   pond_status_t (*grant)(pond_device_t *device, uint64_t address, uint64_t size);
   /* Unmaps a run of whole pages that no work uses. May stall. */
   pond_status_t (*unmap)(pond_device_t *device, uint64_t address, uint64_t size);
 
   pond_status_t (*stream_create)(pond_device_t *device, void **out_stream);
   void (*stream_destroy)(pond_device_t *device, void *stream);
-  /* Gives a number that no other stream of the device ever has, whatever its handle. */
+  /* Gives a number below 2^63, and not 0. Work queued under one number runs in order, whatever has
+   * become of handles meanwhile. */
   pond_status_t (*stream_identify)(pond_device_t *device, void *stream, uint64_t *out_id);
+  /* Optional. Called once for each such success, when the number may go to another stream. */
+  void (*stream_forget)(pond_device_t *device, uint64_t id);
   pond_status_t (*stream_query)(pond_device_t *device, void *stream, bool *out_idle);
   pond_status_t (*stream_synchronize)(pond_device_t *device, void *stream); /* blocks */
   /* Blocks if the stream is the calling thread. */
@@ -54,6 +73,10 @@ typedef struct {
   pond_status_t (*event_wait_any)(pond_device_t *device, void *const *events, size_t count);
   /* The same for one event, or POND_TIMED_OUT, with no message, at `deadline`. */
   pond_status_t (*event_wait_until)(pond_device_t *device, void *event, uint64_t deadline);
+  /* Optional, for a back end whose events are not the driver's own. The first lends the driver's
+   * handle until the event is recorded again or destroyed. The second takes such a handle. */
+  pond_status_t (*event_unwrap)(pond_device_t *device, void *event, void **out_native);
+  pond_status_t (*stream_wait_native)(pond_device_t *device, void *stream, void *native);
 
   /* Holds up a stream's later work until the gate is opened, which any thread does, once. */
   pond_status_t (*gate_close)(pond_device_t *device, void *stream, void **out_gate);
@@ -61,10 +84,17 @@ typedef struct {
 } pond_device_ops_t;
 
 typedef struct {
+  pond_platform_t platform;
   char name[24], description[96];
   uint64_t capacity;
   uint64_t alignment;
-  uint64_t page_size;     /* the smallest page: a power of two, at least 2 MiB */
+  uint64_t largest_region; /* 0 if only the capacity limits it */
+  unsigned memory_kinds;   /* 1 << kind, for each that it has */
+  bool regions_merge;      /* regions that adjoin can be used as one range */
+  bool maps_pages;         /* of the device's own memory */
+  /* The smallest page, and what the driver rounds large regions of device and unified memory to if
+   * `pages_are_costly`: a power of two, at least 2 MiB. */
+  uint64_t page_size;
   bool pages_are_costly;  /* the driver charges by the page, so larger pages and fewer moves pay */
   bool aliases_pages;     /* a page can be at two addresses, so it can move under pending work */
   bool host_accessible;   /* the CPU can touch the memory */
@@ -78,9 +108,17 @@ typedef struct {
   void *per_thread;       /* the handle that is a different stream in each thread, or NULL */
 } pond_device_traits_t;
 
-/* Each returns a device whose first member has `ops` and `traits` set, and is otherwise zero. */
+enum {
+  POND_ALL_MEMORY_KINDS =
+      1 << POND_MEMORY_DEVICE | 1 << POND_MEMORY_UNIFIED | 1 << POND_MEMORY_PINNED,
+};
+
+/* Each returns a device whose first member has `ops`, `traits` and perhaps `backend_lock` set, and
+ * is otherwise zero. */
 pond_status_t pond_host_open(unsigned ordinal, pond_device_t **out_device);
 pond_status_t pond_sim_open(unsigned ordinal, pond_device_t **out_device);
 pond_status_t pond_cuda_open(unsigned ordinal, pond_device_t **out_device);
+pond_status_t pond_hip_open(unsigned ordinal, pond_device_t **out_device);
+pond_status_t pond_opencl_open(unsigned ordinal, pond_device_t **out_device);
 
 #endif

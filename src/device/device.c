@@ -4,78 +4,77 @@
 #include <string.h>
 
 #include "base/abi.h"
+#include "base/fork.h"
 #include "base/status.h"
 #include "device/watch.h"
-
-typedef struct {
-  const char *name;
-  pond_status_t (*open)(unsigned ordinal, pond_device_t **out_device); /* NULL: no back end */
-} platform_t;
-
-static const platform_t platforms[] = {
-    {"host", pond_host_open}, {"sim", pond_sim_open}, {"cuda", pond_cuda_open}, {"hip", NULL},
-    {"opencl", NULL},
-};
 
 static pond_mutex_t open_lock;
 static pond_device_t *open_devices;
 
-static pond_status_t parse_name(const char *name, const platform_t **out_platform,
+static pond_status_t parse_name(const char *name, pond_platform_t *out_platform,
                                 unsigned *out_ordinal) {
   size_t length = strcspn(name, ":");
   const char *digits = name[length] ? name + length + 1 : "0";
   size_t digit_count = strspn(digits, "0123456789");
-  bool well_formed = digit_count >= 1 && digit_count <= 9 && !digits[digit_count];
-
-  for (size_t i = 0; well_formed && i < sizeof platforms / sizeof *platforms; i++) {
-    if (strlen(platforms[i].name) == length && memcmp(platforms[i].name, name, length) == 0) {
-      *out_platform = &platforms[i];
-      *out_ordinal = (unsigned)strtoul(digits, NULL, 10);
-      return POND_OK;
-    }
+  *out_platform = pond_platform_find(name, length);
+  if (digit_count < 1 || digit_count > 9 || digits[digit_count] ||
+      *out_platform == POND_PLATFORM_COUNT) {
+    return POND_FAIL(POND_INVALID_ARGUMENT,
+                     "\"%.64s\" is not a device's name; those look like host, sim, cuda:0, hip:0 "
+                     "and opencl:0.",
+                     name);
   }
-  return POND_FAIL(POND_INVALID_ARGUMENT,
-                   "\"%.64s\" is not a device's name; those look like host, sim and cuda:0.", name);
+  *out_ordinal = (unsigned)strtoul(digits, NULL, 10);
+  return POND_OK;
 }
 
-pond_status_t pond_device_start(pond_device_t *device) {
+/* The caller of these two holds open_lock. */
+
+static pond_status_t start(pond_device_t *device) {
   atomic_init(&device->references, 1);
   atomic_init(&device->handles, 1);
   pond_status_t status = pond_stream_init_default(&device->default_stream, device);
-  if (status != POND_OK) device->ops->close(device);
+  if (status == POND_OK) {
+    device->next_open = open_devices;
+    open_devices = device;
+  } else {
+    device->ops->close(device);
+  }
   return status;
 }
 
-/* Caller holds open_lock. */
-static pond_status_t find_or_open(const platform_t *platform, unsigned ordinal,
+static pond_status_t find_or_open(pond_platform_t platform, unsigned ordinal,
                                   pond_device_t **out_device) {
   pond_device_t *device = open_devices;
-  while (device && (device->platform != platform || device->ordinal != ordinal)) {
+  while (device &&
+         (!device->named || device->traits.platform != platform || device->ordinal != ordinal)) {
     device = device->next_open;
   }
   if (device) {
     pond_device_retain(device);
   } else {
-    POND_TRY(platform->open(ordinal, &device));
-    POND_TRY(pond_device_start(device));
-    device->platform = platform;
+    POND_TRY(pond_platform_open(platform, ordinal, &device));
+    device->named = true;
     device->ordinal = ordinal;
-    device->next_open = open_devices;
-    open_devices = device;
+    POND_TRY(start(device));
   }
   *out_device = device;
   return POND_OK;
 }
 
+pond_status_t pond_device_start(pond_device_t *device) {
+  pond_lock(&open_lock);
+  pond_status_t status = start(device);
+  pond_unlock(&open_lock);
+  return status;
+}
+
 pond_status_t pond_device_open(const char *name, pond_device_t **out_device) {
   POND_REQUIRE_OUT(out_device);
   POND_REQUIRE(name);
-  const platform_t *platform;
+  pond_platform_t platform;
   unsigned ordinal;
   POND_TRY(parse_name(name, &platform, &ordinal));
-  if (!platform->open) {
-    return POND_FAIL(POND_UNAVAILABLE, "This version has no %s back end.", platform->name);
-  }
   pond_lock(&open_lock);
   pond_status_t status = find_or_open(platform, ordinal, out_device);
   pond_unlock(&open_lock);
@@ -112,7 +111,7 @@ void pond_device_unref(pond_device_t *device) {
   if (pond_count_down_unless_last(&device->references)) return;
   pond_lock(&open_lock);
   bool last = pond_count_down(&device->references);
-  if (last && device->platform) {
+  if (last) {
     pond_device_t **link = &open_devices;
     while (*link != device) link = &(*link)->next_open;
     *link = device->next_open;
@@ -178,6 +177,66 @@ pond_status_t pond_device_get_info(pond_device_t *device, pond_device_info_t *in
       .capacity_bytes = device->traits.capacity,
       .alignment = device->traits.alignment,
       .flags = device->traits.host_accessible ? POND_DEVICE_HOST_ACCESSIBLE : 0,
+      .platform = pond_platform_name(device->traits.platform),
+      .ordinal = device->ordinal,
   };
   return POND_RESULT_WRITE(info, &ours);
 }
+
+pond_status_t pond_refuse_inherited(const char *name) {
+  return POND_FAIL(POND_FAILED_PRECONDITION,
+                   "This process was forked after %s was opened, so it cannot use it. Open it only "
+                   "after forking, or start the process afresh.",
+                   name);
+}
+
+pond_status_t pond_device_check(const pond_device_t *device) {
+  if (pond_device_is(device, POND_DEVICE_INHERITED)) {
+    return pond_refuse_inherited(device->traits.name);
+  }
+  if (!pond_device_is(device, POND_DEVICE_LOST)) return POND_OK;
+  return POND_FAIL(POND_DEVICE_ERROR, "%s has failed for good, after an earlier error.",
+                   device->traits.name);
+}
+
+/* ---- Fork ---- */
+
+static void on_inner_locks(pond_device_t *device, void (*action)(pond_mutex_t *mutex)) {
+  for (size_t i = 0; i < POND_TIMELINE_BUCKETS; i++) {
+    for (pond_timeline_t *each = device->timelines[i]; each; each = each->next_in_bucket) {
+      action(&each->lock);
+    }
+  }
+  if (device->backend_lock) action(device->backend_lock);
+}
+
+static void lock_for_fork(void) {
+  pond_lock(&open_lock);
+  for (pond_device_t *device = open_devices; device; device = device->next_open) {
+    pond_lock(&device->lock);
+    on_inner_locks(device, pond_lock);
+  }
+}
+
+static void unlock_after_fork(void) {
+  for (pond_device_t *device = open_devices; device; device = device->next_open) {
+    on_inner_locks(device, pond_unlock);
+    pond_unlock(&device->lock);
+  }
+  pond_unlock(&open_lock);
+}
+
+static void resume_child(void) {
+  for (pond_device_t *device = open_devices; device; device = device->next_open) {
+    device->monitored = device->cleaning = false;
+    if (device->traits.platform == POND_PLATFORM_HOST) {
+      device->default_stream.timeline->forks = pond_forks;
+    } else {
+      device->named = false;
+      atomic_fetch_or(&device->state, POND_DEVICE_INHERITED);
+    }
+  }
+  unlock_after_fork();
+}
+
+POND_AT_FORK(POND_RANK_DEVICE, lock_for_fork, unlock_after_fork, resume_child)

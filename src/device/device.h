@@ -26,22 +26,31 @@ typedef struct pond_cleanup_t {
 
 enum { POND_TIMELINE_BUCKETS = 61 };
 
+/* What may be out of the ordinary about a device. */
+enum {
+  /* Set by a back end whose driver has failed for good, so that no queued work will run. Any other
+   * failure says nothing of the work, which then still counts as pending. */
+  POND_DEVICE_LOST = 1,
+  POND_DEVICE_INHERITED = 2, /* from the parent of this process, and so of no use */
+  POND_DEVICE_CAPTURING = 4,
+};
+
 struct pond_device_t {
   const pond_device_ops_t *ops;
+  atomic_uint state;
   pond_device_traits_t traits;
   pond_stream_t default_stream;
 
   pond_count_t references;
-  pond_count_t handles; /* those of the references that are the program's, or its streams' */
-  /* Set by a back end whose driver has failed for good, so that no queued work will run. Any other
-   * failure says nothing of the work, which then still counts as pending. */
-  atomic_bool lost;
+  pond_count_t handles;      /* those of the references that are the program's, or its streams' */
   atomic_size_t watch_count; /* on all its timelines */
 
   /* Under the lock of the list of open devices. */
-  const void *platform; /* NULL if the device cannot be opened by name */
+  bool named; /* it can be opened by name */
   unsigned ordinal;
   pond_device_t *next_open;
+
+  pond_mutex_t *backend_lock; /* held across a fork, if not NULL; no other is taken under it */
 
   pond_mutex_t lock;                                 /* guards the rest */
   pond_timeline_t *timelines[POND_TIMELINE_BUCKETS]; /* by stream id */
@@ -51,8 +60,26 @@ struct pond_device_t {
   bool monitored; /* a thread is polling for the watches */
 };
 
-/* Completes a device that a back end has made, and gives it one reference. Closes it on failure. */
+/* Completes a device that no name opens, and gives it one reference. Closes it on failure. */
 pond_status_t pond_device_start(pond_device_t *device);
+
+static inline bool pond_device_is(const pond_device_t *device, unsigned states) {
+  return atomic_load_explicit(&device->state, memory_order_acquire) & states;
+}
+
+static inline void pond_device_lose(pond_device_t *device) {
+  atomic_fetch_or(&device->state, POND_DEVICE_LOST);
+}
+
+/* Whether queued work may yet run. */
+static inline bool pond_device_is_alive(const pond_device_t *device) {
+  return !pond_device_is(device, POND_DEVICE_LOST | POND_DEVICE_INHERITED) &&
+         !pond_driver_has_exited(device);
+}
+
+/* Refuses a device that is lost or inherited. */
+pond_status_t pond_device_check(const pond_device_t *device);
+pond_status_t pond_refuse_inherited(const char *name);
 
 /* The library's own references, which only keep the device open. */
 static inline pond_device_t *pond_device_ref(pond_device_t *device) {
@@ -65,7 +92,7 @@ void pond_device_unref(pond_device_t *device);
 pond_device_t *pond_device_retain(pond_device_t *device);
 
 static inline bool pond_device_same_platform(const pond_device_t *a, const pond_device_t *b) {
-  return a->ops->close == b->ops->close;
+  return a->traits.platform == b->traits.platform;
 }
 
 /* Runs `cleanup` now if it can finish, and otherwise when pond_device_clean_up() finds it can. */

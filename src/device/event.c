@@ -126,6 +126,8 @@ pond_status_t pond_event_native(pond_event_t *event, void **out_native) {
       pond_timeline_return_mark(event->point.timeline, mark);
     }
   }
+  pond_device_t *device = event->point.timeline->device;
+  if (device->ops->event_unwrap) return device->ops->event_unwrap(device, lent->event, out_native);
   *out_native = lent->event;
   return POND_OK;
 }
@@ -136,7 +138,8 @@ pond_status_t pond_event_native(pond_event_t *event, void **out_native) {
  * Returns what is left to report. */
 static pond_status_t absorb(pond_event_t *leaf, pond_status_t status) {
   pond_timeline_t *timeline = leaf->point.timeline;
-  if (status != POND_DEVICE_ERROR || !atomic_load(&timeline->device->lost)) return status;
+  if (status != POND_DEVICE_ERROR || !pond_device_is(timeline->device, POND_DEVICE_LOST))
+    return status;
   pond_lock(&timeline->lock);
   settle(leaf, status, pond_last_error());
   pond_unlock(&timeline->lock);

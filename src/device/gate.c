@@ -1,6 +1,7 @@
 #include "device/gate.h"
 
 #include "base/bytes.h"
+#include "base/fork.h"
 #include "base/heap.h"
 #include "base/status.h"
 #include "device/device.h"
@@ -24,6 +25,7 @@ typedef struct pond_barrier_t {
 
 /* Guards every list of barriers. They cross timelines and devices, and change seldom. */
 static pond_mutex_t barrier_lock;
+POND_LOCK_AT_FORK(POND_RANK_LEAF, barrier_lock)
 
 static bool is_behind(const pond_timeline_t *timeline, const pond_event_t *leaf) {
   const barrier_t *barrier = timeline->barriers;

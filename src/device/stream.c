@@ -2,6 +2,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
+#include "device/capture.h"
 #include "device/device.h"
 
 pond_status_t pond_stream_init_default(pond_stream_t *stream, pond_device_t *device) {
@@ -15,10 +16,13 @@ typedef enum { TRANSIENT, LONG_LIVED, OWNED } tenure_t;
 
 static pond_status_t wrap(pond_device_t *device, void *native, tenure_t tenure,
                           pond_stream_t **out_stream) {
-  pond_timeline_t *timeline; /* even if it is not kept, asking for it checks the handle */
-  POND_TRY(pond_timeline_acquire(device, native, &timeline));
+  pond_timeline_t *timeline = NULL; /* even if it is not kept, asking for it checks the handle */
+  pond_status_t status = pond_timeline_acquire(device, native, &timeline);
+  bool capturing = status == POND_FAILED_PRECONDITION && pond_device_is_alive(device) &&
+                   device->traits.platform != POND_PLATFORM_HOST;
+  if (status != POND_OK && !(capturing && tenure == TRANSIENT)) return status;
   pond_stream_t *stream = pond_heap_alloc(sizeof *stream);
-  if (!stream || tenure == TRANSIENT) {
+  if (timeline && (!stream || tenure == TRANSIENT)) {
     pond_timeline_release(timeline);
     timeline = NULL;
   }
@@ -46,6 +50,7 @@ pond_status_t pond_stream_import(pond_device_t *device, void *native, uint32_t f
   if (flags & ~POND_STREAM_LONG_LIVED) {
     return POND_FAIL(POND_INVALID_ARGUMENT, "%s: unknown flags in %#x.", __func__, flags);
   }
+  if (pond_device_is(device, POND_DEVICE_INHERITED)) return pond_device_check(device);
   if (!native || native == device->traits.default_alias) {
     return wrap(device, NULL, LONG_LIVED, out_stream);
   }
@@ -87,6 +92,15 @@ pond_status_t pond_stream_check(pond_device_t *device, pond_stream_t **stream) {
   return POND_FAIL(POND_INVALID_ARGUMENT,
                    "The stream is of %s (ordinal %u), another device than %s (ordinal %u).",
                    its->traits.name, its->ordinal, device->traits.name, device->ordinal);
+}
+
+pond_status_t pond_stream_enter(pond_stream_t *stream, pond_timeline_t **out_timeline) {
+  if (pond_stream_graph(stream)) {
+    return POND_FAIL(POND_FAILED_PRECONDITION, "Stream %p is capturing a graph.", stream->native);
+  }
+  *out_timeline = stream->timeline;
+  if (stream->timeline) return pond_timeline_check(stream->timeline);
+  return pond_timeline_acquire(stream->device, stream->native, out_timeline);
 }
 
 /* Memory that was freed before new work should not have to wait for that work. */

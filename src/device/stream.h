@@ -27,13 +27,8 @@ pond_status_t pond_stream_check(pond_device_t *device, pond_stream_t **stream);
 pond_status_t pond_stream_init_default(pond_stream_t *stream, pond_device_t *device);
 
 /* Gives the timeline that `stream` stands for during this call. Pair it with pond_stream_leave().
- */
-static inline pond_status_t pond_stream_enter(pond_stream_t *stream,
-                                              pond_timeline_t **out_timeline) {
-  *out_timeline = stream->timeline;
-  if (stream->timeline) return POND_OK;
-  return pond_timeline_acquire(stream->device, stream->native, out_timeline);
-}
+ * A stream that is capturing or inherited is refused. */
+pond_status_t pond_stream_enter(pond_stream_t *stream, pond_timeline_t **out_timeline);
 
 static inline void pond_stream_leave(pond_stream_t *stream, pond_timeline_t *timeline) {
   if (!stream->timeline) pond_timeline_release(timeline);

@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/heap.h"
 #include "base/status.h"
+#include "device/capture.h"
 #include "device/device.h"
 #include "device/event.h"
 
@@ -22,10 +23,16 @@ static pond_timeline_t *create(pond_device_t *device, uint64_t id) {
   if (!timeline) return NULL;
   timeline->device = device;
   timeline->id = id;
+  timeline->forks = pond_forks;
   timeline->thin_at = MAX_MARKS;
   atomic_init(&timeline->next, 1);
   atomic_init(&timeline->gated_from, UINT64_MAX);
+  atomic_init(&timeline->muted_from, UINT64_MAX);
   return timeline;
+}
+
+static void forget(pond_device_t *device, uint64_t id) {
+  if (device->ops->stream_forget && id <= INT64_MAX) device->ops->stream_forget(device, id);
 }
 
 pond_status_t pond_timeline_acquire(pond_device_t *device, void *native,
@@ -34,12 +41,34 @@ pond_status_t pond_timeline_acquire(pond_device_t *device, void *native,
   if (native) POND_TRY(device->ops->stream_identify(device, native, &id));
   pond_lock(&device->lock);
   pond_timeline_t **link = find(device, id);
-  if (!*link) *link = create(device, id);
+  bool known = *link != NULL;
+  if (!known) *link = create(device, id);
   pond_timeline_t *timeline = *link;
   if (timeline) pond_timeline_retain(timeline);
   pond_unlock(&device->lock);
+  if (known || !timeline) forget(device, id);
   *out_timeline = timeline;
   return timeline ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
+pond_timeline_t *pond_timeline_create_for_graph(pond_device_t *device, pond_timeline_t *home) {
+  static _Atomic uint64_t next_id = (uint64_t)INT64_MAX + 1;
+  pond_timeline_t *timeline = create(device, atomic_fetch_add(&next_id, 1));
+  if (!timeline) return NULL;
+  timeline->of_graph = true;
+  timeline->home = home ? pond_timeline_retain(home) : NULL;
+  timeline->last_named = POND_GRAPH_POSITION;
+  atomic_init(&timeline->gated_from, 0);
+  pond_lock(&device->lock);
+  *find(device, timeline->id) = pond_timeline_retain(timeline);
+  pond_unlock(&device->lock);
+  return timeline;
+}
+
+pond_status_t pond_refuse_inherited_stream(void) {
+  return POND_FAIL(POND_FAILED_PRECONDITION,
+                   "The stream is from before this process was forked, so its work does not run "
+                   "here.");
 }
 
 pond_timeline_t *pond_timeline_find(pond_device_t *device, uint64_t id) {
@@ -69,6 +98,7 @@ static void destroy_marks(pond_device_t *device, pond_mark_t *mark) {
   }
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a home has no home */
 void pond_timeline_release(pond_timeline_t *timeline) {
   pond_device_t *device = timeline->device;
   if (pond_count_down_unless_last(&timeline->references)) return;
@@ -80,6 +110,8 @@ void pond_timeline_release(pond_timeline_t *timeline) {
   destroy_marks(device, timeline->oldest);
   destroy_marks(device, timeline->spare);
   pond_event_unref(atomic_load(&timeline->poison));
+  if (timeline->home) pond_timeline_release(timeline->home);
+  forget(device, timeline->id);
   pond_heap_free(timeline);
 }
 
@@ -172,10 +204,13 @@ static uint64_t close_position(pond_timeline_t *timeline) {
   return atomic_fetch_add(&timeline->next, 1);
 }
 
-static pond_status_t record_at(pond_timeline_t *timeline, void *native, uint64_t position) {
+static pond_status_t record_spare(pond_timeline_t *timeline, void *native) {
   POND_TRY(ensure_spare_mark(timeline));
+  return timeline->device->ops->event_record(timeline->device, timeline->spare->event, native);
+}
+
+static void list_spare(pond_timeline_t *timeline, uint64_t position) {
   pond_mark_t *mark = timeline->spare;
-  POND_TRY(timeline->device->ops->event_record(timeline->device, mark->event, native));
   timeline->spare = mark->next;
   mark->position = position;
   mark->references = 1;
@@ -183,13 +218,25 @@ static pond_status_t record_at(pond_timeline_t *timeline, void *native, uint64_t
   *(timeline->newest ? &timeline->newest->next : &timeline->oldest) = mark;
   timeline->newest = mark;
   timeline->mark_count++;
+}
+
+static pond_status_t record_at(pond_timeline_t *timeline, void *native, uint64_t position) {
+  POND_TRY(record_spare(timeline, native));
+  list_spare(timeline, position);
   return POND_OK;
 }
 
-/* Makes `position` either reached or backed by an event, if the stream can still be named. */
+static uint64_t backed(pond_timeline_t *timeline) {
+  return timeline->newest ? timeline->newest->position : pond_timeline_reached(timeline);
+}
+
+/* Makes `position` either reached or backed by an event, if the stream can still be named.
+ * POND_FAILED_PRECONDITION if that has to wait until a capture has ended. */
 static pond_status_t back(pond_timeline_t *timeline, uint64_t position) {
-  uint64_t backed = timeline->newest ? timeline->newest->position : pond_timeline_reached(timeline);
-  if (position <= backed || timeline->pins == 0) return POND_OK;
+  if (position <= backed(timeline) || timeline->pins == 0) return POND_OK;
+  if (timeline->mutes) {
+    return POND_FAIL(POND_FAILED_PRECONDITION, "That work cannot be awaited during a capture.");
+  }
 
   /* A GPU takes microseconds to complete even an event on an idle stream, so ask first. */
   uint64_t present = close_position(timeline);
@@ -223,6 +270,38 @@ void pond_timeline_unpin(pond_timeline_t *timeline) {
   /* With no last event, only waiting now can ever show that the noted positions are reached. */
   if (!recorded) pond_timeline_synchronize(timeline, native);
   if (destroy) timeline->device->ops->stream_destroy(timeline->device, native);
+}
+
+void pond_timeline_mute(pond_timeline_t *timeline, void *native) {
+  pond_timeline_pin(timeline, native, false);
+  pond_lock(&timeline->lock);
+  if (timeline->mutes == 0) {
+    back(timeline, UINT64_MAX);
+    atomic_store(&timeline->muted_from, backed(timeline) + 1);
+  }
+  timeline->mutes++;
+  pond_unlock(&timeline->lock);
+}
+
+void pond_timeline_unmute(pond_timeline_t *timeline) {
+  pond_lock(&timeline->lock);
+  if (--timeline->mutes == 0) atomic_store(&timeline->muted_from, UINT64_MAX);
+  pond_unlock(&timeline->lock);
+  pond_timeline_unpin(timeline);
+}
+
+pond_status_t pond_timeline_prepare_end(pond_timeline_t *timeline, void *native) {
+  pond_lock(&timeline->lock);
+  pond_status_t status = record_spare(timeline, native);
+  pond_unlock(&timeline->lock);
+  return status;
+}
+
+void pond_timeline_end(pond_timeline_t *timeline, bool gated) {
+  pond_lock(&timeline->lock);
+  list_spare(timeline, POND_GRAPH_POSITION);
+  if (!gated) atomic_store(&timeline->gated_from, UINT64_MAX);
+  pond_unlock(&timeline->lock);
 }
 
 bool pond_timeline_is_pinned(pond_timeline_t *timeline) {
@@ -273,7 +352,9 @@ void pond_point_unkeep(pond_point_t point) {
 void pond_timeline_flush(pond_timeline_t *timeline) {
   if (!atomic_load_explicit(&timeline->noted, memory_order_relaxed)) return;
   pond_lock(&timeline->lock);
-  if (timeline->pins) record_at(timeline, timeline->native, close_position(timeline));
+  if (timeline->pins && !timeline->mutes) {
+    record_at(timeline, timeline->native, close_position(timeline));
+  }
   pond_unlock(&timeline->lock);
 }
 
@@ -288,8 +369,9 @@ pond_status_t pond_timeline_poll(pond_timeline_t *timeline, uint64_t position) {
 }
 
 pond_status_t pond_timeline_poll_locked(pond_timeline_t *timeline, uint64_t position) {
-  POND_TRY(back(timeline, position));
-  return query_marks(timeline);
+  POND_TRY(pond_timeline_check(timeline));
+  pond_status_t status = back(timeline, position);
+  return status == POND_OK || status == POND_FAILED_PRECONDITION ? query_marks(timeline) : status;
 }
 
 pond_status_t pond_timeline_synchronize(pond_timeline_t *timeline, void *native) {
@@ -306,7 +388,8 @@ pond_status_t pond_timeline_synchronize(pond_timeline_t *timeline, void *native)
 /* Lends the first mark that answers for `point`, or NULL if the point has been reached. */
 static pond_status_t borrow_mark(pond_point_t point, pond_mark_t **out_mark) {
   pond_timeline_t *timeline = point.timeline;
-  pond_mark_t *mark = NULL;
+  pond_mark_t *mark = *out_mark = NULL;
+  if (point.position > pond_timeline_reached(timeline)) POND_TRY(pond_timeline_check(timeline));
   pond_lock(&timeline->lock);
   pond_status_t status = back(timeline, point.position);
   if (status == POND_OK && point.position > pond_timeline_reached(timeline)) {
@@ -314,6 +397,8 @@ static pond_status_t borrow_mark(pond_point_t point, pond_mark_t **out_mark) {
     while (mark && mark->position < point.position) mark = mark->next;
     if (mark) {
       mark->references++;
+    } else if (timeline->of_graph) {
+      status = POND_FAIL(POND_FAILED_PRECONDITION, "A graph that has not been released holds it.");
     } else {
       status = POND_FAIL(POND_DEVICE_ERROR,
                          "A stream of %s failed as it was released, so its work cannot be awaited.",

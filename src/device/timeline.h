@@ -8,6 +8,8 @@
  * timeline is *pinned* its stream is known to exist, so a position can be noted with one load and
  * the event recorded only if someone asks about it. Unpinning records a last event. Otherwise a
  * position comes only from recording, during a call that was given the stream.
+ *
+ * While a timeline is *muted*, for a capture, positions are still noted but nothing backs them.
  */
 #ifndef POND_DEVICE_TIMELINE_H
 #define POND_DEVICE_TIMELINE_H
@@ -17,6 +19,7 @@
 #include <stdbool.h>
 
 #include "base/count.h"
+#include "base/fork.h"
 #include "base/thread.h"
 
 #define POND_DEFAULT_STREAM_ID UINT64_MAX
@@ -38,6 +41,12 @@ typedef struct pond_timeline_t {
   atomic_bool noted;        /* a hint that `next` has been handed out */
   pond_device_t *device;    /* whoever holds the timeline keeps this open */
   uint64_t id;
+  unsigned forks; /* pond_forks in the process that it belongs to */
+
+  /* For one that stands for a graph; see capture.h. */
+  bool of_graph;
+  atomic_bool capturing;
+  struct pond_timeline_t *home; /* retained: that of the long-lived stream whose lane this is */
 
   pond_count_t references, holds;
   struct pond_timeline_t *next_in_bucket; /* under the device's lock */
@@ -45,9 +54,10 @@ typedef struct pond_timeline_t {
   /* Positions from this one on are behind a gate; see gate.h, whose lock guards the list. */
   _Atomic uint64_t gated_from;
   struct pond_barrier_t *barriers;
+  _Atomic uint64_t muted_from; /* the first position that can get no event for now */
 
   pond_mutex_t lock; /* guards the rest; never held while blocked */
-  size_t pins;
+  size_t pins, mutes;
   void *native;        /* valid while pinned */
   bool owns_native;    /* the last unpin destroys it */
   uint64_t last_named; /* the position of the last unpinning or pond_timeline_record() */
@@ -69,6 +79,8 @@ typedef struct {
 /* Finds or makes the timeline of the stream that `native` stands for at this moment. */
 pond_status_t pond_timeline_acquire(pond_device_t *device, void *native,
                                     pond_timeline_t **out_timeline);
+/* Makes one for a graph, or returns NULL. `home` may be NULL. */
+pond_timeline_t *pond_timeline_create_for_graph(pond_device_t *device, pond_timeline_t *home);
 /* Gives a reference to the timeline with this id, or NULL if there is none. */
 pond_timeline_t *pond_timeline_find(pond_device_t *device, uint64_t id);
 /* Walks the device's timelines. It releases `timeline`, NULL at first, and retains the next. */
@@ -87,6 +99,31 @@ void pond_timeline_let_go(pond_timeline_t *timeline);
 void pond_timeline_pin(pond_timeline_t *timeline, void *native, bool owns_native);
 void pond_timeline_unpin(pond_timeline_t *timeline);
 bool pond_timeline_is_pinned(pond_timeline_t *timeline);
+
+/* Backs what has been noted, if `native` can still be named, and then names it no more. */
+void pond_timeline_mute(pond_timeline_t *timeline, void *native);
+void pond_timeline_unmute(pond_timeline_t *timeline);
+
+/* Ending a graph's timeline after the work now queued on `native`: the step that can fail, and then
+ * the one that takes effect. If that stream is `gated`, the end can be seen but not waited for. */
+pond_status_t pond_timeline_prepare_end(pond_timeline_t *timeline, void *native);
+void pond_timeline_end(pond_timeline_t *timeline, bool gated);
+
+/* The work of a stream from before a fork does not run in the child. */
+static inline bool pond_timeline_is_inherited(const pond_timeline_t *timeline) {
+  return timeline->forks != pond_forks;
+}
+pond_status_t pond_refuse_inherited_stream(void);
+
+static inline pond_status_t pond_timeline_check(const pond_timeline_t *timeline) {
+  return pond_timeline_is_inherited(timeline) ? pond_refuse_inherited_stream() : POND_OK;
+}
+
+/* Whether waiting for a position ends without the program's doing anything first. */
+static inline bool pond_timeline_can_reach(pond_timeline_t *timeline, uint64_t position) {
+  return position < atomic_load(&timeline->gated_from) &&
+         position < atomic_load(&timeline->muted_from);
+}
 
 /* The position after the work now queued. The caller holds a pin. */
 static inline uint64_t pond_timeline_note(pond_timeline_t *timeline) {

@@ -37,7 +37,7 @@ static pond_watch_t *take_due(pond_timeline_t *timeline) {
   if (!watch) return NULL;
   bool reached;
   bool failed = poll_for(timeline, watch->position, &reached) == POND_DEVICE_ERROR;
-  if (!reached && !(failed && atomic_load(&timeline->device->lost))) return NULL;
+  if (!reached && !(failed && pond_device_is(timeline->device, POND_DEVICE_LOST))) return NULL;
   timeline->first_watch = merge(watch->next, watch->other);
   return watch;
 }

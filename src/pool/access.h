@@ -7,6 +7,7 @@
 #include "device/event.h"
 
 pond_device_t *pond_pool_device(pond_pool_t *pool);
+pond_memory_kind_t pond_pool_kind(pond_pool_t *pool);
 
 /* Whether it has been released, and lives on only for its blocks. */
 bool pond_pool_is_released(pond_pool_t *pool);

@@ -1,4 +1,6 @@
 /* Allocating. */
+#include <string.h>
+
 #include "base/abi.h"
 #include "base/status.h"
 #include "pool/idle.h"
@@ -27,20 +29,20 @@ POND_INLINE uint64_t alloc_quickly(pond_pool_t *pool, uint64_t requested,
                                    const pond_timeline_t *timeline) {
   pond_owner_t *owner = pond_owner_of(pool, timeline);
   if (POND_UNLIKELY(!owner || !pool->records.spare || pond_table_is_full(&pool->blocks) ||
-                    pool->released)) {
+                    !pool->plain)) {
     return 0;
   }
   uint64_t size = pond_round_up(requested, pool->alignment);
   pond_bins_t *bins;
   pond_range_t *range;
-  for (unsigned arena = pond_arena_for(pool, size);; arena--) {
+  for (unsigned arena = pond_arena_for(pool, pool->arenas_in_use, size);; arena--) {
     bins = &owner->bins[arena];
     range = pond_bins_find(bins, size, POND_BIN_SEARCH);
     if (POND_LIKELY(range)) break;
     bins = &pool->owners[POND_OWNER_NOBODY]->bins[arena];
     range = pond_bins_find(bins, size, POND_BIN_SEARCH);
     if (range) break;
-    if (arena == 0) return 0;
+    if (arena == pool->arenas_in_use) return 0;
   }
   pond_bins_remove(bins, range);
   pond_range_t *block = range;
@@ -54,9 +56,21 @@ POND_INLINE uint64_t alloc_quickly(pond_pool_t *pool, uint64_t requested,
 
 /* ---- Every other case ---- */
 
+/* The position after the fills of a block. Even after a failure, one may be queued. With no event
+ * behind it, it must be seen out. */
+static pond_status_t follow_fills(const pond_request_t *request, uint64_t *out_position) {
+  *out_position = request->captured ? POND_GRAPH_POSITION : 0;
+  if (request->captured || request->owner->index == POND_OWNER_NOBODY) return POND_OK;
+  pond_timeline_t *timeline = request->owner->timeline;
+  if (pond_stream_position(request->stream, timeline, out_position) == POND_OK) return POND_OK;
+  pond_timeline_synchronize(timeline, request->stream->native);
+  return POND_DEVICE_ERROR;
+}
+
 /* Queues the zeroing of all of the claimed block that is not known to be zero. Unlocks. */
 static pond_status_t zero(pond_pool_t *pool, pond_request_t *request) {
   pond_range_t *block = request->block;
+  if (request->captured) request->zero_to = request->zero_from; /* only the first run would be */
   uint64_t from = block->address, to = from + request->requested;
   uint64_t zero_from = pond_min(pond_max(request->zero_from, from), to);
   uint64_t zero_to = pond_min(pond_max(request->zero_to, zero_from), to);
@@ -64,18 +78,18 @@ static pond_status_t zero(pond_pool_t *pool, pond_request_t *request) {
 
   pond_stream_t *stream = request->stream;
   uint64_t position = 0;
+  pond_status_t status = POND_OK;
   pond_pool_unlock_busy(pool);
-  pond_status_t status = pond_stream_fill(stream, (void *)from, 0, zero_from - from);
-  if (status == POND_OK) status = pond_stream_fill(stream, (void *)zero_to, 0, to - zero_to);
-  /* Even after a failure, one fill may be queued. With no event behind it, it must be seen out. */
-  if (request->owner->index != POND_OWNER_NOBODY &&
-      pond_stream_position(stream, request->owner->timeline, &position) != POND_OK) {
-    pond_timeline_synchronize(request->owner->timeline, stream->native);
-    status = POND_DEVICE_ERROR;
+  if (pool->serves_caller && !request->captured) {
+    if (pond_source_is_host_accessible(pool->source)) memset((void *)from, 0, to - from);
+  } else {
+    status = pond_stream_fill(stream, (void *)from, 0, zero_from - from);
+    if (status == POND_OK) status = pond_stream_fill(stream, (void *)zero_to, 0, to - zero_to);
+    if (follow_fills(request, &position) != POND_OK) status = POND_DEVICE_ERROR;
   }
   pond_pool_relock(pool);
-  pond_claim_assign(pool, block, request->owner->index, position);
-  request->owner->needed = pond_max(request->owner->needed, position);
+  pond_claim_assign(pool, block, position ? request->user->index : POND_OWNER_NOBODY, position);
+  request->user->needed = pond_max(request->user->needed, position);
   return status;
 }
 
@@ -90,11 +104,11 @@ static pond_status_t finish(pond_pool_t *pool, pond_request_t *request, bool zer
     pond_claim_return(pool, block);
     return status;
   }
-  bool long_lived = request->stream->timeline != NULL;
+  bool long_lived = request->stream->timeline || request->captured;
   uint64_t inherited = long_lived || pond_range_finished(pool, block) ? 0 : block->position;
   pool->owners[block->owner]->references--;
   if (pond_table_is_full(&pool->blocks)) pond_table_grow(&pool->blocks);
-  publish(pool, block, long_lived ? request->owner : pool->owners[POND_OWNER_NOBODY],
+  publish(pool, block, long_lived ? request->user : pool->owners[POND_OWNER_NOBODY],
           request->requested);
   if (inherited) pond_uses_add(pool, &block->uses, request->owner->index, inherited);
   return POND_OK;
@@ -108,16 +122,17 @@ static pond_status_t attempt(pond_pool_t *pool, pond_request_t request, pond_tim
   if (request.requested > POND_LARGEST_REQUEST || request.alignment > POND_LARGEST_REQUEST) {
     return POND_FAIL(POND_OUT_OF_MEMORY,
                      "Out of memory on %s: cannot allocate %s aligned to %s; neither may pass %s.",
-                     pool->source.traits->name, pond_bytes(request.requested).text,
+                     pool->device->traits.name, pond_bytes(request.requested).text,
                      pond_bytes(request.alignment).text, pond_bytes(POND_LARGEST_REQUEST).text);
   }
   request.size = pond_round_up(request.requested, pool->alignment);
-  POND_TRY(pond_owner_find(pool, timeline, &request.owner));
-  request.owner->references++;
+  POND_TRY(pond_owner_find(pool, timeline, &request.user));
+  request.user->references++;
+  request.owner = pool->serves_caller ? pool->owners[POND_OWNER_NOBODY] : request.user;
   pond_status_t status = pond_search(pool, &request);
   if (status == POND_OK) status = finish(pool, &request, zeroed);
   if (status == POND_OK) *out_ptr = (void *)request.block->address;
-  request.owner->references--;
+  request.user->references--;
   return status;
 }
 
@@ -152,18 +167,21 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
                                                 pond_stream_t *stream,
                                                 const pond_alloc_options_t *options,
                                                 void **out_ptr) {
-  POND_TRY(pond_stream_check(pool->source.device, &stream));
+  POND_TRY(pond_stream_check(pool->device, &stream));
   if (size == 0) return POND_OK;
+  POND_TRY(pond_device_check(pool->device));
   pond_request_t request = {
       .requested = size,
       .alignment = pond_max(options->alignment, pool->alignment),
       .never_wait = options->flags & POND_ALLOC_NEVER_WAIT,
       .stream = stream,
   };
-  pond_device_clean_up(stream->device,
-                       POND_CLEAN_IF_READY); /* a released pool may have memory to give back */
-  pond_timeline_t *timeline;
-  POND_TRY(pond_stream_enter(stream, &timeline));
+  /* A released pool may have memory to give back. */
+  pond_device_clean_up(stream->device, POND_CLEAN_IF_READY);
+  pond_capture_t capture = pond_capture_enter(stream);
+  pond_timeline_t *timeline = capture.lane;
+  request.captured = timeline != NULL;
+  if (!request.captured) POND_TRY(pond_stream_enter(stream, &timeline));
 
   pond_stream_retain(stream); /* the callback may release anything */
 
@@ -177,7 +195,8 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
   pool->stats.failures += status == POND_OUT_OF_MEMORY;
   pond_retired_unmap(pool); /* the outcome stands if this fails, and the next search tries again */
   pond_pool_leave(pool);
-  pond_stream_leave(stream, timeline);
+  if (!request.captured) pond_stream_leave(stream, timeline);
+  pond_capture_leave(capture);
   pond_stream_release(stream);
   return status;
 }

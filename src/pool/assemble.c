@@ -13,6 +13,7 @@
 #include "pool/pages.h"
 #include "pool/request.h"
 #include "pool/segment.h"
+#include "source/pages.h"
 
 typedef struct {
   pond_owner_t *requester;
@@ -22,6 +23,7 @@ typedef struct {
   pond_haul_t moved;    /* idle pages that go to the site's first holes */
   uint64_t created;     /* bytes of new pages, for the rest */
   pond_haul_t released; /* idle pages of another size, which make room for those */
+  bool returning;       /* it has begun a return, for their sake */
 
   pond_page_t *pages;  /* the moved ones, then the created */
   pond_point_t *waits; /* other streams' work on the parts and the moved pages */
@@ -40,7 +42,7 @@ typedef struct {
  * faulting a page in. */
 static uint64_t growth_budget(const pond_pool_t *pool, const pond_request_t *request) {
   uint64_t peak = pond_request_peak(pool, request);
-  uint64_t slack = pool->source.traits->pages_are_costly ? peak / 25 : 0;
+  uint64_t slack = pool->device->traits.pages_are_costly ? peak / 25 : 0;
   return pond_min(peak + pond_max(slack, 8 * POND_MIB),
                   pond_min(pool->refused_at, request->ceiling));
 }
@@ -53,7 +55,7 @@ static uint64_t growth_ahead(const pond_pool_t *pool, const pond_request_t *requ
   const pond_range_t *last = site.first;
   while (pond_range_end(last) < end) last = last->next;
   if (last->owner != POND_OWNER_UNMAPPED || last->arena == POND_ARENA_SMALL ||
-      !pool->source.traits->pages_are_costly) {
+      !pool->device->traits.pages_are_costly) {
     return 0;
   }
   uint64_t affordable =
@@ -82,9 +84,9 @@ static pond_status_t gather(pond_pool_t *pool, plan_t *plan, pond_haul_t *haul, 
                             pond_owner_t *owner) {
   bool to_move = haul == &plan->moved;
   const pond_owner_t *follower =
-      to_move && pool->source.traits->aliases_pages ? plan->requester : NULL;
-  for (unsigned i = 0; i < POND_ARENA_COUNT && haul->bytes < goal; i++) {
-    unsigned arena = (plan->arena + POND_ARENA_COUNT - i) % POND_ARENA_COUNT;
+      to_move && pool->device->traits.aliases_pages ? plan->requester : NULL;
+  for (unsigned i = 0; i < POND_ARENA_SIZES && haul->bytes < goal; i++) {
+    unsigned arena = (plan->arena + POND_ARENA_SIZES - i) % POND_ARENA_SIZES;
     if ((pool->arenas[arena].page_size == plan->page_size) != to_move) continue;
     POND_TRY(pond_haul_gather(pool, haul, goal, owner, arena, follower));
   }
@@ -113,7 +115,8 @@ static pond_status_t find_pages(pond_pool_t *pool, const pond_request_t *request
 
   uint64_t over = pond_max(pond_min(missing, pond_excess(committed + missing, budget)),
                            pond_excess(committed + missing, request->ceiling));
-  POND_TRY(gather_ready(pool, plan, &plan->released, over));
+  plan->returning = pond_source_begin_return(pool->source);
+  if (plan->returning) POND_TRY(gather_ready(pool, plan, &plan->released, over));
   uint64_t room = pond_excess(request->ceiling, committed - plan->released.bytes);
   plan->created = pond_min(missing, pond_round_down(room, plan->page_size));
   if (request->effort == POND_EFFORT_GROWING) return POND_OK;
@@ -170,37 +173,55 @@ static pond_page_t *created_pages(const plan_t *plan) {
   return plan->pages + plan->moved.bytes / plan->page_size;
 }
 
+static pond_status_t map_holes(pond_pool_t *pool, plan_t *plan) {
+  for (pond_range_t *part = plan->parts; part; part = part->link) {
+    if (part->owner != POND_OWNER_UNMAPPED) continue;
+    pond_page_t *pages = plan->pages + plan->mapped / plan->page_size;
+    size_t count = pond_claim_page_count(part);
+    uint64_t mapped;
+    pond_status_t status =
+        pond_source_map(pool->source, part->address, plan->page_size, pages, count, &mapped);
+    plan->mapped += mapped;
+    POND_TRY(status);
+    memcpy(pond_claim_pages(part), pages, count * sizeof *pages);
+  }
+  return POND_OK;
+}
+
+/* The visitors hear of new addresses only once all are mapped. Where mapping takes a page from its
+ * old address they must be told of that first, and again if it comes to nothing. */
+static pond_status_t map_visibly(pond_pool_t *pool, plan_t *plan) {
+  const pond_range_t *leaving = pool->device->traits.aliases_pages ? NULL : plan->moved.ranges;
+  for (const pond_range_t *range = leaving; range; range = range->link) {
+    pond_claim_withdraw(pool, range);
+  }
+  pond_status_t status = map_holes(pool, plan);
+  for (const pond_range_t *range = status == POND_OK ? plan->parts : leaving; range;
+       range = range->link) {
+    if (status != POND_OK || range->owner == POND_OWNER_UNMAPPED) pond_claim_announce(pool, range);
+  }
+  return status;
+}
+
 /* If the device refuses, it sets `out_shortfall` to the least that the device lacks. */
 static pond_status_t execute(pond_pool_t *pool, const pond_request_t *request, plan_t *plan,
                              uint64_t *out_shortfall) {
   POND_TRY(pond_haul_release(pool, &plan->released));
 
   size_t count = plan->created / plan->page_size, possible;
-  pond_status_t status =
-      pond_source_create(&pool->source, plan->page_size, created_pages(plan), count, &possible);
+  pond_status_t status = pond_source_create_pages(pool->source, plan->page_size,
+                                                  created_pages(plan), count, &possible);
   if (status == POND_OUT_OF_MEMORY) *out_shortfall = (count - possible - 1) * plan->page_size + 1;
   POND_TRY(status);
   plan->has_created = true;
 
   for (size_t i = 0; i < plan->wait_count; i++) {
-    POND_TRY(pond_point_order_before(plan->waits[i], pool->source.device, request->stream->native));
+    POND_TRY(pond_point_order_before(plan->waits[i], pool->device, request->stream->native));
   }
   if (plan->wait_count) {
     POND_TRY(pond_stream_position(request->stream, request->owner->timeline, &plan->position));
   }
-
-  for (pond_range_t *part = plan->parts; part; part = part->link) {
-    if (part->owner != POND_OWNER_UNMAPPED) continue;
-    pond_page_t *pages = plan->pages + plan->mapped / plan->page_size;
-    size_t part_count = pond_claim_page_count(part);
-    uint64_t mapped;
-    status =
-        pond_source_map(&pool->source, part->address, plan->page_size, pages, part_count, &mapped);
-    plan->mapped += mapped;
-    POND_TRY(status);
-    memcpy(pond_claim_pages(part), pages, part_count * sizeof *pages);
-  }
-  return POND_OK;
+  return map_visibly(pool, plan);
 }
 
 /* ---- Commit or undo ---- */
@@ -212,10 +233,10 @@ static void undo(pond_pool_t *pool, plan_t *plan) {
     uint64_t mapped = part->owner == POND_OWNER_UNMAPPED ? pond_min(plan->mapped, part->size) : 0;
     plan->mapped -= mapped;
     if (mapped == part->size) {
-      pond_retire(pool, part);
+      pond_retire(pool, part, false);
       continue;
     }
-    if (mapped) pond_retire(pool, pond_claim_split(pool, part, mapped));
+    if (mapped) pond_retire(pool, pond_claim_split(pool, part, mapped), false);
     pond_claim_return(pool, part);
   }
   pond_claims_return(pool, plan->moved.ranges);
@@ -223,7 +244,7 @@ static void undo(pond_pool_t *pool, plan_t *plan) {
 
 /* Finds the last stretch of the site that nothing has ever written to. */
 static void find_zeros(const pond_pool_t *pool, pond_request_t *request, const plan_t *plan) {
-  uint64_t used = pool->source.traits->new_pages_zeroed ? plan->moved.bytes : UINT64_MAX;
+  uint64_t used = pool->device->traits.new_pages_zeroed ? plan->moved.bytes : UINT64_MAX;
   for (const pond_range_t *part = plan->parts; part; part = part->link) {
     uint64_t from = part->zeroed ? part->address : pond_range_end(part);
     if (part->owner == POND_OWNER_UNMAPPED) {
@@ -244,13 +265,12 @@ static void return_surplus(pond_pool_t *pool, const pond_request_t *request, pon
 static void commit(pond_pool_t *pool, pond_request_t *request, plan_t *plan, uint64_t address) {
   pond_pool_stats_t *stats = &pool->stats;
   stats->committed_bytes += plan->created;
-  stats->peak_committed_bytes = pond_max(stats->peak_committed_bytes, stats->committed_bytes);
   stats->moved_bytes += plan->moved.bytes;
   stats->stream_waits += plan->wait_count;
-  if (stats->committed_bytes > pool->refused_at) pool->refused_at = UINT64_MAX;
+  pond_pool_note_growth(pool);
   for (pond_range_t *range = plan->moved.ranges, *next; range; range = next) {
     next = range->link;
-    pond_retire(pool, range);
+    pond_retire(pool, range, pool->device->traits.aliases_pages);
   }
   find_zeros(pool, request, plan);
 
@@ -280,8 +300,8 @@ static pond_status_t carry_out(pond_pool_t *pool, pond_request_t *request, plan_
   pond_pool_unlock_busy(pool);
   pond_status_t status = execute(pool, request, plan, &shortfall);
   if (status != POND_OK && plan->has_created) {
-    pond_source_destroy(&pool->source, plan->page_size, created_pages(plan),
-                        plan->created / plan->page_size);
+    pond_source_destroy_pages(pool->source, plan->page_size, created_pages(plan),
+                              plan->created / plan->page_size);
   }
   pond_pool_relock(pool);
   pool->stats.committed_bytes -= booked;
@@ -321,6 +341,7 @@ pond_status_t pond_assemble(pond_pool_t *pool, pond_request_t *request, pond_sit
     pond_haul_settle(pool, &plan.released);
     undo(pool, &plan);
   }
+  if (plan.returning) pond_return_end(pool->device);
   pond_heap_free(plan.waits);
   return status;
 }

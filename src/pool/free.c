@@ -5,7 +5,9 @@
 #include "pool/access.h"
 #include "pool/idle.h"
 #include "pool/owner.h"
+#include "pool/region.h"
 #include "pool/segment.h"
+#include "pool/trim.h"
 
 POND_INLINE pond_range_t *unpublish(pond_pool_t *pool, pond_range_t **link, pond_owner_t *owner) {
   pond_range_t *block = *link;
@@ -34,7 +36,7 @@ POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline
   pond_owner_t *owner = pond_owner_of(pool, timeline);
   pond_range_t **link = pond_table_find(&pool->blocks, address);
   if (POND_UNLIKELY(!owner || !*link || (*link)->owner != owner->index || (*link)->uses ||
-                    pool->released)) {
+                    !pool->plain)) {
     return false;
   }
   pond_range_t *block = unpublish(pool, link, owner);
@@ -80,6 +82,7 @@ static pond_status_t refuse(const pond_pool_t *pool, const char *action, uint64_
 /* Adds a stream's work to a live block's uses. */
 static pond_status_t add_use(pond_pool_t *pool, pond_range_t *block, pond_timeline_t *timeline,
                              uint64_t position) {
+  if (pond_timeline_is_inherited(timeline)) return POND_OK;
   pond_owner_t *owner;
   POND_TRY(pond_owner_find(pool, timeline, &owner));
   if (owner->index == POND_OWNER_NOBODY || owner->index == block->owner) return POND_OK;
@@ -88,64 +91,112 @@ static pond_status_t add_use(pond_pool_t *pool, pond_range_t *block, pond_timeli
   return POND_OK;
 }
 
-/* Ends the block at `link`, once its uses and its own stream's work so far have. */
+/* Whoever frees a block or records a use. With no timeline, there is no queued work to follow. */
+typedef struct {
+  pond_capture_t capture;
+  pond_timeline_t *timeline;
+  uint64_t position;
+} user_t;
+
+static pond_status_t add_user(pond_pool_t *pool, pond_range_t *block, const user_t *user) {
+  if (user->capture.lane) {
+    if (pool->owners[block->owner]->timeline == user->capture.lane) return POND_OK;
+    POND_TRY(add_use(pool, block, user->capture.keeper, POND_GRAPH_POSITION));
+  }
+  return user->timeline ? add_use(pool, block, user->timeline, user->position) : POND_OK;
+}
+
+/* Makes a use of the work of the stream that allocated a block. If that was in a capture which is
+ * over, the stream's later work may have used the block as well as the graph. */
+static pond_status_t add_allocator(pond_pool_t *pool, pond_range_t *block) {
+  if (block->owner == POND_OWNER_NOBODY) return POND_OK;
+  pond_timeline_t *timeline = pool->owners[block->owner]->timeline;
+  if (timeline->home && !atomic_load(&timeline->capturing)) {
+    POND_TRY(add_use(pool, block, timeline->home, POND_UNTIL_FREE));
+  }
+  if (!pond_records_reserve(&pool->records, 1)) return POND_OUT_OF_MEMORY;
+  pond_uses_add(pool, &block->uses, block->owner, POND_UNTIL_FREE);
+  return POND_OK;
+}
+
+/* Ends the block at `link`, once its uses and its own stream's work so far have. Unlocks. */
 static pond_status_t end_block(pond_pool_t *pool, pond_range_t **link) {
   pond_range_t *block = *link;
-  if (block->owner != POND_OWNER_NOBODY) {
-    if (!pond_records_reserve(&pool->records, 1)) return POND_OUT_OF_MEMORY;
-    pond_uses_add(pool, &block->uses, block->owner, POND_UNTIL_FREE);
-  }
+  POND_TRY(add_allocator(pool, block));
   unpublish(pool, link, pool->owners[block->owner]);
   for (pond_use_t *use = block->uses; use; use = use->link) {
     pond_owner_t *user = pool->owners[use->owner];
     if (use->position == POND_UNTIL_FREE) use->position = pond_timeline_now(user->timeline);
+    if (pool->passes_through) pond_regions_release_after(pool, user->timeline, use->position);
     pond_owner_await(pool, user, use->position, block->size);
   }
   pond_range_own_by_uses(pool, block);
   pond_idle_put(pool, block);
+  if (pool->passes_through) pond_shrink(pool, 0); /* if that fails, the next call tries again */
   return POND_OK;
 }
 
-static pond_status_t free_block(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline,
-                                uint64_t position) {
+static pond_status_t free_block(pond_pool_t *pool, uint64_t address, const user_t *user) {
   pond_range_t **link = pond_table_find(&pool->blocks, address);
   if (!*link) return refuse(pool, "free", address);
-  POND_TRY(add_use(pool, *link, timeline, position));
+  POND_TRY(add_user(pool, *link, user));
   return end_block(pool, link);
 }
 
-static pond_status_t use_block(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline,
-                               uint64_t position) {
+static pond_status_t use_block(pond_pool_t *pool, uint64_t address, const user_t *user) {
   pond_range_t *block = *pond_table_find(&pool->blocks, address);
   if (!block) block = pond_range_find(pool, address);
   if (!block || pond_range_state(block) != POND_RANGE_LIVE ||
       address >= pond_range_end(block) - block->padding) {
     return refuse(pool, "record a use of", address);
   }
-  return add_use(pool, block, timeline, position);
+  return add_user(pool, block, user);
 }
 
-typedef pond_status_t action_t(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline,
-                               uint64_t position);
-
-/* Acts on a block for a stream's work so far. A stream that may vanish leaves its event now. */
-static POND_NOINLINE pond_status_t on_stream(pond_pool_t *pool, const void *ptr,
-                                             pond_stream_t *stream, action_t *action) {
-  POND_TRY(pond_stream_check(pool->source.device, &stream));
+/* Finds where a stream's work so far ends. A stream that may vanish leaves its event now. */
+static pond_status_t enter_user(pond_stream_t *stream, user_t *out_user) {
+  *out_user = (user_t){pond_capture_enter(stream), NULL, POND_UNTIL_FREE};
+  if (out_user->capture.lane) {
+    out_user->timeline = out_user->capture.own;
+    if (out_user->timeline && !stream->timeline) {
+      out_user->position = pond_timeline_now(out_user->timeline);
+    }
+    return POND_OK;
+  }
   pond_timeline_t *timeline;
   POND_TRY(pond_stream_enter(stream, &timeline));
-  uint64_t position = POND_UNTIL_FREE;
-  pond_status_t status =
-      stream->timeline ? POND_OK : pond_timeline_record(timeline, stream->native, &position);
+  pond_status_t status = stream->timeline
+                             ? POND_OK
+                             : pond_timeline_record(timeline, stream->native, &out_user->position);
+  if (status == POND_OK) {
+    out_user->timeline = timeline;
+  } else {
+    pond_stream_leave(stream, timeline);
+  }
+  return status;
+}
+
+static void leave_user(pond_stream_t *stream, const user_t *user) {
+  if (user->timeline && !user->capture.lane) pond_stream_leave(stream, user->timeline);
+  pond_capture_leave(user->capture);
+}
+
+typedef pond_status_t action_t(pond_pool_t *pool, uint64_t address, const user_t *user);
+
+static POND_NOINLINE pond_status_t on_stream(pond_pool_t *pool, const void *ptr,
+                                             pond_stream_t *stream, action_t *action) {
+  POND_TRY(pond_stream_check(pool->device, &stream));
+  if (pond_device_is(pool->device, POND_DEVICE_INHERITED)) return pond_device_check(pool->device);
+  user_t user;
+  pond_status_t status = enter_user(stream, &user);
+  if (status != POND_OK && pond_device_is_alive(pool->device)) return status;
   /* Once this block is gone, this free or another thread's may end the pool and close the device.
    */
   pond_stream_retain(stream);
-  if (status == POND_OK) {
-    pond_pool_enter(pool);
-    status = action(pool, (uintptr_t)ptr, timeline, position);
-    pond_pool_leave(pool);
-  }
-  pond_stream_leave(stream, timeline);
+  pond_pool_enter(pool);
+  status = action(pool, (uintptr_t)ptr, &user);
+  pond_pool_leave(pool);
+  leave_user(stream, &user);
   pond_stream_release(stream);
   return status;
 }
@@ -170,8 +221,7 @@ pond_status_t pond_pool_free_after(pond_pool_t *pool, void *ptr, pond_event_t *c
   pond_status_t status = *link ? POND_OK : refuse(pool, "free", (uintptr_t)ptr);
   for (size_t i = 0; i < count && status == POND_OK; i++) {
     pond_point_t point = points[i]->point;
-    if (pond_leaf_peek(points[i]) == POND_OK || point.timeline->device != pool->source.device)
-      continue;
+    if (pond_leaf_peek(points[i]) == POND_OK || point.timeline->device != pool->device) continue;
     status = add_use(pool, *link, point.timeline, point.position);
   }
   if (status == POND_OK) status = end_block(pool, link);

@@ -7,13 +7,18 @@ static pond_bins_t *bins_of(pond_pool_t *pool, const pond_range_t *range) {
   return &pool->owners[range->owner]->bins[range->arena];
 }
 
-/* Whether a range would lose something by waiting for later work. It must hold a whole page, and be
- * ready now, or ahead of a gate, or on a device whose pages cannot move under pending work. */
+/* Whether a range would lose something by waiting for later work. Unless only finished memory is of
+ * any use, it must hold a whole page or be as large, and be ready now, or ahead of a gate, or on a
+ * device whose pages cannot move under pending work. */
 static bool is_worth_keeping_apart(const pond_pool_t *pool, const pond_range_t *range) {
-  if (!pool->exact || !pond_range_has_page(range, pool->arenas[range->arena].page_size)) {
+  if (!pool->exact || pool->serves_caller) return pool->serves_caller;
+  const pond_device_traits_t *traits = &pool->device->traits;
+  bool paged = range->arena < POND_ARENA_REGIONS;
+  if (paged ? !pond_range_has_page(range, pool->arenas[range->arena].page_size)
+            : range->size < traits->page_size) {
     return false;
   }
-  if (range->owner == POND_OWNER_NOBODY || !pool->source.traits->aliases_pages) return true;
+  if (range->owner == POND_OWNER_NOBODY || (paged && !traits->aliases_pages)) return true;
   pond_timeline_t *timeline = pool->owners[range->owner]->timeline;
   uint64_t gated_from = atomic_load(&timeline->gated_from);
   return range->position <= pond_timeline_reached(timeline) ||

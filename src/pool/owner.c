@@ -16,6 +16,7 @@ static pond_owner_t *create(pond_pool_t *pool, uint32_t index, pond_timeline_t *
   owner->earliest_shared = UINT64_MAX;
   if (timeline) {
     owner->timeline = pond_timeline_retain(timeline);
+    owner->listed = true;
     owner->by_stream.hash = timeline->id;
     pond_map_insert(&pool->owners_by_stream, &owner->by_stream);
   }
@@ -26,10 +27,8 @@ static pond_owner_t *create(pond_pool_t *pool, uint32_t index, pond_timeline_t *
 static void destroy(pond_pool_t *pool, pond_owner_t *owner) {
   pool->owners[owner->index] = NULL;
   pool->stats.bookkeeping_bytes -= sizeof *owner;
-  if (owner->timeline) {
-    pond_map_remove(&pool->owners_by_stream, &owner->by_stream);
-    pond_timeline_release(owner->timeline);
-  }
+  if (owner->listed) pond_map_remove(&pool->owners_by_stream, &owner->by_stream);
+  if (owner->timeline) pond_timeline_release(owner->timeline);
   pond_heap_free(owner);
 }
 
@@ -45,7 +44,7 @@ static pond_status_t resize(pond_pool_t *pool, uint32_t count) {
 
 pond_status_t pond_owners_init(pond_pool_t *pool) {
   POND_TRY(resize(pool, FIRST_OWNER_COUNT));
-  pond_device_t *device = pool->source.device;
+  pond_device_t *device = pool->device;
   pond_timeline_t *caller =
       device->traits.default_is_caller ? device->default_stream.timeline : NULL;
   for (uint32_t i = 0; i < POND_OWNER_STREAMS; i++) {
@@ -60,6 +59,15 @@ void pond_owners_deinit(pond_pool_t *pool) {
   }
   pond_heap_free(pool->owners);
   pond_map_deinit(&pool->owners_by_stream);
+}
+
+void pond_owners_disinherit(pond_pool_t *pool) {
+  for (uint32_t i = POND_OWNER_STREAMS; i < pool->owner_count; i++) {
+    pond_owner_t *owner = pool->owners[i];
+    if (!owner || !owner->listed) continue;
+    pond_map_remove(&pool->owners_by_stream, &owner->by_stream);
+    owner->listed = false;
+  }
 }
 
 static uint32_t count_owners(const pond_pool_t *pool) {
@@ -206,15 +214,28 @@ bool pond_owners_are_awaited(const pond_pool_t *pool) {
   return false;
 }
 
+/* Work that will never run counts as finished. */
+static pond_status_t poll_owner(const pond_pool_t *pool, const pond_owner_t *owner,
+                                uint64_t *out_reached) {
+  *out_reached = POND_UNTIL_FREE - 1;
+  if (pond_timeline_is_inherited(owner->timeline) ||
+      pond_device_is(pool->device, POND_DEVICE_LOST)) {
+    return POND_OK;
+  }
+  pond_status_t status = pond_timeline_poll(owner->timeline, owner->needed);
+  *out_reached = pond_timeline_reached(owner->timeline);
+  return status;
+}
+
 pond_status_t pond_owners_poll(pond_pool_t *pool, const pond_owner_t *keeper) {
   pond_status_t status = POND_OK;
   bool shared_use_ended = false;
   for (uint32_t i = POND_OWNER_STREAMS; i < pool->owner_count; i++) {
     pond_owner_t *owner = pool->owners[i];
     if (!owner) continue;
-    pond_status_t polled = pond_timeline_poll(owner->timeline, owner->needed);
+    uint64_t reached;
+    pond_status_t polled = poll_owner(pool, owner, &reached);
     if (polled != POND_OK) status = polled;
-    uint64_t reached = pond_timeline_reached(owner->timeline);
     pool->retiring_changed |= reached > owner->reached && owner->needed > owner->reached;
     owner->reached = reached;
     if (reached < owner->earliest_shared) continue;

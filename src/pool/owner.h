@@ -8,6 +8,9 @@
 pond_status_t pond_owners_init(pond_pool_t *pool);
 void pond_owners_deinit(pond_pool_t *pool);
 
+/* In a new child: keeps the streams of its parent off the constant-time paths. */
+void pond_owners_disinherit(pond_pool_t *pool);
+
 /* The owner of a timeline, or NULL if it has none yet. */
 POND_INLINE pond_owner_t *pond_owner_of(const pond_pool_t *pool, const pond_timeline_t *timeline) {
   pond_map_node_t *node = pond_map_find(&pool->owners_by_stream, timeline->id, NULL);
@@ -49,9 +52,9 @@ static inline bool pond_use_ended(const pond_pool_t *pool, const pond_use_t *use
 }
 
 /* Whether a use can be waited for. It cannot if it is behind an event that the program has yet to
- * complete, perhaps only after this request. */
+ * complete, perhaps only after this request; nor if it is a graph's, or a capture is in the way. */
 static inline bool pond_use_can_end(const pond_pool_t *pool, const pond_use_t *use) {
-  return use->position < atomic_load(&pool->owners[use->owner]->timeline->gated_from);
+  return pond_timeline_can_reach(pool->owners[use->owner]->timeline, use->position);
 }
 
 /* Whether `requester` may order itself after the work on a range that is not live. */

@@ -4,6 +4,7 @@
 #include "pool/idle.h"
 #include "pool/owner.h"
 #include "pool/segment.h"
+#include "source/pages.h"
 
 /* The smallest ranges go first, since they are the least likely to serve a request in place. */
 pond_status_t pond_haul_gather(pond_pool_t *pool, pond_haul_t *haul, uint64_t goal,
@@ -32,9 +33,14 @@ pond_status_t pond_haul_gather(pond_pool_t *pool, pond_haul_t *haul, uint64_t go
 /* While the lock is not held, a range that has been released is marked by having no segment. */
 pond_status_t pond_haul_release(pond_pool_t *pool, pond_haul_t *haul) {
   for (pond_range_t *range = haul->ranges; range; range = range->link) {
-    POND_TRY(pond_source_unmap(&pool->source, range->address, range->size));
-    pond_source_destroy(&pool->source, range->segment->page_size, pond_claim_pages(range),
-                        pond_claim_page_count(range));
+    pond_claim_withdraw(pool, range);
+    pond_status_t status = pond_source_unmap(pool->source, range->address, range->size);
+    if (status != POND_OK) {
+      pond_claim_announce(pool, range);
+      return status;
+    }
+    pond_source_destroy_pages(pool->source, range->segment->page_size, pond_claim_pages(range),
+                              pond_claim_page_count(range));
     range->segment = NULL;
   }
   return POND_OK;
@@ -50,14 +56,14 @@ void pond_haul_settle(pond_pool_t *pool, pond_haul_t *haul) {
   *haul = (pond_haul_t){0};
 }
 
-void pond_retire(pond_pool_t *pool, pond_range_t *range) {
+void pond_retire(pond_pool_t *pool, pond_range_t *range, bool announced) {
+  range->announced = announced;
   range->link = pool->retiring;
   pool->retiring = range;
   pool->retiring_changed |= pond_range_finished(pool, range);
 }
 
-pond_status_t pond_retired_unmap(pond_pool_t *pool) {
-  if (!pool->retiring_changed) return POND_OK;
+static pond_status_t unmap_finished(pond_pool_t *pool) {
   pool->retiring_changed = false;
   pond_range_t *ready = NULL;
   for (pond_range_t **link = &pool->retiring; *link;) {
@@ -76,7 +82,9 @@ pond_status_t pond_retired_unmap(pond_pool_t *pool) {
   pond_status_t status = POND_OK;
   pond_range_t *failed = ready;
   for (; failed; failed = failed->link) {
-    status = pond_source_unmap(&pool->source, failed->address, failed->size);
+    if (failed->announced) pond_claim_withdraw(pool, failed);
+    failed->announced = false;
+    status = pond_source_unmap(pool->source, failed->address, failed->size);
     if (status != POND_OK) break;
   }
   pond_pool_relock(pool);
@@ -89,8 +97,17 @@ pond_status_t pond_retired_unmap(pond_pool_t *pool) {
       pond_claim_assign(pool, range, POND_OWNER_UNMAPPED, 0);
       pond_claim_return(pool, range);
     } else {
-      pond_retire(pool, range);
+      pond_retire(pool, range, range->announced);
     }
   }
+  return status;
+}
+
+pond_status_t pond_retired_unmap(pond_pool_t *pool) {
+  if (!pool->retiring_changed || !pool->retiring || !pond_source_begin_return(pool->source)) {
+    return POND_OK;
+  }
+  pond_status_t status = unmap_finished(pool);
+  pond_return_end(pool->device);
   return status;
 }

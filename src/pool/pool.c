@@ -6,8 +6,8 @@
 #include "base/status.h"
 #include "pool/access.h"
 #include "pool/owner.h"
+#include "pool/roster.h"
 #include "pool/segment.h"
-#include "pool/survey.h"
 #include "pool/trim.h"
 
 /* In MiB, for a device whose smallest page is 2 MiB; others scale them. Where the driver charges by
@@ -15,17 +15,22 @@
  * takes only blocks of several pages, and opens only when the pool is many of them in size. */
 static const struct {
   uint64_t smallest_block, page_size, smallest_pool;
-} arena_shapes[POND_ARENA_COUNT] = {
+} arena_shapes[POND_ARENA_SIZES] = {
     [POND_ARENA_SMALL] = {0, 2, 0},
     [POND_ARENA_MEDIUM] = {1, 2, 0},
     [POND_ARENA_LARGE] = {24, 8, 512 * 8},
     [POND_ARENA_HUGE] = {128, 32, 512 * 32},
 };
 
+/* In MiB, the smallest block of each arena of regions. */
+static const uint64_t region_classes[POND_ARENA_SIZES] = {0, 1, 16, 128};
+
+_Thread_local unsigned pond_busy_here;
+
 void pond_pool_size_arenas(pond_pool_t *pool, uint64_t size) {
-  uint64_t unit = pool->source.traits->page_size / 2;
-  if (!pool->source.traits->pages_are_costly) size = 0;
-  for (unsigned i = 0; i < POND_ARENA_COUNT; i++) {
+  uint64_t unit = pool->device->traits.page_size / 2;
+  if (!pool->device->traits.pages_are_costly) size = 0;
+  for (unsigned i = 0; i < POND_ARENA_SIZES; i++) {
     bool open = size >= arena_shapes[i].smallest_pool * unit;
     pool->arenas[i].smallest_block = open ? arena_shapes[i].smallest_block * unit : UINT64_MAX;
     pool->arenas[i].page_size = arena_shapes[i].page_size * unit;
@@ -37,6 +42,7 @@ static void destroy(pond_pool_t *pool) {
   pond_owners_deinit(pool);
   pond_records_clear(&pool->records);
   pond_table_deinit(&pool->blocks);
+  pond_source_unref(pool->source);
   pond_heap_free(pool);
 }
 
@@ -48,10 +54,39 @@ static bool clean_up(pond_cleanup_t *cleanup, pond_cleaning_t how, uint64_t *wai
   if (how != POND_CLEAN_IF_READY) pond_shrink_waiting(pool, 0);
   *waits += pool->stats.thread_waits;
   pond_shrink(pool, 0);
-  bool done = how == POND_CLEAN_FOR_GOOD || !pool->segments;
+  bool done = how == POND_CLEAN_FOR_GOOD || pool->segment_count == 0;
   pond_unlock(&pool->lock);
   if (done) destroy(pool);
   return done;
+}
+
+static pond_status_t check_options(const pond_pool_options_t *options, pond_device_t *device) {
+  if (options->flags & ~(POND_POOL_PLAIN_REGIONS | POND_POOL_PASS_THROUGH)) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "A pool has no such flags as %#zx.",
+                     (size_t)options->flags);
+  }
+  if (options->source && options->source->device != device) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "The source is of %s, another device than %s.",
+                     options->source->device->traits.name, device->traits.name);
+  }
+  return POND_OK;
+}
+
+static void choose_ways(pond_pool_t *pool) {
+  const pond_device_traits_t *traits = &pool->device->traits;
+  uint64_t flags = pool->options.flags;
+  bool paged = pond_source_maps_pages(pool->source) &&
+               !(flags & (POND_POOL_PLAIN_REGIONS | POND_POOL_PASS_THROUGH));
+  pool->arenas_in_use = paged ? POND_ARENA_PAGES : POND_ARENA_REGIONS;
+  pool->passes_through = flags & POND_POOL_PASS_THROUGH;
+  pool->serves_caller = pool->source->kind == POND_MEMORY_PINNED;
+  pool->plain = !pool->passes_through && !pool->serves_caller;
+  pool->exact = !pool->plain || traits->default_is_caller || (paged && !traits->aliases_pages);
+  pond_pool_size_arenas(pool, 0);
+  for (unsigned i = 0; i < POND_ARENA_SIZES; i++) {
+    pool->arenas[POND_ARENA_REGIONS + i] =
+        (pond_arena_t){region_classes[i] * POND_MIB, POND_NO_PAGES};
+  }
 }
 
 pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t *options,
@@ -59,29 +94,33 @@ pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t 
   POND_REQUIRE_OUT(out_pool);
   POND_REQUIRE(device);
   pond_pool_options_t ours;
-  POND_TRY(POND_OPTIONS_READ(&ours, options, on_out_of_memory_arg));
+  POND_TRY(POND_OPTIONS_READ(&ours, options, flags));
+  POND_TRY(check_options(&ours, device));
   pond_pool_t *pool = pond_heap_alloc(sizeof *pool);
   if (!pool) return POND_OUT_OF_MEMORY;
 
-  pond_source_init(&pool->source, device);
+  pool->device = device;
+  pool->source =
+      ours.source ? pond_source_ref(ours.source) : pond_source_new(device, POND_MEMORY_DEVICE);
   pool->options = ours;
   pool->alignment = device->traits.alignment;
-  pool->exact = !device->traits.aliases_pages;
-  pool->refused_at = UINT64_MAX;
+  pool->refused_at = pool->smallest_region = UINT64_MAX;
   pool->cleanup.run = clean_up;
   pool->stats.limit_bytes = ours.limit_bytes;
-  pond_pool_size_arenas(pool, 0);
-  if (!pond_table_init(&pool->blocks) || pond_owners_init(pool) != POND_OK) {
+  if (!pool->source || !pond_table_init(&pool->blocks) || pond_owners_init(pool) != POND_OK) {
     destroy(pool);
     return POND_OUT_OF_MEMORY;
   }
+  choose_ways(pool);
   pond_device_ref(device);
+  pond_roster_add(pool);
   *out_pool = pool;
   return POND_OK;
 }
 
 void pond_pool_finish(pond_pool_t *pool) {
-  pond_device_t *device = pool->source.device;
+  pond_device_t *device = pool->device;
+  pond_roster_remove(pool);
   pond_device_defer(device, &pool->cleanup);
   pond_device_unref(device);
 }
@@ -92,11 +131,14 @@ void pond_pool_release(pond_pool_t *pool) {
   if (!pool->kept) {
     if (pool->blocks.count) pond_shrink(pool, 0); /* nothing will reuse the idle pages */
     pool->released = true;
+    pool->plain = false;
   }
   pond_pool_leave(pool);
 }
 
-pond_device_t *pond_pool_device(pond_pool_t *pool) { return pool->source.device; }
+pond_device_t *pond_pool_device(pond_pool_t *pool) { return pool->device; }
+
+pond_memory_kind_t pond_pool_kind(pond_pool_t *pool) { return pool->source->kind; }
 
 bool pond_pool_is_released(pond_pool_t *pool) {
   pond_lock(&pool->lock);

@@ -7,7 +7,10 @@
  *   survey.c          counting what waiting could free, and waiting for it
  *   pages.c, trim.c   claiming idle pages, to move them or give them back
  *   owner.c, idle.c   whose work idle ranges wait for; splitting, merging and claiming them
- *   segment.c         reserved addresses and the pages behind them
+ *   region.c          growing and shrinking by plain regions instead
+ *   segment.c         reserved addresses and the pages behind them, and the regions
+ *   explain.c         the message of a request that fails
+ *   roster.c          all pools, for a fork and for graph.c and peers.c
  *
  * One lock guards a pool, and internal functions expect it held. Those that say "unlocks" drop it
  * to map, unmap or wait; the ranges that they work on are claimed meanwhile. */
@@ -24,7 +27,18 @@
 
 /* Blocks of like size share pages, so that a small survivor never pins a large page. Each arena has
  * its own addresses and one size of page. A block may also lie in the arenas below its own. */
-enum { POND_ARENA_SMALL, POND_ARENA_MEDIUM, POND_ARENA_LARGE, POND_ARENA_HUGE, POND_ARENA_COUNT };
+enum { POND_ARENA_SMALL, POND_ARENA_MEDIUM, POND_ARENA_LARGE, POND_ARENA_HUGE, POND_ARENA_SIZES };
+
+/* There are two families of them, named by their first. A pool uses one, and regions as well if it
+ * is refused addresses. */
+enum {
+  POND_ARENA_PAGES = 0,
+  POND_ARENA_REGIONS = POND_ARENA_SIZES,
+  POND_ARENA_COUNT = 2 * POND_ARENA_SIZES,
+};
+
+/* As the page size of an arena of regions: no range holds a whole one. */
+#define POND_NO_PAGES (UINT64_C(1) << 62)
 
 typedef struct {
   uint64_t smallest_block; /* UINT64_MAX while the arena takes no new blocks */
@@ -43,6 +57,7 @@ typedef struct {
   pond_map_node_t by_stream; /* its hash is the timeline's id */
   pond_timeline_t *timeline; /* retained; nobody's is that of a default stream with no queue */
   uint32_t index;
+  bool listed;              /* in `owners_by_stream` */
   size_t references;        /* from blocks, uses, claimed ranges and calls in progress */
   uint64_t needed;          /* the latest position that idle memory waits for */
   uint64_t reached;         /* the timeline's at the last poll; all decisions use this one */
@@ -59,6 +74,9 @@ typedef struct pond_segment_t pond_segment_t;
 
 struct pond_pool_t {
   pond_mutex_t lock;
+  bool plain;            /* the constant-time paths may be taken */
+  uint8_t arenas_in_use; /* a family */
+  pond_device_t *device;
   pond_table_t blocks;
   pond_records_t records;
   pond_arena_t arenas[POND_ARENA_COUNT];
@@ -73,54 +91,85 @@ struct pond_pool_t {
   pond_owner_t **owners; /* by index; NULL where unused */
   uint32_t owner_count;
 
-  pond_segment_t *segments;
-  pond_range_t *retiring; /* old addresses of moved pages, mapped until their work ends */
-  bool retiring_changed;  /* some of those may have become ready to unmap */
-  uint64_t refused_at;    /* committed bytes beyond which the device last had no room */
-  size_t busy_threads;    /* those that hold claimed ranges outside the lock */
+  pond_segment_t **segments; /* by address */
+  size_t segment_count, segment_room, region_count;
+  uint64_t smallest_region; /* that there has been */
+  pond_range_t *retiring;   /* old addresses of moved pages, mapped until their work ends */
+  bool retiring_changed;    /* some of those may have become ready to unmap */
+  uint64_t refused_at;      /* committed bytes beyond which the device last had no room */
+  size_t busy_threads;      /* those that hold claimed ranges outside the lock */
   size_t calls;        /* in progress that may unlock; each keeps the pool alive, as a block does */
   pond_cond_t settled; /* a busy thread has finished */
 
-  pond_source_t source;
+  pond_source_t *source;
+  bool passes_through;
+  bool serves_caller;        /* the CPU may use a block at once, so only finished memory will do */
+  pond_pool_t *next, **link; /* under the roster's lock */
   pond_pool_options_t options;
   pond_cleanup_t cleanup;
 };
 
-/* No size or alignment above this is attempted, so sums of a few of them cannot wrap. */
-#define POND_LARGEST_REQUEST (UINT64_C(1) << (POND_BIN_SIZE_BITS - 2))
+_Static_assert(4 * POND_LARGEST_REQUEST <= UINT64_C(1) << POND_BIN_SIZE_BITS,
+               "ranges fit the bins");
 
-POND_INLINE unsigned pond_arena_for(const pond_pool_t *pool, uint64_t size) {
-  unsigned arena = 0;
-  for (unsigned i = 1; i < POND_ARENA_COUNT; i++) arena += size >= pool->arenas[i].smallest_block;
+POND_INLINE unsigned pond_arena_for(const pond_pool_t *pool, unsigned family, uint64_t size) {
+  const pond_arena_t *arenas = &pool->arenas[family];
+  unsigned arena = family;
+  for (unsigned i = 1; i < POND_ARENA_SIZES; i++) arena += size >= arenas[i].smallest_block;
   return arena;
 }
 
-/* The most that the pool may hold, by its limit and by the device's size. */
+/* The most that the pool may hold, by its limit and by the source's size. */
 static inline uint64_t pond_pool_ceiling(const pond_pool_t *pool) {
-  uint64_t limit = pool->stats.limit_bytes, capacity = pool->source.traits->capacity;
+  uint64_t limit = pool->stats.limit_bytes, capacity = pool->source->capacity;
   return limit ? pond_min(limit, capacity) : capacity;
+}
+
+static inline void pond_pool_note_growth(pond_pool_t *pool) {
+  pond_pool_stats_t *stats = &pool->stats;
+  stats->peak_committed_bytes = pond_max(stats->peak_committed_bytes, stats->committed_bytes);
+  if (stats->committed_bytes > pool->refused_at) pool->refused_at = UINT64_MAX;
 }
 
 /* Opens the arenas whose pages suit a pool of `size` bytes, and closes the others. */
 void pond_pool_size_arenas(pond_pool_t *pool, uint64_t size);
 
+/* How many pools this thread is busy in. If any, it is inside a visitor or a borrowed allocator,
+ * and must not wait for busy threads: it would be waiting for itself, or for one that waits for it.
+ */
+extern _Thread_local unsigned pond_busy_here;
+
 /* Bracket work on claimed ranges outside the lock. A request does not fail while another thread is
  * busy, since the memory that it needs may be about to come back. */
 static inline void pond_pool_unlock_busy(pond_pool_t *pool) {
   pool->busy_threads++;
+  pond_busy_here++;
   pond_unlock(&pool->lock);
 }
 
 static inline void pond_pool_relock(pond_pool_t *pool) {
   pond_lock(&pool->lock);
+  pond_busy_here--;
   pool->busy_threads--;
   pond_cond_wake(&pool->settled);
 }
 
-/* The timeline of a long-lived stream, or NULL for another. No owner has one of another device. */
+/* Waits until no thread is busy, if this one may. Unlocks. */
+static inline bool pond_pool_settle(pond_pool_t *pool) {
+  while (pool->busy_threads && !pond_busy_here) pond_cond_wait(&pool->settled, &pool->lock);
+  return pool->busy_threads == 0;
+}
+
+/* The timeline of a long-lived stream, or NULL for another, or while anything is out of the
+ * ordinary about the device. No owner has one of another device. */
 POND_INLINE pond_timeline_t *pond_pool_pinned_timeline(const pond_pool_t *pool,
                                                        const pond_stream_t *stream) {
-  return (stream ? stream : &pool->source.device->default_stream)->timeline;
+  if (POND_UNLIKELY(pond_device_is(pool->device, ~0U))) return NULL;
+  return (stream ? stream : &pool->device->default_stream)->timeline;
+}
+
+static inline bool pond_pool_is_over(const pond_pool_t *pool) {
+  return pool->released && pool->blocks.count == 0 && pool->calls == 0;
 }
 
 /* Hands a pool that is over to its device, to be freed once the work on its memory has finished. */
@@ -135,7 +184,7 @@ static inline void pond_pool_enter(pond_pool_t *pool) {
 
 static inline void pond_pool_leave(pond_pool_t *pool) {
   pool->calls--;
-  bool over = pool->released && pool->blocks.count == 0 && pool->calls == 0;
+  bool over = pond_pool_is_over(pool);
   pond_unlock(&pool->lock);
   if (over) pond_pool_finish(pool);
 }

@@ -46,7 +46,8 @@ struct pond_range_t {
   uint32_t owner;
   _Atomic uint8_t state;
   uint8_t arena;
-  bool zeroed; /* idle, and untouched since its pages were created */
+  bool zeroed;    /* idle, and untouched since its pages were created */
+  bool announced; /* retiring, and the visitors have yet to be told */
 };
 
 _Static_assert(sizeof(pond_range_t) == 64, "a record is one cache line");

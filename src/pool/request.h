@@ -2,7 +2,7 @@
 #ifndef POND_POOL_REQUEST_H
 #define POND_POOL_REQUEST_H
 
-#include "pool/pool.h"
+#include "pool/survey.h"
 
 /* How far a request may go to find pages for a site. Each includes those before it. */
 typedef enum {
@@ -17,12 +17,15 @@ typedef struct {
   bool never_wait;
   bool has_second_chance; /* the callback runs after a failure, which so needs no explanation */
   pond_stream_t *stream;
-  pond_owner_t *owner; /* the stream's; the request holds a reference */
+  bool captured;
+  pond_owner_t *user;  /* the stream's, or its lane's in a capture; the request holds a reference */
+  pond_owner_t *owner; /* whose pending memory it can have as it is: the user's, or nobody's */
 
   /* What the search has learnt, and how far it has come. */
   uint64_t ceiling;  /* the pool's, or less once the device has refused pages */
   bool no_mapping;   /* the source had no room to map pages, though it had them */
   bool no_addresses; /* a reservation was refused */
+  char refusal[160]; /* the source's own words on a region that it refused, after a space */
   pond_effort_t effort;
   bool stale; /* the lock was dropped without result, so the search must start again */
   uint64_t lacking[POND_ARENA_COUNT]; /* the new pages that each arena's last site called for */
@@ -42,6 +45,12 @@ static inline uint64_t pond_request_peak(const pond_pool_t *pool, const pond_req
 static inline uint64_t pond_request_span(const pond_pool_t *pool, const pond_request_t *request) {
   return request->size + request->alignment - pool->alignment;
 }
+
+/* Sets `request->block` in an idle range that holds it. */
+pond_status_t pond_request_take(pond_pool_t *pool, pond_request_t *request, pond_range_t *range);
+
+/* Fails with POND_OUT_OF_MEMORY, and says why. */
+pond_status_t pond_explain(pond_pool_t *pool, const pond_request_t *request);
 
 /* Sets `request->block`, or fails with a sentence that says why. Unlocks. */
 pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request);

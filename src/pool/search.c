@@ -12,17 +12,27 @@
  * is what lets a workload settle whose large and small blocks peak at different times; trading
  * them in for large ones would never end.
  *
+ * Over plain regions, a site is only adjoining idle ranges, and step 3 adds a region.
+ *
  * Failure is declared only after a pass in which the lock was held throughout. */
-#include <stdio.h>
-
 #include "base/status.h"
 #include "pool/idle.h"
 #include "pool/owner.h"
 #include "pool/pages.h"
+#include "pool/region.h"
 #include "pool/request.h"
+#include "pool/roster.h"
 #include "pool/segment.h"
 #include "pool/survey.h"
 #include "pool/trim.h"
+
+pond_status_t pond_request_take(pond_pool_t *pool, pond_request_t *request, pond_range_t *range) {
+  uint64_t address = pond_round_up(range->address, request->alignment);
+  request->block = pond_claim(pool, range, address, address + request->size);
+  if (!request->block) return POND_OUT_OF_MEMORY;
+  if (request->block->zeroed) request->zero_to = UINT64_MAX;
+  return POND_OK;
+}
 
 static pond_status_t take_idle(pond_pool_t *pool, pond_request_t *request, unsigned arena,
                                size_t patience) {
@@ -33,20 +43,14 @@ static pond_status_t take_idle(pond_pool_t *pool, pond_request_t *request, unsig
     range = pond_bins_find_aligned(&owners[i]->bins[arena], request->size, request->alignment, span,
                                    patience);
   }
-  if (!range) return POND_OK;
-
-  uint64_t address = pond_round_up(range->address, request->alignment);
-  request->block = pond_claim(pool, range, address, address + request->size);
-  if (!request->block) return POND_OUT_OF_MEMORY;
-  if (request->block->zeroed) request->zero_to = UINT64_MAX;
-  return POND_OK;
+  return range ? pond_request_take(pool, request, range) : POND_OK;
 }
 
 static pond_status_t build(pond_pool_t *pool, pond_request_t *request, unsigned arena) {
   pond_site_t site = pond_site_choose(pool, request, arena);
   if (!site.first && !request->no_addresses) {
     uint64_t slack = pond_excess(request->alignment, pool->arenas[arena].page_size);
-    pond_status_t status = pond_segment_add(pool, arena, request->size + slack);
+    pond_status_t status = pond_segment_reserve(pool, arena, request->size + slack);
     request->no_addresses = status == POND_OUT_OF_MEMORY;
     if (request->no_addresses) return POND_OK;
     POND_TRY(status);
@@ -57,17 +61,24 @@ static pond_status_t build(pond_pool_t *pool, pond_request_t *request, unsigned 
 
 static bool is_over(const pond_request_t *request) { return request->block || request->stale; }
 
-static pond_status_t take_any_idle(pond_pool_t *pool, pond_request_t *request, unsigned highest,
+/* From the arena for blocks of `size` bytes down, in each family. */
+static pond_status_t take_any_idle(pond_pool_t *pool, pond_request_t *request, uint64_t size,
                                    size_t patience) {
-  for (unsigned arena = highest + 1; arena-- > 0 && !is_over(request);) {
-    POND_TRY(take_idle(pool, request, arena, patience));
+  unsigned end = pool->region_count ? POND_ARENA_COUNT : POND_ARENA_REGIONS;
+  for (unsigned family = pool->arenas_in_use; family < end && !pool->passes_through;
+       family += POND_ARENA_SIZES) {
+    for (unsigned arena = pond_arena_for(pool, family, size) + 1;
+         arena-- > family && !is_over(request);) {
+      POND_TRY(take_idle(pool, request, arena, patience));
+    }
   }
   return POND_OK;
 }
 
-static pond_status_t build_anywhere(pond_pool_t *pool, pond_request_t *request, unsigned home,
+static pond_status_t build_anywhere(pond_pool_t *pool, pond_request_t *request,
                                     pond_effort_t effort) {
   request->effort = effort;
+  unsigned home = pond_arena_for(pool, POND_ARENA_PAGES, request->size);
   /* The small arena has nothing more to offer a medium block: their pages are the same. */
   unsigned lowest = home == POND_ARENA_SMALL ? POND_ARENA_SMALL : POND_ARENA_MEDIUM;
   for (unsigned arena = home + 1; arena-- > lowest && !is_over(request);) {
@@ -76,17 +87,38 @@ static pond_status_t build_anywhere(pond_pool_t *pool, pond_request_t *request, 
   return POND_OK;
 }
 
+/* Takes idle ranges that adjoin in a region, but have different owners. */
+static pond_status_t join_in_regions(pond_pool_t *pool, pond_request_t *request, uint64_t size,
+                                     pond_effort_t effort) {
+  if (!pool->region_count || !pool->exact || pool->passes_through) return POND_OK;
+  request->effort = effort;
+  for (unsigned arena = pond_arena_for(pool, POND_ARENA_REGIONS, size) + 1;
+       arena-- > POND_ARENA_REGIONS && !is_over(request);) {
+    pond_site_t site = pond_site_choose(pool, request, arena);
+    if (site.first) POND_TRY(pond_assemble(pool, request, site));
+  }
+  return POND_OK;
+}
+
 /* Pages that the stream's own work still uses cannot be traded in for those of another size. So a
  * stream that is behind grows where its idle pages already cover the most. */
-static pond_status_t build_where_least_lacks(pond_pool_t *pool, pond_request_t *request,
-                                             unsigned home) {
+static pond_status_t build_where_least_lacks(pond_pool_t *pool, pond_request_t *request) {
   if (is_over(request) || request->owner->needed <= request->owner->reached) return POND_OK;
+  unsigned home = pond_arena_for(pool, POND_ARENA_PAGES, request->size);
   unsigned best = home;
   for (unsigned arena = home; arena-- > POND_ARENA_MEDIUM;) {
     if (request->lacking[arena] < request->lacking[best]) best = arena;
   }
   request->effort = POND_EFFORT_GROWING;
   return best == home ? POND_OK : build(pool, request, best);
+}
+
+/* A stream that is the calling thread does its waiting in step 6. So does one that a capture keeps
+ * from waiting for others. */
+static bool stream_can_wait(const pond_pool_t *pool, const pond_request_t *request) {
+  if (request->never_wait || !pool->exact || request->captured) return false;
+  return request->owner->index != POND_OWNER_NOBODY &&
+         atomic_load(&request->owner->timeline->muted_from) == UINT64_MAX;
 }
 
 /* Steps 1 to 5. */
@@ -98,52 +130,21 @@ static pond_status_t try_without_blocking(pond_pool_t *pool, pond_request_t *req
   if (request->requested > pond_excess(ceiling, pool->stats.live_bytes)) return POND_OK;
   pond_pool_size_arenas(pool, pond_min(pond_request_peak(pool, request), request->ceiling));
 
-  unsigned home = pond_arena_for(pool, request->size);
-  POND_TRY(take_any_idle(pool, request, home, POND_BIN_SEARCH));
-  POND_TRY(build_anywhere(pool, request, home, POND_EFFORT_THRIFTY));
-  POND_TRY(build_where_least_lacks(pool, request, home));
-  POND_TRY(build_anywhere(pool, request, home, POND_EFFORT_GROWING));
-  POND_TRY(take_any_idle(pool, request, home, SIZE_MAX));
-  /* A stream that is the calling thread does its waiting in step 6. */
-  if (request->never_wait || !pool->exact || request->owner->index == POND_OWNER_NOBODY) {
-    return POND_OK;
+  bool paged = pool->arenas_in_use == POND_ARENA_PAGES;
+  POND_TRY(take_any_idle(pool, request, request->size, POND_BIN_SEARCH));
+  if (paged) {
+    POND_TRY(build_anywhere(pool, request, POND_EFFORT_THRIFTY));
+    POND_TRY(build_where_least_lacks(pool, request));
+    POND_TRY(build_anywhere(pool, request, POND_EFFORT_GROWING));
   }
-  return build_anywhere(pool, request, home, POND_EFFORT_ORDERING);
-}
-
-static bool waiting_can_help(const pond_pool_t *pool, const pond_request_t *request,
-                             const pond_survey_t *survey) {
-  for (unsigned arena = 0; arena < POND_ARENA_COUNT; arena++) {
-    if (survey->longest_run[arena] >= request->size) return true;
+  POND_TRY(join_in_regions(pool, request, request->size, POND_EFFORT_THRIFTY));
+  if (!is_over(request) && (!paged || request->no_addresses)) {
+    POND_TRY(pond_regions_grow(pool, request));
   }
-  uint64_t pages = pond_round_up(request->size, pool->source.traits->page_size);
-  return pages <= pond_excess(request->ceiling, survey->pinned);
-}
-
-static pond_status_t explain(const pond_pool_t *pool, const pond_request_t *request,
-                             const pond_survey_t *survey) {
-  const pond_pool_stats_t *stats = &pool->stats;
-  uint64_t ceiling = pond_pool_ceiling(pool);
-  char cause[96], pending[128] = "";
-  if (request->ceiling < ceiling || request->no_mapping) {
-    snprintf(cause, sizeof cause, "the device has no more free memory");
-  } else if (request->no_addresses && waiting_can_help(pool, request, survey)) {
-    snprintf(cause, sizeof cause, "no more addresses could be reserved");
-  } else {
-    snprintf(cause, sizeof cause, "the %s is %s",
-             ceiling == stats->limit_bytes ? "pool's limit" : "device's capacity",
-             pond_bytes(ceiling).text);
-  }
-  if (survey->pending && waiting_can_help(pool, request, survey)) {
-    snprintf(pending, sizeof pending, " Another %s is freed but still in use, by work that %s.",
-             pond_bytes(survey->pending).text,
-             request->never_wait ? "the request may not wait for" : "cannot be waited for");
-  }
-  return POND_FAIL(POND_OUT_OF_MEMORY,
-                   "Out of memory on %s: cannot allocate %s, as %s. Live blocks hold %s, on %s of "
-                   "pages.%s",
-                   pool->source.traits->name, pond_bytes(request->requested).text, cause,
-                   pond_bytes(stats->live_bytes).text, pond_bytes(survey->pinned).text, pending);
+  POND_TRY(take_any_idle(pool, request, request->size, SIZE_MAX));
+  if (!stream_can_wait(pool, request)) return POND_OK;
+  if (paged) POND_TRY(build_anywhere(pool, request, POND_EFFORT_ORDERING));
+  return join_in_regions(pool, request, request->size, POND_EFFORT_ORDERING);
 }
 
 /* Those that are still worth trying, once a pass has found nothing. */
@@ -158,11 +159,13 @@ typedef struct {
 static void start_afresh(pond_request_t *request) {
   request->ceiling = UINT64_MAX;
   request->no_mapping = request->no_addresses = false;
+  request->refusal[0] = '\0';
   request->stale = true;
 }
 
 /* Moving a page takes further addresses, and a second mapping for a while. A process under a limit
- * may have room for neither, yet have it for a new page once the idle ones are gone. Unlocks. */
+ * may have room for neither, yet have it for a new page once the idle ones are gone. And idle
+ * regions from such a time make room for pages only by going. Unlocks. */
 static pond_status_t make_room_in_process(pond_pool_t *pool, pond_request_t *request) {
   uint64_t committed = pool->stats.committed_bytes, reserved = pool->stats.reserved_bytes;
   POND_TRY(pond_shrink(pool, 0));
@@ -172,15 +175,40 @@ static pond_status_t make_room_in_process(pond_pool_t *pool, pond_request_t *req
   return POND_OK;
 }
 
+static bool was_refused(const pond_pool_t *pool, const pond_request_t *request) {
+  return request->ceiling < pond_pool_ceiling(pool);
+}
+
 /* Released pools hold part of the device until the work on their memory has finished. Unlocks. */
 static void outwait_released_pools(pond_pool_t *pool, pond_request_t *request) {
-  pond_device_t *device = pool->source.device;
-  if (request->ceiling >= pond_pool_ceiling(pool) || !atomic_load(&device->cleanup_count)) return;
+  if (!was_refused(pool, request) || !atomic_load(&pool->device->cleanup_count)) return;
   pond_unlock(&pool->lock);
-  uint64_t waits = pond_device_clean_up(device, POND_CLEAN_WAITING);
+  uint64_t waits = pond_device_clean_up(pool->device, POND_CLEAN_WAITING);
   pond_lock(&pool->lock);
   pool->stats.thread_waits += waits;
   start_afresh(request);
+}
+
+/* Has the device's other pools give up idle memory, as much as the request is large. If `wait`, it
+ * is enough that one of them has come closer to that. Unlocks. */
+static void reclaim_from_others(pond_pool_t *pool, pond_request_t *request, bool wait) {
+  if (!was_refused(pool, request)) return;
+  uint64_t wanted = request->size;
+  bool waited = false;
+  pond_unlock(&pool->lock);
+  for (pond_pool_t *other = NULL; (other = pond_roster_next(pool->device, other));) {
+    if (other == pool || other->serves_caller != pool->serves_caller || !wanted || waited) continue;
+    wanted = pond_excess(wanted, pond_shrink_by(other, wanted));
+    if (!wait || wanted < request->size || pond_device_is(pool->device, POND_DEVICE_CAPTURING)) {
+      continue;
+    }
+    pond_survey_t survey = pond_survey(other);
+    waited = survey.awaited && survey.pinned < other->stats.committed_bytes &&
+             pond_survey_wait(other, &survey) == POND_OK;
+  }
+  pond_lock(&pool->lock);
+  pool->stats.thread_waits += waited;
+  if (waited || wanted < request->size) start_afresh(request);
 }
 
 /* Step 6. */
@@ -188,7 +216,8 @@ static pond_status_t wait_for_streams(pond_pool_t *pool, pond_request_t *request
                                       remedies_t *remedies) {
   if (!pond_owners_are_awaited(pool)) return POND_OK;
   pond_survey_t survey = pond_survey(pool);
-  if (!survey.awaited || !waiting_can_help(pool, request, &survey)) return POND_OK;
+  if (!survey.awaited || !pond_survey_has_room(pool, &survey, request->size, request->ceiling))
+    return POND_OK;
   pond_status_t status = pond_survey_wait(pool, &survey);
   start_afresh(request);
   remedies->make_room = true;
@@ -198,28 +227,31 @@ static pond_status_t wait_for_streams(pond_pool_t *pool, pond_request_t *request
 
 /* Tries remedies until one makes the request stale, which is to say worth another pass. Unlocks. */
 static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies_t *remedies) {
-  if (remedies->make_room && (request->no_mapping || request->no_addresses)) {
+  bool mixed = pool->arenas_in_use == POND_ARENA_PAGES && pool->region_count;
+  if (remedies->make_room && (request->no_mapping || request->no_addresses || mixed)) {
     remedies->make_room = false;
     POND_TRY(make_room_in_process(pool, request));
   }
-  if (!request->stale && pool->busy_threads) {
+  if (!request->stale && pool->busy_threads && !pond_busy_here) {
     pond_cond_wait(&pool->settled, &pool->lock);
     request->stale = true;
-    if (remedies->ask_again > 0 && request->ceiling < pond_pool_ceiling(pool)) {
+    if (remedies->ask_again > 0 && was_refused(pool, request)) {
       remedies->ask_again--;
       start_afresh(request);
     }
   }
+  if (!request->stale) reclaim_from_others(pool, request, false);
   if (!request->stale && remedies->wait) POND_TRY(wait_for_streams(pool, request, remedies));
   if (!request->stale && remedies->outwait) {
     remedies->outwait = false;
     outwait_released_pools(pool, request);
   }
+  if (!request->stale && !request->never_wait) reclaim_from_others(pool, request, true);
   return POND_OK;
 }
 
 pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
-  POND_TRY(take_any_idle(pool, request, pond_arena_for(pool, request->size), POND_BIN_SEARCH));
+  POND_TRY(take_any_idle(pool, request, request->size, POND_BIN_SEARCH));
   remedies_t remedies = {.make_room = true,
                          .wait = !request->never_wait,
                          .outwait = !request->never_wait,
@@ -229,10 +261,9 @@ pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
     POND_TRY(try_without_blocking(pool, request));
     if (request->no_mapping) request->stale = false; /* the same pass would end the same way */
     if (!is_over(request)) POND_TRY(remedy(pool, request, &remedies));
-    POND_TRY(take_any_idle(pool, request, POND_ARENA_COUNT - 1, SIZE_MAX));
+    POND_TRY(take_any_idle(pool, request, UINT64_MAX, SIZE_MAX));
+    POND_TRY(join_in_regions(pool, request, UINT64_MAX, POND_EFFORT_THRIFTY));
   }
   if (request->block) return POND_OK;
-  if (request->has_second_chance) return POND_OUT_OF_MEMORY;
-  pond_survey_t survey = pond_survey(pool);
-  return explain(pool, request, &survey);
+  return request->has_second_chance ? POND_OUT_OF_MEMORY : pond_explain(pool, request);
 }

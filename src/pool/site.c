@@ -88,6 +88,8 @@ pond_site_t pond_site_choose(const pond_pool_t *pool, const pond_request_t *requ
       consider_owner(&chooser, &pool->owners[i]->bins[arena]);
     }
   }
+  if (arena >= POND_ARENA_REGIONS) return chooser.best;
+
   /* Holes are whole pages, so they need no room for an alignment of a page or less. */
   uint64_t span = request->size + pond_excess(request->alignment, chooser.page_size);
   pond_range_t *hole = pond_bins_find(&pool->owners[POND_OWNER_UNMAPPED]->bins[arena],

@@ -7,13 +7,18 @@
 #include "pool/pool.h"
 
 typedef struct {
-  uint64_t pinned;                        /* the pages that live blocks touch */
-  uint64_t pending;                       /* idle bytes that unfinished work still uses */
-  uint64_t longest_run[POND_ARENA_COUNT]; /* of adjoining idle bytes, whoever owns them */
-  size_t awaited; /* how many streams hold up idle memory or retiring addresses */
+  uint64_t pinned;      /* the pages and regions that live blocks touch */
+  uint64_t pending;     /* idle bytes that unfinished work still uses */
+  uint64_t in_graphs;   /* idle bytes that graphs hold, which are not among those */
+  uint64_t longest_run; /* of adjoining idle bytes, whoever owns them */
+  size_t awaited;       /* how many streams hold up idle memory or retiring addresses */
 } pond_survey_t;
 
 pond_survey_t pond_survey(pond_pool_t *pool);
+
+/* Whether a block would fit under `ceiling` once all work had finished. */
+bool pond_survey_has_room(const pond_pool_t *pool, const pond_survey_t *survey, uint64_t size,
+                          uint64_t ceiling);
 
 /* Blocks until one of the streams that the survey has just found makes some memory ready. Unlocks.
  * POND_FAILED_PRECONDITION if all of them are waiting for the caller. */

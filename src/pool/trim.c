@@ -3,14 +3,15 @@
 #include "base/status.h"
 #include "pool/owner.h"
 #include "pool/pages.h"
+#include "pool/region.h"
 #include "pool/segment.h"
 #include "pool/survey.h"
 
-static pond_status_t release_idle(pond_pool_t *pool, uint64_t goal) {
+static pond_status_t release_pages(pond_pool_t *pool, uint64_t goal) {
   pond_haul_t haul = {0};
   uint64_t excess = pond_excess(pool->stats.committed_bytes, goal);
   pond_status_t status = POND_OK;
-  for (unsigned arena = POND_ARENA_COUNT; arena-- > 0 && status == POND_OK;) {
+  for (unsigned arena = POND_ARENA_SIZES; arena-- > 0 && status == POND_OK;) {
     status = pond_haul_gather(pool, &haul, excess, pool->owners[POND_OWNER_NOBODY], arena, NULL);
   }
   if (status == POND_OK && haul.ranges) {
@@ -26,35 +27,60 @@ pond_status_t pond_shrink(pond_pool_t *pool, uint64_t goal) {
   /* A stream that fails is no reason to keep the memory of the others. */
   pond_status_t polled = pond_owners_poll(pool, NULL);
   POND_TRY(pond_retired_unmap(pool));
-  POND_TRY(release_idle(pool, goal));
+  if (!pond_source_begin_return(pool->source)) return polled;
+  pond_status_t status = pond_regions_release(pool, goal);
+  if (status == POND_OK) status = release_pages(pool, goal);
   if (pool->busy_threads == 0) pond_segments_trim(pool);
-  return polled;
+  pond_return_end(pool->device);
+  return status == POND_OK ? polled : status;
+}
+
+uint64_t pond_shrink_by(pond_pool_t *pool, uint64_t bytes) {
+  uint64_t before = pool->stats.committed_bytes;
+  pond_shrink(pool, pond_excess(before, bytes));
+  return pond_excess(before, pool->stats.committed_bytes);
+}
+
+/* Says why a pool that has nothing to wait for cannot get smaller, unless it now can. */
+static pond_status_t check_obstacles(pond_pool_t *pool, const pond_survey_t *survey) {
+  if (!pond_source_begin_return(pool->source)) {
+    return POND_FAIL(POND_FAILED_PRECONDITION,
+                     "Nothing can be given back during a capture, after a fork or at exit.");
+  }
+  pond_return_end(pool->device);
+  if (survey->awaited) return POND_OK;
+  if (survey->in_graphs) {
+    return POND_FAIL(POND_FAILED_PRECONDITION, "Graphs hold %s.",
+                     pond_bytes(survey->in_graphs).text);
+  }
+  if (!survey->pending) return POND_OK;
+  return POND_FAIL(POND_FAILED_PRECONDITION, "%s waits for an event that has not been completed.",
+                   pond_bytes(survey->pending).text);
 }
 
 pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal) {
   for (;;) {
-    while (pool->busy_threads) pond_cond_wait(&pool->settled, &pool->lock);
+    bool settled = pond_pool_settle(pool);
     if (pool->stats.committed_bytes <= goal) return POND_OK;
+    if (!settled) return POND_FAIL(POND_FAILED_PRECONDITION, "A visitor cannot wait for its pool.");
     pond_survey_t survey = pond_survey(pool);
     if (survey.pinned > goal) {
-      return POND_FAIL(POND_FAILED_PRECONDITION, "Live blocks are on %s of pages.",
-                       pond_bytes(survey.pinned).text);
+      return POND_FAIL(POND_FAILED_PRECONDITION, "Live blocks are on %s of %s.",
+                       pond_bytes(survey.pinned).text, pool->region_count ? "regions" : "pages");
     }
     uint64_t before = pool->stats.committed_bytes;
     POND_TRY(pond_shrink(pool, goal));
     if (pool->stats.committed_bytes != before || pool->busy_threads) continue;
     survey = pond_survey(pool);
-    if (survey.pending && !survey.awaited) {
-      return POND_FAIL(POND_FAILED_PRECONDITION,
-                       "%s waits for an event that has not been completed.",
-                       pond_bytes(survey.pending).text);
-    }
+    POND_TRY(check_obstacles(pool, &survey));
     if (survey.awaited) POND_TRY(pond_survey_wait(pool, &survey));
   }
 }
 
 pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes) {
   POND_REQUIRE(pool);
+  if (pond_device_is(pool->device, POND_DEVICE_INHERITED)) return pond_device_check(pool->device);
+  if (pond_driver_has_exited(pool->device)) return POND_OK;
   pond_pool_enter(pool);
   uint64_t live = pool->stats.live_bytes;
   pond_status_t status = pond_shrink(pool, live + pond_min(keep_bytes, UINT64_MAX - live));

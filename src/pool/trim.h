@@ -4,10 +4,14 @@
 
 #include "pool/pool.h"
 
-/* Releases pages whose work has finished, until at most `goal` bytes are committed. Unlocks. */
+/* Releases pages and regions whose work has finished, until at most `goal` bytes are committed.
+ * Unlocks. */
 pond_status_t pond_shrink(pond_pool_t *pool, uint64_t goal);
 
-/* The same, waiting for the work on more pages until the goal is met. Unlocks.
+/* The same for about `bytes` of them. Returns by how much the pool has shrunk. Unlocks. */
+uint64_t pond_shrink_by(pond_pool_t *pool, uint64_t bytes);
+
+/* The same as pond_shrink(), waiting for the work on more pages until the goal is met. Unlocks.
  * POND_FAILED_PRECONDITION if it cannot be. */
 pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal);
 

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/fork.h"
 #include "base/status.h"
 
 /* Which thread waits for which, across all managers and caches. A wait that would close a cycle is
@@ -12,6 +13,7 @@ typedef struct thread_t {
 
 static _Thread_local thread_t this_thread;
 static pond_mutex_t waits_lock; /* guards every `waits_for`; taken after an owner's lock */
+POND_LOCK_AT_FORK(POND_RANK_LEAF, waits_lock)
 
 /* This and the attempt live on their threads' stacks, under the owner's lock. */
 typedef struct waiter_t {

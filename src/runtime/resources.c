@@ -4,14 +4,16 @@
 
 #include <string.h>
 
+#include "base/fork.h"
 #include "base/heap.h"
 #include "base/map.h"
 #include "base/status.h"
+#include "device/platform.h"
 #include "runtime/hash.h"
 #include "runtime/once.h"
 
 struct pond_resource_manager_t {
-  const char *platform; /* NULL if it is private */
+  bool is_private;
   pond_mutex_t lock;
   pond_map_t resources; /* those whose creators are running included */
 };
@@ -27,10 +29,17 @@ struct pond_resource_t {
   char strings[];
 };
 
-static pond_resource_manager_t platform_managers[] = {
-    {.platform = "host"}, {.platform = "sim"},    {.platform = "cuda"},
-    {.platform = "hip"},  {.platform = "opencl"},
-};
+static pond_resource_manager_t platform_managers[POND_PLATFORM_COUNT];
+
+static void lock_for_fork(void) {
+  for (size_t i = 0; i < POND_PLATFORM_COUNT; i++) pond_lock(&platform_managers[i].lock);
+}
+
+static void unlock_after_fork(void) {
+  for (size_t i = 0; i < POND_PLATFORM_COUNT; i++) pond_unlock(&platform_managers[i].lock);
+}
+
+POND_AT_FORK(POND_RANK_RUNTIME, lock_for_fork, unlock_after_fork, unlock_after_fork)
 
 #define REQUIRE_ADDRESS(manager, container, type, name) \
   do {                                                  \
@@ -152,11 +161,10 @@ pond_status_t pond_resource_manager_open(const char *platform,
                                          pond_resource_manager_t **out_manager) {
   POND_REQUIRE_OUT(out_manager);
   POND_REQUIRE(platform);
-  for (size_t i = 0; i < sizeof platform_managers / sizeof *platform_managers; i++) {
-    if (strcmp(platform_managers[i].platform, platform) == 0) {
-      *out_manager = &platform_managers[i];
-      return POND_OK;
-    }
+  pond_platform_t found = pond_platform_find(platform, strlen(platform));
+  if (found != POND_PLATFORM_COUNT) {
+    *out_manager = &platform_managers[found];
+    return POND_OK;
   }
   return POND_FAIL(POND_INVALID_ARGUMENT,
                    "\"%.64s\" is not a platform; those are host, sim, cuda, hip and opencl.",
@@ -166,11 +174,13 @@ pond_status_t pond_resource_manager_open(const char *platform,
 pond_status_t pond_resource_manager_create(pond_resource_manager_t **out_manager) {
   POND_REQUIRE_OUT(out_manager);
   *out_manager = pond_heap_alloc(sizeof **out_manager);
-  return *out_manager ? POND_OK : POND_OUT_OF_MEMORY;
+  if (!*out_manager) return POND_OUT_OF_MEMORY;
+  (*out_manager)->is_private = true;
+  return POND_OK;
 }
 
 void pond_resource_manager_release(pond_resource_manager_t *manager) {
-  if (!manager || manager->platform) return;
+  if (!manager || !manager->is_private) return;
   clear(manager, NULL);
   pond_heap_free(manager);
 }

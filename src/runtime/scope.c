@@ -3,6 +3,7 @@
 #include <millpond/scope.h>
 #include <stdio.h>
 
+#include "base/fork.h"
 #include "base/heap.h"
 #include "base/status.h"
 #include "device/device.h"
@@ -18,6 +19,7 @@ typedef struct default_t {
 
 static pond_mutex_t defaults_lock;
 static default_t *defaults;
+POND_LOCK_AT_FORK(POND_RANK_RUNTIME, defaults_lock)
 
 /* Caller holds defaults_lock. */
 static default_t *find_default(const pond_device_t *device) {

@@ -1,50 +1,146 @@
+/* A source's life, and its visitors. */
 #include "source/source.h"
 
+#include "base/abi.h"
+#include "base/bytes.h"
+#include "base/fork.h"
+#include "base/heap.h"
 #include "base/status.h"
-#include "device/device.h"
+#include "base/vm.h"
+#include "source/lender.h"
 
-void pond_source_init(pond_source_t *source, pond_device_t *device) {
-  *source = (pond_source_t){device, &device->traits};
+pond_mutex_t pond_sources_lock;
+POND_LOCK_AT_FORK(POND_RANK_LEAF, pond_sources_lock)
+
+/* Unified memory spills to the host. */
+static uint64_t capacity_of(const pond_device_t *device, pond_memory_kind_t kind) {
+  uint64_t own = device->traits.capacity;
+  if (kind == POND_MEMORY_DEVICE || device->traits.platform == POND_PLATFORM_HOST) return own;
+  uint64_t host = device->traits.has_no_memory ? POND_LARGEST_REQUEST : pond_vm_capacity();
+  return kind == POND_MEMORY_PINNED ? host : host + pond_min(own, UINT64_MAX - host);
 }
 
-pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uint64_t size,
-                                  uint64_t *out_address) {
-  return source->device->ops->reserve(source->device, size, page_size, out_address);
+pond_source_t *pond_source_new(pond_device_t *device, pond_memory_kind_t kind) {
+  pond_source_t *source = pond_heap_alloc(sizeof *source);
+  if (!source) return NULL;
+  source->device = device;
+  source->kind = kind;
+  source->capacity = capacity_of(device, kind);
+  atomic_init(&source->missed_alignment, UINT64_MAX);
+  source->references = 1;
+  return source;
 }
 
-void pond_source_unreserve(pond_source_t *source, uint64_t address, uint64_t size) {
-  source->device->ops->unreserve(source->device, address, size);
+pond_status_t pond_memory_kind_check(uint64_t kind) {
+  if (kind <= POND_MEMORY_PINNED) return POND_OK;
+  return POND_FAIL(POND_INVALID_ARGUMENT, "%zu is not a kind of memory.", (size_t)kind);
 }
 
-pond_status_t pond_source_create(pond_source_t *source, uint64_t page_size, pond_page_t *pages,
-                                 size_t count, size_t *out_possible) {
-  pond_device_t *device = source->device;
-  for (*out_possible = 0; *out_possible < count; ++*out_possible) {
-    pond_status_t status = device->ops->page_create(device, page_size, &pages[*out_possible]);
-    if (status != POND_OK) {
-      pond_source_destroy(source, page_size, pages, *out_possible);
-      return status;
-    }
+pond_status_t pond_source_create(pond_device_t *device, pond_memory_kind_t kind,
+                                 pond_source_t **out_source) {
+  POND_REQUIRE_OUT(out_source);
+  POND_REQUIRE(device);
+  POND_TRY(pond_memory_kind_check(kind));
+  if (!(device->traits.memory_kinds & 1U << kind)) {
+    return POND_FAIL(POND_UNAVAILABLE, "%s has no %s memory.", device->traits.name,
+                     kind == POND_MEMORY_UNIFIED ? "unified" : "pinned");
   }
+  *out_source = pond_source_new(device, kind);
+  if (!*out_source) return POND_OUT_OF_MEMORY;
+  pond_device_ref(device);
   return POND_OK;
 }
 
-void pond_source_destroy(pond_source_t *source, uint64_t page_size, const pond_page_t *pages,
-                         size_t count) {
-  pond_device_t *device = source->device;
-  for (size_t i = 0; i < count; i++) device->ops->page_destroy(device, pages[i], page_size);
+pond_source_t *pond_source_ref(pond_source_t *source) {
+  pond_lock(&pond_sources_lock);
+  source->references++;
+  pond_unlock(&pond_sources_lock);
+  return source;
 }
 
-pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t page_size,
-                              pond_page_t *pages, size_t count, uint64_t *out_mapped) {
+void pond_source_unref(pond_source_t *source) {
+  if (!source) return;
+  pond_lock(&pond_sources_lock);
+  bool last = --source->references == 0;
+  if (last && source->lender) pond_lender_unlist(source);
+  pond_unlock(&pond_sources_lock);
+  if (!last) return;
+  pond_lender_release(source->lender);
+  pond_map_deinit(&source->regions);
+  pond_heap_free(source->visitors);
+  pond_heap_free(source);
+}
+
+void pond_source_release(pond_source_t *source) {
+  if (!source) return;
   pond_device_t *device = source->device;
-  *out_mapped = 0;
-  for (size_t i = 0; i < count; i++, *out_mapped += page_size) {
-    POND_TRY(device->ops->map(device, address + *out_mapped, page_size, &pages[i]));
+  pond_source_unref(source);
+  pond_device_unref(device);
+}
+
+pond_status_t pond_source_get_info(pond_source_t *source, pond_source_info_t *info) {
+  POND_REQUIRE(source);
+  POND_REQUIRE(info);
+  pond_source_info_t ours = {.device = source->device, .kind = source->kind};
+  if (pond_source_is_host_accessible(source)) ours.flags |= POND_SOURCE_HOST_ACCESSIBLE;
+  if (pond_source_maps_pages(source)) ours.flags |= POND_SOURCE_MAPS_PAGES;
+  if (source->lender) {
+    ours.flags |= POND_SOURCE_BORROWED;
+  } else if (source->device->traits.regions_merge) {
+    ours.flags |= POND_SOURCE_MERGEABLE;
   }
-  return device->ops->grant(device, address, *out_mapped);
+  return POND_RESULT_WRITE(info, &ours);
 }
 
-pond_status_t pond_source_unmap(pond_source_t *source, uint64_t address, uint64_t size) {
-  return source->device->ops->unmap(source->device, address, size);
+/* ---- Visitors ---- */
+
+static pond_status_t add_pair(pond_source_t *source, pond_visitor_pair_t pair) {
+  if (atomic_load(&source->used)) {
+    return POND_FAIL(POND_FAILED_PRECONDITION,
+                     "The source has been asked for memory already, which a new visitor would "
+                     "miss. Add visitors first.");
+  }
+  size_t count = source->visitor_count;
+  pond_visitor_pair_t *visitors = pond_heap_alloc((count + 1) * sizeof *visitors);
+  if (!visitors) return POND_OUT_OF_MEMORY;
+  if (count) memcpy(visitors, source->visitors, count * sizeof *visitors);
+  visitors[count] = pair;
+  pond_heap_free(source->visitors);
+  source->visitors = visitors;
+  source->visitor_count++;
+  return POND_OK;
+}
+
+pond_status_t pond_source_add_visitor(pond_source_t *source, pond_visitor_t on_usable,
+                                      pond_visitor_t on_unusable, void *arg) {
+  POND_REQUIRE(source);
+  pond_lock(&pond_sources_lock);
+  pond_status_t status = add_pair(source, (pond_visitor_pair_t){on_usable, on_unusable, arg});
+  pond_unlock(&pond_sources_lock);
+  return status;
+}
+
+void pond_source_fix_visitors(pond_source_t *source) {
+  if (atomic_load(&source->used)) return;
+  pond_lock(&pond_sources_lock);
+  atomic_store(&source->used, true);
+  pond_unlock(&pond_sources_lock);
+}
+
+void pond_source_announce(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit) {
+  for (size_t i = 0; i < source->visitor_count; i++) {
+    const pond_visitor_pair_t *pair = &source->visitors[i];
+    for (uint64_t at = address; pair->on_usable && at < address + size; at += unit) {
+      pair->on_usable(source->device, (void *)at, unit, pair->arg);
+    }
+  }
+}
+
+void pond_source_withdraw(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit) {
+  for (size_t i = source->visitor_count; i-- > 0;) {
+    const pond_visitor_pair_t *pair = &source->visitors[i];
+    for (uint64_t at = address; pair->on_unusable && at < address + size; at += unit) {
+      pair->on_unusable(source->device, (void *)at, unit, pair->arg);
+    }
+  }
 }

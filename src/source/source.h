@@ -1,33 +1,84 @@
-/* Where a pool's memory comes from: addresses, and pages to put behind them.
- *
- * This is all that the pool knows of memory. The calls work on runs of equal pages, may be made
- * concurrently on different runs, and can be slow. A shortage is POND_OUT_OF_MEMORY. */
+/* A source, as a pool sees it. This is all that the pool knows of memory: regions here, and pages
+ * in pages.h. The calls may be made concurrently, can be slow, and may run the program's code, so
+ * hold no lock. A shortage is POND_OUT_OF_MEMORY. */
 #ifndef POND_SOURCE_SOURCE_H
 #define POND_SOURCE_SOURCE_H
 
-#include "device/backend.h"
+#include <millpond/source.h>
+
+#include "base/map.h"
+#include "device/capture.h"
+#include "device/device.h"
 
 typedef struct {
-  pond_device_t *device; /* borrowed */
-  const pond_device_traits_t *traits;
-} pond_source_t;
+  pond_visitor_t on_usable, on_unusable;
+  void *arg;
+} pond_visitor_pair_t;
 
-void pond_source_init(pond_source_t *source, pond_device_t *device);
+struct pond_source_t {
+  /* The program's references keep it open. A pool's do not, as a released pool is the device's. */
+  pond_device_t *device;
+  pond_memory_kind_t kind;
+  uint64_t capacity;
+  pond_lender_t *lender;             /* NULL unless it borrows */
+  _Atomic uint64_t missed_alignment; /* the least that the lender is known not to keep */
 
-pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uint64_t size,
-                                  uint64_t *out_address);
-void pond_source_unreserve(pond_source_t *source, uint64_t address, uint64_t size);
+  atomic_bool used; /* set under the lock; the visitors then never change */
+  pond_visitor_pair_t *visitors;
+  size_t visitor_count;
 
-/* Creates all `count` pages or none. `out_possible` is how many there was room for. */
-pond_status_t pond_source_create(pond_source_t *source, uint64_t page_size, pond_page_t *pages,
-                                 size_t count, size_t *out_possible);
-void pond_source_destroy(pond_source_t *source, uint64_t page_size, const pond_page_t *pages,
-                         size_t count);
+  /* Under the lock. */
+  size_t references;
+  pond_map_t regions; /* those that the program has allocated itself */
+  pond_source_t *next_of_lender;
+};
 
-/* Makes pages usable from `address` on. They may be new, or idle at another address, which the
- * caller unmaps later. After a failure too, the caller must unmap the first `out_mapped` bytes. */
-pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t page_size,
-                              pond_page_t *pages, size_t count, uint64_t *out_mapped);
-pond_status_t pond_source_unmap(pond_source_t *source, uint64_t address, uint64_t size);
+/* One lock serves all sources and lenders, since it guards nothing that a pool uses. */
+extern pond_mutex_t pond_sources_lock;
+
+/* Returns a source with one reference, which does not keep the device open, or NULL. */
+pond_source_t *pond_source_new(pond_device_t *device, pond_memory_kind_t kind);
+pond_source_t *pond_source_ref(pond_source_t *source);
+void pond_source_unref(pond_source_t *source);
+
+pond_status_t pond_memory_kind_check(uint64_t kind);
+
+static inline bool pond_source_maps_pages(const pond_source_t *source) {
+  return source->kind == POND_MEMORY_DEVICE && !source->lender && source->device->traits.maps_pages;
+}
+
+static inline bool pond_source_is_host_accessible(const pond_source_t *source) {
+  const pond_device_traits_t *traits = &source->device->traits;
+  return source->kind == POND_MEMORY_DEVICE ? traits->host_accessible : !traits->has_no_memory;
+}
+
+/* pond_return_begin() for the source's memory. Bracket whatever unmaps or frees it. */
+static inline bool pond_source_begin_return(pond_source_t *source) {
+  return pond_return_begin(source->device, source->kind == POND_MEMORY_PINNED);
+}
+
+/* Tell the visitors of `size` bytes, as ranges of `unit` bytes each. */
+void pond_source_announce(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit);
+void pond_source_withdraw(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit);
+
+/* Call it before the source's first memory is obtained. */
+void pond_source_fix_visitors(pond_source_t *source);
+
+typedef struct {
+  uint64_t address, size; /* what can be used */
+  uint64_t base, length;  /* what was obtained, with any padding for alignment */
+} pond_region_t;
+
+/* The size of the region that a request for `size` bytes gets. */
+uint64_t pond_region_size(const pond_source_t *source, uint64_t size);
+
+/* Both tell the visitors. `size` is from pond_region_size(), and `alignment` at least the device's.
+ * A region that cannot be returned stays usable. */
+pond_status_t pond_region_obtain(pond_source_t *source, uint64_t size, uint64_t alignment,
+                                 pond_region_t *out_region);
+pond_status_t pond_region_return(pond_source_t *source, const pond_region_t *region);
+
+/* No size or alignment above this is attempted, so sums of a few of them cannot wrap. */
+#define POND_LARGEST_REQUEST (UINT64_C(1) << 46)
 
 #endif

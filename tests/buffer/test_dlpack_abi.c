@@ -59,6 +59,7 @@ static void the_version_flags_and_devices_have_the_same_values(void **state) {
   assert_int_equal(POND_DL_CPU, kDLCPU);
   assert_int_equal(POND_DL_CUDA, kDLCUDA);
   assert_int_equal(POND_DL_CUDA_HOST, kDLCUDAHost);
+  assert_int_equal(POND_DL_ROCM, kDLROCM);
   assert_int_equal(POND_DL_ROCM_HOST, kDLROCMHost);
   assert_int_equal(POND_DL_EXTENSION, kDLExtDev);
   assert_int_equal(POND_DL_CUDA_MANAGED, kDLCUDAManaged);

@@ -86,7 +86,8 @@ static void check_ring(census_t *census, const pond_segment_t *segment) {
     }
     CHECK(range->size % pool->alignment == 0);
     CHECK(range->arena == ends->next->arena);
-    CHECK(pool->arenas[range->arena].page_size == segment->page_size);
+    CHECK(pool->arenas[range->arena].page_size ==
+          (segment->pages ? segment->page_size : POND_NO_PAGES));
     CHECK(!should_have_merged(range, range->next));
     count_range(census, segment, range);
     address += range->size;
@@ -182,8 +183,10 @@ void structure_check(pond_pool_t *pool) {
   census_t census = {.pool = pool};
   census.references = allocate_zeroed(pool->owner_count * sizeof *census.references);
   CHECK(pool->busy_threads == 0);
-  for (const pond_segment_t *segment = pool->segments; segment; segment = segment->next) {
-    check_ring(&census, segment);
+  for (size_t i = 0; i < pool->segment_count; i++) {
+    const pond_range_t *ends = pool->segments[i]->ends;
+    CHECK(i == 0 || pond_range_end(pool->segments[i - 1]->ends) <= ends->address);
+    check_ring(&census, pool->segments[i]);
   }
   check_owners(&census);
   check_totals(&census);

@@ -148,9 +148,9 @@ static void one_pools_callback_does_not_silence_anothers(void **state) {
   rig_t *rig = *state;
   int runs = 0;
   pond_pool_t *inner, *outer;
-  pond_pool_options_t options = {sizeof options, PAGE, count_call, &runs};
+  pond_pool_options_t options = {sizeof options, PAGE, count_call, &runs, NULL, 0};
   assert_ok(pond_pool_create(rig->device, &options, &inner));
-  options = (pond_pool_options_t){sizeof options, PAGE, spill, inner};
+  options = (pond_pool_options_t){sizeof options, PAGE, spill, inner, NULL, 0};
   assert_ok(pond_pool_create(rig->device, &options, &outer));
   void *block;
   assert_fails(pond_pool_alloc(outer, 2 * PAGE, NULL, &block), POND_OUT_OF_MEMORY, "limit");
@@ -169,7 +169,7 @@ static void it_may_release_the_pool_and_the_stream(void **state) {
   rig_t *rig = *state;
   pond_stream_t *stream = new_stream(rig->device);
   pond_pool_t *pool;
-  const pond_pool_options_t options = {sizeof options, PAGE, release_everything, stream};
+  const pond_pool_options_t options = {sizeof options, PAGE, release_everything, stream, NULL, 0};
   assert_ok(pond_pool_create(rig->device, &options, &pool));
   void *block;
   assert_fails(pond_pool_alloc(pool, 2 * PAGE, stream, &block), POND_FAILED_PRECONDITION,

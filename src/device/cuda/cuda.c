@@ -36,7 +36,7 @@ static gpu_t *gpu_of(pond_device_t *device) { return (gpu_t *)device; }
 
 static pond_status_t check(gpu_t *gpu, const char *call, int result) {
   if (result == POND_CU_SUCCESS) return POND_OK;
-  if (pond_cu_is_fatal(result)) atomic_store(&gpu->device.lost, true);
+  if (pond_cu_is_fatal(result)) pond_device_lose(&gpu->device);
   return POND_FAIL(result == POND_CU_ERROR_OUT_OF_MEMORY ? POND_OUT_OF_MEMORY : POND_DEVICE_ERROR,
                    "%s failed on %s: %s (error %d).", call, gpu->device.traits.name,
                    pond_cu_describe(&gpu->cu, result), result);
@@ -326,6 +326,9 @@ pond_status_t pond_cuda_open(unsigned ordinal, pond_device_t **out_device) {
   pond_device_t *device = &gpu->device;
   device->ops = &cuda_ops;
   device->traits = (pond_device_traits_t){
+      .platform = POND_PLATFORM_CUDA,
+      .maps_pages = true,
+      .memory_kinds = 1,
       .alignment = 256,
       .pages_are_costly = true,
       .aliases_pages = true,

@@ -68,6 +68,27 @@ static pond_status_t host_unmap(pond_device_t *device, uint64_t address, uint64_
   return pond_vm_decommit((void *)address, size) ? POND_OK : refused("take back", size);
 }
 
+static pond_status_t host_region_alloc(pond_device_t *device, pond_memory_kind_t kind,
+                                       uint64_t size, uint64_t *out_address) {
+  /* The kernel can give huge pages only to the aligned parts of a region. */
+  uint64_t alignment = size < POND_VM_HUGE_PAGE ? pond_vm_page_size() : POND_VM_HUGE_PAGE;
+  POND_TRY(host_reserve(device, size, alignment, out_address));
+  pond_status_t status = host_grant(device, *out_address, size);
+  if (status == POND_OK && kind == POND_MEMORY_PINNED && !pond_vm_pin((void *)*out_address, size)) {
+    status = POND_FAIL(POND_OUT_OF_MEMORY, "The kernel refused to lock %s in RAM; see `ulimit -l`.",
+                       pond_bytes(size).text);
+  }
+  if (status != POND_OK) host_unreserve(device, *out_address, size);
+  return status;
+}
+
+static pond_status_t host_region_free(pond_device_t *device, pond_memory_kind_t kind,
+                                      uint64_t address, uint64_t size) {
+  (void)kind;
+  host_unreserve(device, address, size);
+  return POND_OK;
+}
+
 static void host_close(pond_device_t *device) {
   pond_soft_deinit((pond_soft_device_t *)device);
   pond_heap_free(device);
@@ -75,6 +96,8 @@ static void host_close(pond_device_t *device) {
 
 static const pond_device_ops_t host_ops = {
     .close = host_close,
+    .region_alloc = host_region_alloc,
+    .region_free = host_region_free,
     .reserve = host_reserve,
     .unreserve = host_unreserve,
     .page_create = host_page_create,
@@ -106,11 +129,16 @@ pond_status_t pond_host_open(unsigned ordinal, pond_device_t **out_device) {
   pond_soft_device_t *host = pond_heap_alloc(sizeof *host);
   if (!host) return POND_OUT_OF_MEMORY;
   host->device.ops = &host_ops;
+  host->device.backend_lock = &host->lock;
   host->device.traits = (pond_device_traits_t){
+      .platform = POND_PLATFORM_HOST,
       .name = "host",
       .description = "this machine's memory",
       .capacity = pond_vm_capacity(),
       .alignment = 64,
+      .memory_kinds = POND_ALL_MEMORY_KINDS,
+      .regions_merge = true,
+      .maps_pages = true,
       .page_size = POND_VM_HUGE_PAGE,
       .host_accessible = true,
       .new_pages_zeroed = true,

@@ -41,6 +41,7 @@ static pond_status_t unlock_with(sim_t *sim, pond_status_t status) {
 
 /* Counts a call of one POND_SIM_CALL_* kind, and fails it if its turn has come. */
 static pond_status_t admit(pond_device_t *device, uint32_t kind) {
+  POND_TRY(pond_device_check(device));
   sim_t *sim = lock_sim(device);
   *(kind == POND_SIM_CALL_STREAM ? &sim->stats.stream_calls : &sim->stats.memory_calls) += 1;
   if (!(sim->failing_calls & kind) || sim->calls_to_fail == 0) return unlock_with(sim, POND_OK);
@@ -57,17 +58,57 @@ static pond_status_t admit(pond_device_t *device, uint32_t kind) {
 
 /* ---- Memory ---- */
 
+/* The caller of these two holds the lock. */
+
+static pond_status_t take_addresses(sim_t *sim, uint64_t size, uint64_t alignment,
+                                    uint64_t *out_address) {
+  *out_address = pond_round_up(sim->next_address, alignment);
+  if (size > pond_excess(END_ADDRESS, *out_address)) {
+    return POND_FAIL(POND_OUT_OF_MEMORY, "The simulated addresses are used up.");
+  }
+  sim->next_address = *out_address + size;
+  sim->stats.reserved_bytes += size;
+  return POND_OK;
+}
+
+static pond_status_t check_room(const sim_t *sim, uint64_t size) {
+  if (size <= sim->soft.device.traits.capacity - sim->stats.used_bytes) return POND_OK;
+  return POND_FAIL(POND_OUT_OF_MEMORY, "The simulated device is full.");
+}
+
+/* Pinned and unified memory can be the host's, so neither counts against the capacity. */
+static pond_status_t sim_region_alloc(pond_device_t *device, pond_memory_kind_t kind, uint64_t size,
+                                      uint64_t *out_address) {
+  POND_TRY(admit(device, POND_SIM_CALL_CREATE));
+  uint64_t charge = kind == POND_MEMORY_DEVICE ? size : 0;
+  sim_t *sim = lock_sim(device);
+  pond_status_t status = check_room(sim, charge);
+  if (status == POND_OK) status = take_addresses(sim, size, device->traits.alignment, out_address);
+  if (status == POND_OK) sim->stats.used_bytes += charge;
+  return unlock_with(sim, status);
+}
+
+static pond_status_t sim_region_free(pond_device_t *device, pond_memory_kind_t kind,
+                                     uint64_t address, uint64_t size) {
+  (void)address;
+  POND_TRY(admit(device, POND_SIM_CALL_UNMAP));
+  sim_t *sim = lock_sim(device);
+  sim->stats.reserved_bytes -= size;
+  if (kind == POND_MEMORY_DEVICE) sim->stats.used_bytes -= size;
+  return unlock_with(sim, POND_OK);
+}
+
+/* With no memory, there is nothing to keep a peer from. */
+static pond_status_t sim_allow_peer(pond_device_t *device, pond_device_t *peer) {
+  (void)peer;
+  return admit(device, POND_SIM_CALL_MAP);
+}
+
 static pond_status_t sim_reserve(pond_device_t *device, uint64_t size, uint64_t alignment,
                                  uint64_t *out_address) {
   POND_TRY(admit(device, POND_SIM_CALL_RESERVE));
   sim_t *sim = lock_sim(device);
-  *out_address = pond_round_up(sim->next_address, alignment);
-  if (size > pond_excess(END_ADDRESS, *out_address)) {
-    return unlock_with(sim, POND_FAIL(POND_OUT_OF_MEMORY, "The simulated addresses are used up."));
-  }
-  sim->next_address = *out_address + size;
-  sim->stats.reserved_bytes += size;
-  return unlock_with(sim, POND_OK);
+  return unlock_with(sim, take_addresses(sim, size, alignment, out_address));
 }
 
 static void sim_unreserve(pond_device_t *device, uint64_t address, uint64_t size) {
@@ -81,12 +122,10 @@ static void sim_unreserve(pond_device_t *device, uint64_t address, uint64_t size
 static pond_status_t sim_page_create(pond_device_t *device, uint64_t size, pond_page_t *out_page) {
   POND_TRY(admit(device, POND_SIM_CALL_CREATE));
   sim_t *sim = lock_sim(device);
-  if (size > device->traits.capacity - sim->stats.used_bytes) {
-    return unlock_with(sim, POND_FAIL(POND_OUT_OF_MEMORY, "The simulated device is full."));
-  }
-  sim->stats.used_bytes += size;
+  pond_status_t status = check_room(sim, size);
+  if (status == POND_OK) sim->stats.used_bytes += size;
   *out_page = ++sim->last_page;
-  return unlock_with(sim, POND_OK);
+  return unlock_with(sim, status);
 }
 
 static void sim_page_destroy(pond_device_t *device, pond_page_t page, uint64_t size) {
@@ -192,6 +231,9 @@ static void sim_close(pond_device_t *device) {
 static const pond_device_ops_t sim_ops = {
     .close = sim_close,
     .abandon = sim_abandon,
+    .region_alloc = sim_region_alloc,
+    .region_free = sim_region_free,
+    .allow_peer = sim_allow_peer,
     .reserve = sim_reserve,
     .unreserve = sim_unreserve,
     .page_create = sim_page_create,
@@ -223,11 +265,15 @@ pond_status_t pond_sim_open(unsigned ordinal, pond_device_t **out_device) {
   if (!sim) return POND_OUT_OF_MEMORY;
   pond_device_t *device = &sim->soft.device;
   device->ops = &sim_ops;
+  device->backend_lock = &sim->soft.lock;
   device->traits = (pond_device_traits_t){
+      .platform = POND_PLATFORM_SIM,
       .name = "sim",
       .description = "simulated GPU: addresses without memory",
       .capacity = DEFAULT_CAPACITY,
       .alignment = 256,
+      .memory_kinds = POND_ALL_MEMORY_KINDS,
+      .maps_pages = true,
       .page_size = 2 * POND_MIB,
       .pages_are_costly = true,
       .aliases_pages = true,
@@ -244,7 +290,7 @@ pond_status_t pond_sim_open(unsigned ordinal, pond_device_t **out_device) {
 /* ---- The public controls ---- */
 
 static pond_status_t require_sim(pond_device_t *device, const char *caller) {
-  if (device && device->ops->close == sim_close) return POND_OK;
+  if (device && device->traits.platform == POND_PLATFORM_SIM) return pond_device_check(device);
   return POND_FAIL(POND_INVALID_ARGUMENT, "%s: %s is not a simulated device.", caller,
                    device ? device->traits.name : "NULL");
 }

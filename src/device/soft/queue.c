@@ -2,18 +2,12 @@
 
 #include <string.h>
 
+#include "base/fork.h"
 #include "base/heap.h"
 #include "base/status.h"
 
 /* How many pieces of work this thread is inside. Only such a thread can wait for itself. */
 static _Thread_local unsigned work_depth;
-
-uint64_t pond_thread_serial(void) {
-  static _Atomic uint64_t last;
-  static _Thread_local uint64_t serial;
-  if (!serial) serial = atomic_fetch_add(&last, 1) + 1;
-  return serial;
-}
 
 void pond_work_run(const pond_soft_device_t *soft, const pond_work_t *work) {
   bool has_memory = !soft->device.traits.has_no_memory;
@@ -31,6 +25,7 @@ pond_queue_t *pond_queue_create(pond_soft_device_t *soft) {
   if (!queue) return NULL;
   queue->soft = soft;
   queue->id = ++soft->last_id;
+  queue->forks = pond_forks;
   queue->references = 1;
   queue->open = true;
   queue->next = soft->queues;
@@ -77,7 +72,7 @@ static void leave_work(pond_queue_t *queue) {
 bool pond_queue_step(pond_queue_t *queue) {
   pond_soft_device_t *soft = queue->soft;
   pond_work_t *work = queue->head;
-  if (!work || queue->runner) return false;
+  if (!work || queue->runner || queue->forks != pond_forks) return false;
   if (work->kind == POND_WORK_WAIT) {
     if (!pond_fence_passed(&work->fence)) return false;
     pond_queue_release(work->fence.queue);

@@ -38,6 +38,7 @@ typedef struct pond_work_t {
 struct pond_queue_t {
   struct pond_soft_device_t *soft;
   uint64_t id;
+  unsigned forks;    /* pond_forks when it was made */
   size_t references; /* its handle, its thread, each fence, and its work while it has any */
   bool open;         /* it has a handle, so more work may come */
   uint64_t thread;   /* of a per-thread stream; UINT64_MAX for the default stream, else 0 */
@@ -70,9 +71,6 @@ typedef struct pond_soft_device_t {
 static inline bool pond_soft_has_threads(const pond_soft_device_t *soft) {
   return soft->device.traits.default_is_caller;
 }
-
-/* A number, never 0, that no other thread ever has. */
-uint64_t pond_thread_serial(void);
 
 /* Runs a call, a copy or a fill now. */
 void pond_work_run(const pond_soft_device_t *soft, const pond_work_t *work);

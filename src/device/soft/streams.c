@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/fork.h"
 #include "base/heap.h"
 #include "base/status.h"
 
@@ -75,6 +76,7 @@ static pond_status_t find_queue(pond_soft_device_t *soft, void *stream, pond_que
   }
   pond_queue_t **slot = slot_of(soft, stream);
   if (!slot) return POND_INVALID_ARGUMENT;
+  if ((*slot)->forks != pond_forks) return pond_refuse_inherited_stream();
   *out_queue = *slot;
   return POND_OK;
 }

@@ -1,0 +1,19 @@
+/* Plain regions: growing by one, and giving back those that are wholly idle. */
+#ifndef POND_POOL_REGION_H
+#define POND_POOL_REGION_H
+
+#include "pool/request.h"
+
+/* Obtains a region, and sets `request->block` in it. If there is no room it succeeds without
+ * setting it. Unlocks. */
+pond_status_t pond_regions_grow(pond_pool_t *pool, pond_request_t *request);
+
+/* Gives back finished regions until at most `goal` bytes are committed. The caller has begun a
+ * return. Unlocks. */
+pond_status_t pond_regions_release(pond_pool_t *pool, uint64_t goal);
+
+/* For a pool that passes requests through: gives back what is finished once a stream has reached
+ * `position`, without any further call. */
+void pond_regions_release_after(pond_pool_t *pool, pond_timeline_t *timeline, uint64_t position);
+
+#endif

@@ -1,0 +1,15 @@
+/* The roster of all pools, for what concerns every pool of a device or of the process. */
+#ifndef POND_POOL_ROSTER_H
+#define POND_POOL_ROSTER_H
+
+#include "pool/pool.h"
+
+/* Call these with no lock held. */
+void pond_roster_add(pond_pool_t *pool);
+void pond_roster_remove(pond_pool_t *pool);
+
+/* Walks a device's pools. It leaves `pool`, NULL at first, and gives the next one entered. To stop
+ * early, leave the last one. Hold no other pool's lock. */
+pond_pool_t *pond_roster_next(const pond_device_t *device, pond_pool_t *pool);
+
+#endif

@@ -1,0 +1,27 @@
+/* Addresses, and pages to put behind them, from a source that maps pages. The calls work on runs of
+ * equal pages. Telling the visitors is left to the caller, who knows when a move is complete. */
+#ifndef POND_SOURCE_PAGES_H
+#define POND_SOURCE_PAGES_H
+
+#include "source/source.h"
+
+pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uint64_t size,
+                                  uint64_t *out_address);
+void pond_source_unreserve(pond_source_t *source, uint64_t address, uint64_t size);
+
+/* Creates all `count` pages or none. `out_possible` is how many there was room for. */
+pond_status_t pond_source_create_pages(pond_source_t *source, uint64_t page_size,
+                                       pond_page_t *pages, size_t count, size_t *out_possible);
+void pond_source_destroy_pages(pond_source_t *source, uint64_t page_size, const pond_page_t *pages,
+                               size_t count);
+
+/* Makes pages usable from `address` on. They may be new, or idle at another address, which the
+ * caller unmaps later. After a failure too, the caller must unmap the first `out_mapped` bytes. */
+pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t page_size,
+                              pond_page_t *pages, size_t count, uint64_t *out_mapped);
+pond_status_t pond_source_unmap(pond_source_t *source, uint64_t address, uint64_t size);
+
+/* Opens a run of mapped pages to the peers that the device has now. */
+pond_status_t pond_source_grant(pond_source_t *source, uint64_t address, uint64_t size);
+
+#endif

@@ -1,0 +1,162 @@
+/* Plain regions: for pools, and for the program itself. */
+#include "base/bytes.h"
+#include "base/heap.h"
+#include "base/status.h"
+#include "base/vm.h"
+#include "source/lender.h"
+
+/* A GPU's driver packs small allocations together, and gives larger ones whole pages. */
+uint64_t pond_region_size(const pond_source_t *source, uint64_t size) {
+  const pond_device_traits_t *traits = &source->device->traits;
+  uint64_t unit = traits->alignment;
+  if (source->lender) return pond_round_up(size, unit);
+  if (source->kind == POND_MEMORY_PINNED || traits->platform == POND_PLATFORM_HOST) {
+    unit = pond_max(unit, pond_vm_page_size());
+  } else if (traits->pages_are_costly && size > traits->page_size / 2) {
+    unit = traits->page_size;
+  }
+  return pond_round_up(size, unit);
+}
+
+/* Sets the region's `base` and `length`. */
+static pond_status_t obtain_from_driver(pond_source_t *source, uint64_t alignment,
+                                        pond_region_t *region) {
+  pond_device_t *device = source->device;
+  uint64_t largest = device->traits.largest_region;
+  region->length = pond_region_size(source, region->size + alignment - device->traits.alignment);
+  if (largest && region->length > largest) {
+    return POND_FAIL(POND_OUT_OF_MEMORY, "%s gives at most %s in one piece.", device->traits.name,
+                     pond_bytes(largest).text);
+  }
+  return device->ops->region_alloc(device, source->kind, region->length, &region->base);
+}
+
+pond_status_t pond_region_obtain(pond_source_t *source, uint64_t size, uint64_t alignment,
+                                 pond_region_t *out_region) {
+  pond_source_fix_visitors(source);
+  pond_region_t region = {.size = size};
+  POND_TRY(source->lender ? pond_lender_obtain(source, alignment, &region)
+                          : obtain_from_driver(source, alignment, &region));
+  region.address = pond_round_up(region.base, alignment);
+  *out_region = region;
+  pond_source_announce(source, region.address, size, size);
+  return POND_OK;
+}
+
+pond_status_t pond_region_return(pond_source_t *source, const pond_region_t *region) {
+  pond_source_withdraw(source, region->address, region->size, region->size);
+  if (source->lender) {
+    pond_lender_return(source, region);
+    return POND_OK;
+  }
+  pond_device_t *device = source->device;
+  pond_status_t status =
+      device->ops->region_free(device, source->kind, region->base, region->length);
+  if (status == POND_OK || pond_device_is(device, POND_DEVICE_LOST)) return POND_OK;
+  pond_source_announce(source, region->address, region->size, region->size);
+  return status;
+}
+
+/* ---- The program's own. Each counts as one of its references to the source. ---- */
+
+typedef struct {
+  pond_map_node_t node; /* the hash of an address is that of no other */
+  pond_region_t region;
+} entry_t;
+
+static void list(pond_source_t *source, entry_t *entry) {
+  entry->node.hash = pond_hash_number(entry->region.address);
+  pond_lock(&pond_sources_lock);
+  pond_map_insert(&source->regions, &entry->node);
+  pond_unlock(&pond_sources_lock);
+}
+
+static entry_t *unlist(pond_source_t *source, const void *ptr) {
+  pond_lock(&pond_sources_lock);
+  pond_map_node_t *node = pond_map_find(&source->regions, pond_hash_number((uintptr_t)ptr), NULL);
+  if (node) pond_map_remove(&source->regions, node);
+  pond_unlock(&pond_sources_lock);
+  return node ? POND_CONTAINER(node, entry_t, node) : NULL;
+}
+
+static pond_status_t allocate(pond_source_t *source, size_t size, size_t alignment,
+                              entry_t *entry) {
+  if (size > POND_LARGEST_REQUEST || alignment > POND_LARGEST_REQUEST) {
+    return POND_FAIL(POND_OUT_OF_MEMORY, "Neither a size nor an alignment may pass %s.",
+                     pond_bytes(POND_LARGEST_REQUEST).text);
+  }
+  if (size > source->capacity) {
+    return POND_FAIL(POND_OUT_OF_MEMORY, "There is only %s of such memory.",
+                     pond_bytes(source->capacity).text);
+  }
+  pond_lock(&pond_sources_lock);
+  bool has_room = pond_map_reserve(&source->regions, 1);
+  pond_unlock(&pond_sources_lock);
+  if (!has_room) return POND_OUT_OF_MEMORY;
+  return pond_region_obtain(source, pond_region_size(source, size),
+                            pond_max(alignment, source->device->traits.alignment), &entry->region);
+}
+
+pond_status_t pond_source_alloc(pond_source_t *source, size_t size, size_t alignment,
+                                void **out_ptr, size_t *out_size) {
+  if (out_size) *out_size = 0;
+  POND_REQUIRE_OUT(out_ptr);
+  POND_REQUIRE(source);
+  if (alignment & (alignment - 1)) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "%s: the alignment, %zu, is not a power of two.",
+                     __func__, alignment);
+  }
+  if (size == 0) return POND_OK;
+  POND_TRY(pond_device_check(source->device));
+  entry_t *entry = pond_heap_alloc(sizeof *entry);
+  if (!entry) return POND_OUT_OF_MEMORY;
+
+  pond_device_ref(pond_source_ref(source)->device);
+  pond_status_t status = allocate(source, size, alignment, entry);
+  if (status == POND_OK) {
+    *out_ptr = (void *)entry->region.address;
+    if (out_size) *out_size = entry->region.size;
+    list(source, entry);
+    return POND_OK;
+  }
+  if (status == POND_OUT_OF_MEMORY) {
+    pond_error_set("Out of memory on %s: cannot allocate %s. %s", source->device->traits.name,
+                   pond_bytes(size).text, pond_last_error());
+  }
+  pond_heap_free(entry);
+  pond_source_release(source);
+  return status;
+}
+
+static pond_status_t give_back(pond_source_t *source, const pond_region_t *region) {
+  pond_device_t *device = source->device;
+  if (pond_device_is(device, POND_DEVICE_INHERITED)) return pond_device_check(device);
+  if (pond_driver_has_exited(device)) return POND_OK; /* it goes with the process */
+  if (!pond_source_begin_return(source)) {
+    return POND_FAIL(POND_FAILED_PRECONDITION,
+                     "A region cannot be freed while a graph is being captured.");
+  }
+  pond_status_t status = pond_region_return(source, region);
+  pond_return_end(device);
+  return status;
+}
+
+pond_status_t pond_source_free(pond_source_t *source, void *ptr) {
+  POND_REQUIRE(source);
+  if (!ptr) return POND_OK;
+  entry_t *entry = unlist(source, ptr);
+  if (!entry) {
+    return POND_FAIL(POND_INVALID_ARGUMENT,
+                     "Cannot free %p: no region of this source starts there; it may have been "
+                     "freed already.",
+                     ptr);
+  }
+  pond_status_t status = give_back(source, &entry->region);
+  if (status == POND_OK) {
+    pond_heap_free(entry);
+    pond_source_release(source);
+  } else {
+    list(source, entry);
+  }
+  return status;
+}
