@@ -29,6 +29,9 @@ typedef struct {
   pond_status_t (*region_free)(pond_device_t *device, pond_memory_kind_t kind, uint64_t address,
                                uint64_t size);
 
+  /* Optional. The bytes of the device's own memory that nobody holds, in any process. */
+  pond_status_t (*memory_left)(pond_device_t *device, uint64_t *out_bytes);
+
   /* Optional. Opens all regions, and the pages granted from now on, to another device of the
    * platform, which may close before this one. Asking again does no harm. */
   pond_status_t (*allow_peer)(pond_device_t *device, pond_device_t *peer);
