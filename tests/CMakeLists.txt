@@ -11,6 +11,7 @@ function(millpond_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
+add_subdirectory(double)
 add_subdirectory(support)
 add_subdirectory(unit)
 add_subdirectory(shape)
