@@ -219,6 +219,7 @@ static pond_status_t wait_for_streams(pond_pool_t *pool, pond_request_t *request
   if (!survey.awaited || !pond_survey_has_room(pool, &survey, request->size, request->ceiling))
     return POND_OK;
   pond_status_t status = pond_survey_wait(pool, &survey);
+  pool->stats.thread_waits += status == POND_OK;
   start_afresh(request);
   remedies->make_room = true;
   remedies->wait = status != POND_FAILED_PRECONDITION;

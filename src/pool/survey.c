@@ -86,6 +86,5 @@ pond_status_t pond_survey_wait(pond_pool_t *pool, const pond_survey_t *survey) {
   for (size_t i = 0; i < count; i++) pond_timeline_release(points[i].timeline);
   pond_heap_free(points);
   pond_lock(&pool->lock);
-  pool->stats.thread_waits += status == POND_OK;
   return status;
 }

@@ -73,7 +73,9 @@ pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal) {
     if (pool->stats.committed_bytes != before || pool->busy_threads) continue;
     survey = pond_survey(pool);
     POND_TRY(check_obstacles(pool, &survey));
-    if (survey.awaited) POND_TRY(pond_survey_wait(pool, &survey));
+    if (!survey.awaited) continue;
+    POND_TRY(pond_survey_wait(pool, &survey));
+    pool->stats.thread_waits++;
   }
 }
 

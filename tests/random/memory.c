@@ -23,7 +23,7 @@ struct page_t {
   uint64_t name, size;
   account_t *account;
   unsigned mappings, blocks;
-  bool ever_mapped, destroyed;
+  bool is_region, ever_mapped, destroyed;
   ARRAY(use_t) uses;
   doubts_t doubts;
 };
@@ -141,19 +141,22 @@ static void expect_over(const memory_t *memory, const use_t *use, const char *fa
          use->until.tick, use->until.lane->index);
 }
 
-void memory_create(memory_t *memory, account_t *account, uint64_t name, uint64_t size) {
+static page_t *add_page(memory_t *memory, account_t *account, uint64_t size) {
   page_t *page = allocate_zeroed(sizeof *page);
-  *page = (page_t){.name = name, .size = size, .account = account};
-  /* NOLINTNEXTLINE(bugprone-sizeof-expression): the items are pointers */
-  while (memory->pages.count <= name) ARRAY_PUSH(memory->pages, NULL);
-  memory->pages.items[name] = page;
+  *page = (page_t){.name = memory->pages.count, .size = size, .account = account};
+  ARRAY_PUSH(memory->pages, page); /* NOLINT(bugprone-sizeof-expression): they are pointers */
   memory->held += size;
-  memory->largest_page = pond_max(memory->largest_page, size);
   account->held += size;
   account->peak_held = pond_max(account->peak_held, account->held);
   uint64_t taken = account->held + account->lingering;
   EXPECT(RULE_API, !account->limit || taken <= account->limit,
          "%" PRIu64 " bytes are held under a limit of %" PRIu64, taken, account->limit);
+  return page;
+}
+
+uint64_t memory_create(memory_t *memory, account_t *account, uint64_t size) {
+  memory->largest_page = pond_max(memory->largest_page, size);
+  return add_page(memory, account, size)->name;
 }
 
 void memory_destroy(memory_t *memory, uint64_t name, uint64_t size) {
@@ -169,12 +172,8 @@ void memory_destroy(memory_t *memory, uint64_t name, uint64_t size) {
   drop_if_unreachable(memory, page);
 }
 
-void memory_map(memory_t *memory, uint64_t address, uint64_t size, uint64_t name) {
-  page_t *page = find_page(memory, name, size);
-  reservation_t *reservation = find_reservation(memory, address, size);
-  if (!page || !reservation) return;
-  EXPECT(RULE_DRIVER, reservation->account == page->account, "a page went to another pool");
-  EXPECT(RULE_DRIVER, address % SMALLEST_PAGE == 0, "%#" PRIx64 " is no place for a page", address);
+static void add_mapping(memory_t *memory, uint64_t address, page_t *page) {
+  uint64_t size = page->size;
   if (!HOLDS(RULE_DRIVER, !any_mapped(memory, address, size), "%#" PRIx64 " is mapped twice",
              address)) {
     return;
@@ -188,6 +187,15 @@ void memory_map(memory_t *memory, uint64_t address, uint64_t size, uint64_t name
   mapping_t *mapping = &memory->mappings.items[index];
   memmove(mapping + 1, mapping, later * sizeof *mapping);
   *mapping = (mapping_t){.address = address, .page = page};
+}
+
+void memory_map(memory_t *memory, uint64_t address, uint64_t size, uint64_t name) {
+  page_t *page = find_page(memory, name, size);
+  reservation_t *reservation = find_reservation(memory, address, size);
+  if (!page || !reservation) return;
+  EXPECT(RULE_DRIVER, reservation->account == page->account, "a page went to another pool");
+  EXPECT(RULE_DRIVER, address % SMALLEST_PAGE == 0, "%#" PRIx64 " is no place for a page", address);
+  add_mapping(memory, address, page);
 }
 
 void memory_grant(memory_t *memory, uint64_t address, uint64_t size) {
@@ -210,6 +218,26 @@ void memory_unmap(memory_t *memory, uint64_t address, uint64_t size) {
   memory->mappings.count -= run.count;
   size_t later = memory->mappings.count - (size_t)(run.first - memory->mappings.items);
   memmove(run.first, run.first + run.count, later * sizeof *run.first);
+}
+
+void memory_obtain_region(memory_t *memory, account_t *account, uint64_t address, uint64_t size) {
+  page_t *page = add_page(memory, account, size);
+  page->is_region = true;
+  account->reserved += size;
+  add_mapping(memory, address, page);
+  memory_grant(memory, address, size);
+}
+
+void memory_return_region(memory_t *memory, uint64_t address, uint64_t size) {
+  run_t run = find_whole_run(memory, address, size);
+  if (!HOLDS(RULE_DRIVER, run.count == 1 && run.first->page->is_region, "%#" PRIx64 " is no region",
+             address)) {
+    return;
+  }
+  page_t *page = run.first->page;
+  page->account->reserved -= size;
+  memory_unmap(memory, address, size);
+  memory_destroy(memory, page->name, size);
 }
 
 void memory_finish(memory_t *memory) {
@@ -272,7 +300,8 @@ uint64_t memory_occupy(memory_t *memory, uint64_t address, uint64_t size) {
   uint64_t largest = 0;
   for (size_t i = 0; i < run.count; i++) {
     page_t *page = run.first[i].page;
-    largest = pond_max(largest, page->size);
+    EXPECT(RULE_DRIVER, !page->is_region || run.count == 1, "a block reaches out of its region");
+    if (!page->is_region) largest = pond_max(largest, page->size);
     ARRAY_PUSH(page->uses, part_in(&run.first[i], address, size));
     if (page->blocks++ == 0) page->account->pinned += page->size;
   }

@@ -1,7 +1,8 @@
 /* The checker's model of the device's memory: pages, where they are mapped, and who uses each byte.
  *
  * Uses are kept with the physical page, so they follow it when it moves, and meet whoever reaches
- * it through another address. Each function checks the rules for the step that it models. */
+ * it through another address. A plain region is a page of any size that stays at one address. Each
+ * function checks the rules for the step that it models. */
 #ifndef TESTS_RANDOM_MEMORY_H
 #define TESTS_RANDOM_MEMORY_H
 
@@ -28,7 +29,7 @@ typedef struct reservation_t reservation_t;
 typedef struct {
   const order_t *order;
   ARRAY(reservation_t) reservations;
-  ARRAY(page_t *) pages;     /* by name, which on `sim` counts up; NULL once gone */
+  ARRAY(page_t *) pages;     /* by name; NULL once gone */
   ARRAY(mapping_t) mappings; /* by address */
   uint64_t held, largest_page;
 } memory_t;
@@ -39,16 +40,18 @@ void memory_finish(memory_t *memory);
 /* The driver's calls, each after it has succeeded. */
 void memory_reserve(memory_t *memory, account_t *account, uint64_t address, uint64_t size);
 void memory_unreserve(memory_t *memory, uint64_t address, uint64_t size);
-void memory_create(memory_t *memory, account_t *account, uint64_t name, uint64_t size);
+uint64_t memory_create(memory_t *memory, account_t *account, uint64_t size); /* names the page */
 void memory_destroy(memory_t *memory, uint64_t name, uint64_t size);
 void memory_map(memory_t *memory, uint64_t address, uint64_t size, uint64_t name);
 void memory_grant(memory_t *memory, uint64_t address, uint64_t size);
 void memory_unmap(memory_t *memory, uint64_t address, uint64_t size);
+void memory_obtain_region(memory_t *memory, account_t *account, uint64_t address, uint64_t size);
+void memory_return_region(memory_t *memory, uint64_t address, uint64_t size);
 
 /* Expects that work queued on `lane` from now on may use these bytes, and is alone in that. */
 void memory_expect_usable(memory_t *memory, uint64_t address, uint64_t size, const lane_t *lane);
 
-/* A block begins and ends. The first returns the size of the largest page under it. */
+/* A block begins and ends. The first returns the size of the largest mapped page under it. */
 uint64_t memory_occupy(memory_t *memory, uint64_t address, uint64_t size);
 void memory_vacate(memory_t *memory, uint64_t address, uint64_t size);
 

@@ -44,7 +44,7 @@ static pond_status_t on_page_create(pond_device_t *device, uint64_t size, pond_p
   bool last_page = watch->memory.held + size + SMALLEST_PAGE > device->traits.capacity;
   if (watch->sabotage == SABOTAGE_HIDE_ROOM && last_page) return POND_OUT_OF_MEMORY;
   POND_TRY(watch->real->page_create(device, size, out_page));
-  memory_create(&watch->memory, watch->call.account, *out_page, size);
+  *out_page = memory_create(&watch->memory, watch->call.account, size); /* `sim` takes any name */
   return POND_OK;
 }
 
@@ -74,6 +74,25 @@ static pond_status_t on_unmap(pond_device_t *device, uint64_t address, uint64_t 
   watch_t *watch = watch_of(device);
   POND_TRY(watch->real->unmap(device, address, size));
   memory_unmap(&watch->memory, address, size);
+  return POND_OK;
+}
+
+static pond_status_t on_region_alloc(pond_device_t *device, pond_memory_kind_t kind, uint64_t size,
+                                     uint64_t *out_address) {
+  watch_t *watch = watch_of(device);
+  if (!HOLDS(RULE_DRIVER, watch->call.account, "a region was taken for no request")) {
+    return POND_DEVICE_ERROR;
+  }
+  POND_TRY(watch->real->region_alloc(device, kind, size, out_address));
+  memory_obtain_region(&watch->memory, watch->call.account, *out_address, size);
+  return POND_OK;
+}
+
+static pond_status_t on_region_free(pond_device_t *device, pond_memory_kind_t kind,
+                                    uint64_t address, uint64_t size) {
+  watch_t *watch = watch_of(device);
+  POND_TRY(watch->real->region_free(device, kind, address, size));
+  memory_return_region(&watch->memory, address, size);
   return POND_OK;
 }
 
@@ -235,6 +254,8 @@ static pond_status_t on_event_wait_any(pond_device_t *device, void *const *event
 void watch_start(watch_t *watch, pond_device_t *device, sabotage_t sabotage) {
   watch->ops = (pond_device_ops_t){
       .close = device->ops->close,
+      .region_alloc = on_region_alloc,
+      .region_free = on_region_free,
       .reserve = on_reserve,
       .unreserve = on_unreserve,
       .page_create = on_page_create,

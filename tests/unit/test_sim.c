@@ -112,7 +112,8 @@ static void failures_are_injected_by_kind_and_by_count(void **state) {
 
 static void a_shortage_of_addresses_reads_differently_from_one_of_memory(void **state) {
   rig_t *rig = *state;
-  assert_ok(pond_sim_fail(rig->device, POND_SIM_CALL_RESERVE, 0, UINT64_MAX));
+  const uint32_t nor_regions = POND_SIM_CALL_RESERVE | POND_SIM_CALL_CREATE;
+  assert_ok(pond_sim_fail(rig->device, nor_regions, 0, UINT64_MAX));
   assert_fails(rig_try_alloc(rig, MIB, NULL, 0, 0, NULL), POND_OUT_OF_MEMORY, "addresses");
   assert_ok(pond_sim_fail(rig->device, POND_SIM_CALL_CREATE, 0, UINT64_MAX));
   assert_fails(rig_try_alloc(rig, MIB, NULL, 0, 0, NULL), POND_OUT_OF_MEMORY, "free memory");
