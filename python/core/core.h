@@ -1,0 +1,46 @@
+/* millpond._core: the library's calls as Python functions, and nothing more. The classes that users
+ * see are written in Python on top of it.
+ *
+ * An object of the library's travels as a capsule that owns one reference. A call's arguments hold
+ * their capsules, so no other thread can release an object while the call runs without the GIL.
+ */
+#ifndef MILLPOND_PYTHON_CORE_H
+#define MILLPOND_PYTHON_CORE_H
+
+#include <Python.h>
+#include <millpond/millpond.h>
+
+/* Defines a function of the module, and lists one in a table. */
+#define FUNCTION(name) \
+  static PyObject *name(PyObject *module __attribute__((unused)), PyObject *args)
+#define ENTRY(name) \
+  { #name, name, METH_VARARGS, NULL }
+
+/* Evaluates a call of the library's without the GIL, to whether it succeeded; if not, an exception
+ * is set. Nearly any call may wait for a stream, or run a deleter that takes the GIL. */
+#define CALL(call)                               \
+  __extension__({                                \
+    PyThreadState *thread = PyEval_SaveThread(); \
+    pond_status_t call_status = (call);          \
+    PyEval_RestoreThread(thread);                \
+    succeeded(call_status);                      \
+  })
+
+/* Returns whether `status` is POND_OK, and otherwise sets the exception that stands for it. */
+bool succeeded(pond_status_t status);
+
+/* For each kind of object: from_KIND() makes a capsule that takes over a reference, even if it
+ * fails; to_KIND() is an "O&" converter that lends the object, or gives NULL for None. */
+#define OBJECT_KINDS(X) X(device) X(stream) X(event) X(pool) X(shape) X(buffer) X(tracker)
+#define DECLARE_KIND(kind)                        \
+  PyObject *from_##kind(pond_##kind##_t *object); \
+  int to_##kind(PyObject *capsule, void *out_object);
+OBJECT_KINDS(DECLARE_KIND)
+
+/* "O&" converters that, unlike the format "K", refuse what is negative or too large. */
+int to_uint64(PyObject *number, void *out_value);
+int to_address(PyObject *number, void *out_address);
+
+extern PyMethodDef device_functions[], pool_functions[];
+
+#endif
