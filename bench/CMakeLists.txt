@@ -1,8 +1,14 @@
 # Self-contained, so that it can be copied anywhere.
-add_library(contestant MODULE contestant.c)
-target_link_libraries(contestant PRIVATE millpond::millpond_static)
-target_link_options(contestant PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(contestant PROPERTIES PREFIX "" OUTPUT_NAME millpond)
+function(add_contestant target file pool_flags)
+  add_library(${target} MODULE contestant.c)
+  target_compile_definitions(${target} PRIVATE POOL_FLAGS=${pool_flags})
+  target_link_libraries(${target} PRIVATE millpond::millpond_static)
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${file})
+endfunction()
+
+add_contestant(contestant millpond 0)
+add_contestant(contestant_regions millpond-regions POND_POOL_PLAIN_REGIONS)
 
 foreach(name growth runtime)
   add_executable(${name} ${name}.c)

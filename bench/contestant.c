@@ -1,5 +1,6 @@
 /* Millpond as a contestant for a referee that replays traces through CUDA allocators: the public
- * API with default options, and streams imported as long-lived. All calls come from one thread. */
+ * API, with streams imported as long-lived and no pool option but the build's POOL_FLAGS. All calls
+ * come from one thread. */
 #include <millpond/millpond.h>
 #include <stdlib.h>
 
@@ -41,7 +42,8 @@ static inline pond_stream_t *stream_of(void *native) {
 int contestant_create(size_t capacity) {
   (void)capacity;
   if (pond_device_open("cuda:0", &device) != POND_OK) return -1;
-  return pond_pool_create(device, NULL, &pool) == POND_OK ? 0 : -1;
+  const pond_pool_options_t options = {.struct_size = sizeof options, .flags = POOL_FLAGS};
+  return pond_pool_create(device, &options, &pool) == POND_OK ? 0 : -1;
 }
 
 void *contestant_alloc(size_t bytes, void *native) {
