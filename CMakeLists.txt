@@ -23,12 +23,13 @@ include(GNUInstallDirs)
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes
-  -Wmissing-prototypes -Wformat=2 -Wvla $<$<BOOL:${MILLPOND_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wvla
+  "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>" $<$<BOOL:${MILLPOND_WERROR}>:-Werror>)
 if(MILLPOND_SANITIZE)
   add_compile_options(-fsanitize=${MILLPOND_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
@@ -52,4 +53,7 @@ endif()
 if(MILLPOND_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(MILLPOND_BUILD_EXAMPLES) # it needs no cmocka, so that it can be built on any machine with a GPU
+  add_subdirectory(tests/conformance)
 endif()

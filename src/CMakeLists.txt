@@ -6,8 +6,8 @@ add_library(millpond_objects OBJECT
   device/capture.c device/device.c device/event.c device/gate.c device/leaves.c device/order.c
   device/platform.c device/stream.c device/timeline.c device/watch.c
   device/host/host.c device/sim/sim.c device/soft/queue.c device/soft/streams.c
-  device/cuda/cuda.c device/cuda/driver.c device/hip/hip.c
-  device/opencl/opencl.c
+  device/loader.c device/gpu/gates.c device/gpu/gpu.c device/gpu/streams.c device/cuda/cuda.c
+  device/hip/hip.c device/hip/streams.c device/opencl/opencl.c device/opencl/queues.c
   source/lender.c source/pages.c source/region.c source/source.c
   pool/alloc.c pool/assemble.c pool/bins.c pool/explain.c pool/free.c pool/graph.c pool/idle.c
   pool/owner.c pool/pages.c pool/peers.c pool/pool.c pool/range.c pool/region.c pool/roster.c

@@ -2,6 +2,13 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 include(${PROJECT_SOURCE_DIR}/cmake/vendor_headers.cmake)
 
+enable_language(CXX)
+if(MILLPOND_SANITIZE MATCHES thread)
+  add_compile_definitions(UNDER_TSAN)
+elseif(MILLPOND_SANITIZE MATCHES address)
+  add_compile_definitions(UNDER_ASAN)
+endif()
+
 # A cmocka program NAME_test. It links the static library and may include its internal headers.
 function(millpond_test name)
   add_executable(${name}_test ${ARGN})
@@ -11,9 +18,26 @@ function(millpond_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
+# A test of one platform, whose exit status 77 says that there is none. GPUs are the double's.
+function(millpond_device_test name platform)
+  if(TARGET double_${platform})
+    add_test(NAME ${name} COMMAND ${PROJECT_BINARY_DIR}/tests/with-double ${ARGN})
+  elseif(platform MATCHES "cuda|hip")
+    add_test(NAME ${name} COMMAND sh -c "echo 'No ${platform} headers for the double.'; exit 77")
+  else()
+    add_test(NAME ${name} COMMAND ${ARGN})
+  endif()
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
+  if(platform STREQUAL opencl) # PoCL keeps its compiler's memory for good, and is not instrumented
+    set_tests_properties(${name} PROPERTIES
+      ENVIRONMENT "ASAN_OPTIONS=detect_leaks=0;TSAN_OPTIONS=report_bugs=0")
+  endif()
+endfunction()
+
 add_subdirectory(double)
 add_subdirectory(support)
 add_subdirectory(unit)
+add_subdirectory(gpu)
 add_subdirectory(shape)
 add_subdirectory(buffer)
 add_subdirectory(runtime)

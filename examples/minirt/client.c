@@ -52,7 +52,7 @@ static const kernel_t loss_kernel = {
     .name = "loss",
     .signature = TEXT((PER_OUTPUT, f32[])),
     .arrays = {"error", "loss"},
-    .loops = {{1, 1, (BATCH * OUTPUTS), "((float *)error)[k] * ((float *)error)[k]",
+    .loops = {{1, 1, (BATCH * OUTPUTS), "((GLOBAL float *)error)[k] * ((GLOBAL float *)error)[k]",
                "*loss = sum / " TEXT((BATCH * OUTPUTS))}},
 };
 

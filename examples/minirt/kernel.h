@@ -22,8 +22,9 @@ typedef struct {
   loop_t loops[KERNEL_MAX_LOOPS];
 } kernel_t;
 
-/* Returns the source of `void kernel(void *arguments)`, which the caller frees. `arguments` is
- * laid out as the signature's own index table would be: an address for each element. */
-char *kernel_generate(const kernel_t *kernel);
+/* Returns a source for the target with this prelude, which the caller frees. Its argument has an
+ * address for each element of the signature. Loops must not read what others of the kernel store.
+ */
+char *kernel_generate(const kernel_t *kernel, const char *prelude);
 
 #endif

@@ -8,10 +8,12 @@
 #include "reference.h"
 
 static const char usage[] =
-    "Usage: minirt [--steps N] [--json]\n"
-    "Trains a two-layer network for N steps (default 200), with kernels that $CC or cc compiles.\n";
+    "Usage: minirt [--device NAME] [--steps N] [--json]\n"
+    "Trains a two-layer network for N steps (default 200) on host (the default), opencl:0, cuda:0\n"
+    "or hip:0, with kernels that it compiles.\n";
 
 typedef struct {
+  const char *device;
   uint64_t steps;
   bool json;
 } options_t;
@@ -31,10 +33,13 @@ static uint64_t parse_steps(const char *text) {
 }
 
 static options_t parse_options(char **argv) {
-  options_t options = {.steps = 200};
+  options_t options = {.device = "host", .steps = 200};
   for (char **arg = argv + 1; *arg; arg++) {
     if (strcmp(*arg, "--steps") == 0) {
       options.steps = parse_steps(arg[1] ? *++arg : "");
+    } else if (strcmp(*arg, "--device") == 0) {
+      if (!arg[1]) refuse("A device's name must follow", *arg);
+      options.device = *++arg;
     } else if (strcmp(*arg, "--json") == 0) {
       options.json = true;
     } else if (strcmp(*arg, "--help") == 0) {
@@ -51,7 +56,7 @@ int main(int argc, char **argv) {
   (void)argc;
   options_t options = parse_options(argv);
 
-  service_t *service = service_open();
+  service_t *service = service_open(options.device);
   client_t client = client_start(service);
   for (uint64_t step = 0; step < options.steps; step++) client_step(&client);
   client_finish(&client);

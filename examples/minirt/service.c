@@ -3,11 +3,12 @@
 #include <millpond/millpond.h>
 #include <string.h>
 
-#include "compiler.h"
 #include "must.h"
+#include "target.h"
 
 struct service_t {
   pond_scope_t *copy, *compute; /* a stream each, over the device's default pool */
+  const target_t *target;
   pond_tracker_t *tracker;
   pond_cache_t *cache;
   uint64_t donations;
@@ -22,17 +23,23 @@ static pond_scope_t *open_scope(pond_device_t *device) {
   return scope;
 }
 
-service_t *service_open(void) {
+service_t *service_open(const char *device_name) {
   service_t *service = must_have(calloc(1, sizeof *service));
   pond_device_t *device;
-  must(pond_device_open("host", &device));
+  must(pond_device_open(device_name, &device));
+  pond_device_info_t info = {.struct_size = sizeof info};
+  must(pond_device_get_info(device, &info));
+  service->target = target_of(device);
+  if (!service->target) die("That device runs no kernels.");
   service->copy = open_scope(device);
   service->compute = open_scope(device);
   pond_device_release(device);
 
   pond_resource_manager_t *manager;
-  must(pond_resource_manager_open("host", &manager));
-  must(pond_cache_open(manager, "minirt", NULL, &service->cache));
+  must(pond_resource_manager_open(info.platform, &manager));
+  char name[64]; /* a program serves only the device that it was loaded on */
+  snprintf(name, sizeof name, "minirt/%s", info.name);
+  must(pond_cache_open(manager, name, NULL, &service->cache));
   must(pond_tracker_create(&service->tracker));
   return service;
 }
@@ -127,28 +134,37 @@ void service_download(service_t *service, handle_t handle, void *data, size_t si
 
 /* ---- The compute stream ---- */
 
-/* A queued call of a kernel. Holding the entry keeps the code loaded, even if it is evicted. */
-typedef struct {
+static pond_cache_entry_t *find_program(service_t *service, const kernel_t *kernel) {
+  /* As the key, the source cannot leave out anything that matters. */
+  char *source = kernel_generate(kernel, service->target->prelude);
+  build_t build = {source, pond_scope_device(service->compute),
+                   pond_scope_stream(service->compute)};
   pond_cache_entry_t *entry;
-  void *addresses[KERNEL_MAX_ARGUMENTS];
-} call_t;
-
-static call_t *prepare_call(service_t *service, const kernel_t *kernel) {
-  call_t *call = must_have(calloc(1, sizeof *call));
-  char *source =
-      kernel_generate(kernel); /* as the key, it cannot leave out anything that matters */
-  must(pond_cache_lookup_or_compile(service->cache, source, strlen(source), compiler_compile,
-                                    source, &call->entry));
+  must(pond_cache_lookup_or_compile(service->cache, source, strlen(source),
+                                    service->target->compile, &build, &entry));
   free(source);
-  return call;
+  return entry;
 }
 
-static void run_call(void *arg) {
-  call_t *call = arg;
-  const program_t *program = pond_cache_entry_program(call->entry);
-  program->kernel(call->addresses);
-  pond_cache_entry_release(call->entry);
-  free(call);
+static void release_program(pond_status_t status, void *entry) {
+  (void)status;
+  pond_cache_entry_release(entry);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): it follows the nesting of a shape, which is bounded */
+static void list_memory(pond_buffer_t *buffer, call_t *call) {
+  pond_buffer_info_t info = {.struct_size = sizeof info};
+  pond_shape_info_t shape = {.struct_size = sizeof shape};
+  must(pond_buffer_get_info(buffer, &info));
+  must(pond_shape_get_info(info.shape, &shape));
+  if (call->reachable_count == CALL_MAX_REACHABLE) die("A kernel has too many arrays.");
+  call->reachable[call->reachable_count++] = info.address;
+  for (size_t i = 0; shape.type == POND_TYPE_TUPLE && i < shape.element_count; i++) {
+    pond_buffer_t *element;
+    must(pond_buffer_element(buffer, 1, &i, &element));
+    list_memory(element, call);
+    pond_buffer_release(element);
+  }
 }
 
 static pond_buffer_t *resolve_as(service_t *service, handle_t handle, const pond_shape_t *shape) {
@@ -184,15 +200,21 @@ handle_t service_run(service_t *service, const kernel_t *kernel, const handle_t 
   pond_stream_t *stream = pond_scope_stream(service->compute);
   pond_argument_t arguments[KERNEL_MAX_ARGUMENTS];
   size_t count = bind_arguments(service, kernel, inputs, arguments), last = count - 1;
-  call_t *call = prepare_call(service, kernel);
+  pond_cache_entry_t *entry = find_program(service, kernel);
+  call_t call = {0};
+  for (size_t i = 0; i < count; i++) list_memory(arguments[i].buffer, &call);
 
   /* Beginning makes the stream wait for the inputs; committing notes the work on each buffer. */
   pond_launch_t *launch;
   pond_buffer_t *outputs[KERNEL_MAX_ARGUMENTS];
   must(pond_launch_begin(stream, count, arguments, &launch));
-  for (size_t i = 0; i < count; i++) call->addresses[i] = arguments[i].address;
-  must(pond_stream_launch(stream, run_call, call));
-  must(pond_launch_commit(launch, NULL, outputs, NULL));
+  for (size_t i = 0; i < count; i++) call.words[i] = (uintptr_t)arguments[i].address;
+  service->target->launch(pond_cache_entry_program(entry), stream, &call);
+  pond_event_t *done;
+  must(pond_launch_commit(launch, NULL, outputs, &done));
+  /* Holding the entry keeps the code loaded, even if it is evicted. */
+  must(pond_event_on_done(done, release_program, entry));
+  pond_event_release(done);
 
   if (outputs[last]) service->donations++;
   pond_buffer_t *result =

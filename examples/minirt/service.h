@@ -13,7 +13,7 @@
 typedef struct service_t service_t;
 typedef uint64_t handle_t;
 
-service_t *service_open(void);
+service_t *service_open(const char *device_name);
 void service_close(service_t *service);
 
 /* `data` holds the arrays of `shape` one after another, and can be reused once the call returns. */

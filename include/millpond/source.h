@@ -39,7 +39,8 @@ POND_API pond_status_t pond_source_alloc(pond_source_t *source, size_t size, siz
  *
  * Errors: the region stays allocated.
  *   POND_INVALID_ARGUMENT     `ptr` is not the start of a region from pond_source_alloc()
- *   POND_FAILED_PRECONDITION  a graph is being captured, which this could ruin
+ *   POND_FAILED_PRECONDITION  a graph is being captured, which this could ruin; or a stream of a
+ * GPU waits for an event by hand, which this could wait for too
  */
 POND_API pond_status_t pond_source_free(pond_source_t *source, void *ptr);
 

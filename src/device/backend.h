@@ -22,8 +22,8 @@ typedef struct {
   /* Optional. The program has released the device and all its streams, though it stays open. */
   void (*abandon)(pond_device_t *device);
 
-  /* A plain region, of one of the `memory_kinds`, with at least the device's alignment. A shortage
-   * is POND_OUT_OF_MEMORY. Only a region that no work uses is freed; that may block even so. */
+  /* A plain region, of one of the `memory_kinds`. A shortage is POND_OUT_OF_MEMORY.
+   * Only a region that no work uses is freed; that may block even so. */
   pond_status_t (*region_alloc)(pond_device_t *device, pond_memory_kind_t kind, uint64_t size,
                                 uint64_t *out_address);
   pond_status_t (*region_free)(pond_device_t *device, pond_memory_kind_t kind, uint64_t address,
@@ -91,10 +91,11 @@ typedef struct {
   char name[24], description[96];
   uint64_t capacity;
   uint64_t alignment;
-  uint64_t largest_region; /* 0 if only the capacity limits it */
-  unsigned memory_kinds;   /* 1 << kind, for each that it has */
-  bool regions_merge;      /* regions that adjoin can be used as one range */
-  bool maps_pages;         /* of the device's own memory */
+  uint64_t region_alignment; /* what the driver gives regions, if that is less; else 0 */
+  uint64_t largest_region;   /* 0 if only the capacity limits it */
+  unsigned memory_kinds;     /* 1 << kind, for each that it has */
+  bool regions_merge;        /* regions that adjoin can be used as one range */
+  bool maps_pages;           /* of the device's own memory */
   /* The smallest page, and what the driver rounds large regions of device and unified memory to if
    * `pages_are_costly`: a power of two, at least 2 MiB. */
   uint64_t page_size;

@@ -95,7 +95,10 @@ const pond_graph_t *pond_stream_graph(const pond_stream_t *stream) {
 }
 
 bool pond_return_begin(pond_device_t *device, bool shared) {
-  if (pond_device_is(device, POND_DEVICE_INHERITED) || pond_driver_has_exited(device)) return false;
+  if (pond_device_is(device, POND_DEVICE_INHERITED) || pond_driver_has_exited(device) ||
+      atomic_load(&device->blocking_gates)) {
+    return false;
+  }
   pond_lock(&capture_lock);
   bool allowed = !is_capturing(device, shared);
   returns[device->traits.platform] += allowed;

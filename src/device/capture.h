@@ -37,9 +37,9 @@ pond_status_t pond_capture_prepare(pond_graph_t *graph, pond_stream_t *stream,
 pond_status_t pond_capture_begin(pond_graph_t *graph, pond_stream_t *stream,
                                  pond_timeline_t *timeline);
 
-/* Giving memory back can make a driver wait for the whole device, which ruins a capture. Bracket it
- * with these, and do without it if the first says no, as it also does when the driver is out of
- * bounds. Pinned memory is `shared` by all the devices of the platform. */
+/* Giving memory back can make a driver wait for the whole device, which ruins a capture, and never
+ * ends behind a closed gate. Bracket it with these, and do without it if the first says no, as it
+ * also does when the driver is out of bounds. Pinned memory is `shared` by a platform's devices. */
 bool pond_return_begin(pond_device_t *device, bool shared);
 void pond_return_end(pond_device_t *device);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/abi.h"
+#include "base/bytes.h"
 #include "base/fork.h"
 #include "base/status.h"
 #include "device/watch.h"
@@ -166,6 +167,16 @@ void pond_device_progressed(pond_device_t *device, uint64_t stream_id) {
     pond_timeline_release(timeline);
   }
   pond_device_clean_up(device, POND_CLEAN_IF_READY);
+}
+
+pond_status_t pond_device_poll_event(pond_device_t *device, void *event, uint64_t deadline) {
+  for (uint64_t pause = POND_SHORTEST_PAUSE;; pause = pond_longer_pause(pause)) {
+    bool done;
+    POND_TRY(device->ops->event_query(device, event, &done));
+    uint64_t left = pond_excess(deadline, pond_time_now());
+    if (done || left == 0) return done ? POND_OK : POND_TIMED_OUT;
+    pond_sleep(pond_min(pause, left));
+  }
 }
 
 pond_status_t pond_device_get_info(pond_device_t *device, pond_device_info_t *info) {

@@ -44,6 +44,8 @@ struct pond_device_t {
   pond_count_t references;
   pond_count_t handles;      /* those of the references that are the program's, or its streams' */
   atomic_size_t watch_count; /* on all its timelines */
+  /* Closed gates, behind which a driver that waits for the whole device would wait for ever. */
+  atomic_size_t blocking_gates;
 
   /* Under the lock of the list of open devices. */
   bool named; /* it can be opened by name */
@@ -101,6 +103,9 @@ void pond_device_defer(pond_device_t *device, pond_cleanup_t *cleanup);
 /* Tries the deferred clean-ups. Call it, with no lock held, wherever work may
  * have finished or memory is short. Returns how often it blocked. */
 uint64_t pond_device_clean_up(pond_device_t *device, pond_cleaning_t how);
+
+/* An `event_wait_until` for a driver that has no timed wait. */
+pond_status_t pond_device_poll_event(pond_device_t *device, void *event, uint64_t deadline);
 
 /* Whether work on a stream runs at once, on the calling thread. */
 static inline bool pond_stream_is_caller(const pond_stream_t *stream) {

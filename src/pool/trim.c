@@ -44,8 +44,10 @@ uint64_t pond_shrink_by(pond_pool_t *pool, uint64_t bytes) {
 /* Says why a pool that has nothing to wait for cannot get smaller, unless it now can. */
 static pond_status_t check_obstacles(pond_pool_t *pool, const pond_survey_t *survey) {
   if (!pond_source_begin_return(pool->source)) {
-    return POND_FAIL(POND_FAILED_PRECONDITION,
-                     "Nothing can be given back during a capture, after a fork or at exit.");
+    return POND_FAIL(
+        POND_FAILED_PRECONDITION,
+        "Nothing can be given back during a capture, after a fork, at exit, or while a "
+        "GPU waits for an event that has not been completed.");
   }
   pond_return_end(pool->device);
   if (survey->awaited) return POND_OK;

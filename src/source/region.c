@@ -23,7 +23,9 @@ static pond_status_t obtain_from_driver(pond_source_t *source, uint64_t alignmen
                                         pond_region_t *region) {
   pond_device_t *device = source->device;
   uint64_t largest = device->traits.largest_region;
-  region->length = pond_region_size(source, region->size + alignment - device->traits.alignment);
+  uint64_t given =
+      device->traits.region_alignment ? device->traits.region_alignment : device->traits.alignment;
+  region->length = pond_region_size(source, region->size + alignment - given);
   if (largest && region->length > largest) {
     return POND_FAIL(POND_OUT_OF_MEMORY, "%s gives at most %s in one piece.", device->traits.name,
                      pond_bytes(largest).text);
@@ -134,7 +136,8 @@ static pond_status_t give_back(pond_source_t *source, const pond_region_t *regio
   if (pond_driver_has_exited(device)) return POND_OK; /* it goes with the process */
   if (!pond_source_begin_return(source)) {
     return POND_FAIL(POND_FAILED_PRECONDITION,
-                     "A region cannot be freed while a graph is being captured.");
+                     "A region cannot be freed while a graph is being captured, or while a stream "
+                     "of a GPU waits for an event that has not been completed.");
   }
   pond_status_t status = pond_region_return(source, region);
   pond_return_end(device);

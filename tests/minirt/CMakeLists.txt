@@ -16,3 +16,16 @@ endif()
 # glibc would count the freed blocks in its per-thread caches as in use.
 set_tests_properties(minirt_memory minirt_command PROPERTIES TIMEOUT 300
   ENVIRONMENT "CC=${kernel_cc};GLIBC_TUNABLES=glibc.malloc.tcache_count=0")
+
+foreach(platform opencl cuda hip)
+  millpond_device_test(minirt_${platform} ${platform}
+    bash ${CMAKE_CURRENT_SOURCE_DIR}/devices_test.sh $<TARGET_FILE:minirt> ${platform}:0)
+endforeach()
+
+# NVIDIA's own compiler takes the kernels, though the double cannot run what it makes of them.
+find_library(MILLPOND_NVRTC nvrtc PATHS ${MILLPOND_CUDA_INCLUDE}/../lib ${MILLPOND_CUDA_INCLUDE}/../lib64)
+if(MILLPOND_NVRTC AND NOT MILLPOND_SANITIZE)
+  millpond_device_test(minirt_nvrtc cuda env MINIRT_RTC=${MILLPOND_NVRTC}
+    $<TARGET_FILE:minirt> --device cuda:0 --steps 1 --json)
+  set_tests_properties(minirt_nvrtc PROPERTIES PASS_REGULAR_EXPRESSION "\"compilations\": 5")
+endif()

@@ -101,12 +101,6 @@ static void there_is_one_host(void **state) {
   assert_cannot_open("host:1", POND_NOT_FOUND, "host:1");
 }
 
-static void a_platform_without_a_back_end_is_unavailable(void **state) {
-  (void)state;
-  assert_cannot_open("hip:0", POND_UNAVAILABLE, "hip");
-  assert_cannot_open("opencl:0", POND_UNAVAILABLE, "opencl");
-}
-
 static void cuda_without_a_driver_says_what_is_missing(void **state) {
   (void)state;
   if (dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL)) {
@@ -151,7 +145,6 @@ int main(void) {
       TEST(a_malformed_name_is_quoted_back),
       TEST(a_very_long_name_still_gets_advice),
       TEST(there_is_one_host),
-      TEST(a_platform_without_a_back_end_is_unavailable),
       TEST(cuda_without_a_driver_says_what_is_missing),
       TEST(each_thread_has_its_own_last_error),
   };

@@ -1,7 +1,90 @@
-#include "base/status.h"
-#include "device/device.h"
+/* AMD GPUs, over plain regions: ROCm's virtual memory is reported to lose writes, and to hide its
+ * failures. */
+#include "device/hip/hip.h"
+
+#include "base/heap.h"
+
+static pond_status_t set_device(pond_gpu_t *gpu, int *out_before) {
+  POND_TRY(POND_GPU_CALL(gpu, hipGetDevice, out_before));
+  return *out_before == gpu->ordinal ? POND_OK : POND_GPU_CALL(gpu, hipSetDevice, gpu->ordinal);
+}
+
+/* HIP keeps a thread's last error, and frameworks would take ours for that of their next kernel. */
+static void restore_device(pond_gpu_t *gpu, int before, bool after_error) {
+  if (before != gpu->ordinal) gpu->api.hipSetDevice(before);
+  if (after_error) gpu->api.hipGetLastError();
+}
+
+static pond_status_t enable_access(pond_gpu_t *peer, int ordinal) {
+  int result = peer->api.hipDeviceEnablePeerAccess(ordinal, 0);
+  pond_status_t status =
+      pond_gpu_check(peer, offsetof(pond_gpu_api_t, hipDeviceEnablePeerAccess), result);
+  return result == POND_GPU_PEER_ALREADY_ENABLED ? POND_OK : status;
+}
+
+static pond_status_t hip_allow_peer(pond_device_t *device, pond_device_t *other) {
+  pond_gpu_t *gpu = pond_gpu_of(device), *peer = pond_gpu_of(other);
+  POND_TRY(pond_gpu_check_peer(gpu, peer));
+  return POND_GPU_VISIT(peer, enable_access(peer, gpu->ordinal));
+}
+
+static pond_status_t copy(pond_gpu_t *gpu, void *stream, void *to, const void *from, size_t size) {
+  POND_TRY(pond_gpu_check_takes_work(gpu, stream));
+  return POND_GPU_CALL(gpu, hipMemcpyAsync, to, from, size, POND_HIP_COPY_DEFAULT, stream);
+}
+
+static pond_status_t hip_copy(pond_device_t *device, void *stream, void *to, const void *from,
+                              size_t size) {
+  pond_gpu_t *gpu = pond_gpu_of(device);
+  return POND_GPU_VISIT(gpu, copy(gpu, stream, to, from, size));
+}
+
+/* A stream can wait only on signal memory, which comes one word at a time. */
+static pond_status_t words_alloc(pond_gpu_t *gpu, uint64_t *out_address, size_t *out_count) {
+  *out_count = 1;
+  return POND_GPU_CALL(gpu, hipExtMallocWithFlags, out_address, sizeof(uint64_t),
+                       POND_HIP_SIGNAL_MEMORY);
+}
+
+static pond_status_t word_await(pond_gpu_t *gpu, void *stream, void *word, uint32_t at_least) {
+  return POND_GPU_CALL(gpu, hipStreamWaitValue32, stream, word, at_least, POND_GPU_WAIT_AT_LEAST,
+                       UINT32_MAX);
+}
+
+static void hip_close(pond_device_t *device) {
+  pond_gpu_gates_deinit(pond_gpu_of(device));
+  pond_hip_streams_deinit((pond_hip_t *)device);
+  pond_heap_free(device);
+}
+
+static const pond_device_ops_t ops = {
+    POND_GPU_SHARED_OPS,
+    .close = hip_close,
+    .allow_peer = hip_allow_peer,
+    .stream_create = pond_hip_stream_create,
+    .stream_destroy = pond_hip_stream_destroy,
+    .stream_identify = pond_hip_stream_identify,
+    .stream_forget = pond_hip_stream_forget,
+    .copy = hip_copy,
+    .event_record = pond_hip_event_record,
+};
+
+#define SHARED(name, cuda, hip, parameters) {#hip, offsetof(pond_gpu_api_t, name), false},
+static const pond_symbol_t symbols[] = {POND_GPU_FUNCTIONS(SHARED)
+                                            POND_HIP_FUNCTIONS(POND_GPU_SYMBOL){0}};
+
+static const pond_gpu_vendor_t amd = {
+    .platform = POND_PLATFORM_HIP,
+    .library = {"AMD's HIP runtime", "ROCm 6.0", {"libamdhip64.so.7", "libamdhip64.so.6"}, symbols},
+    .size = sizeof(pond_hip_t),
+    .ops = &ops,
+    .make_current = set_device,
+    .restore = restore_device,
+    .words_alloc = words_alloc,
+    .words_kind = POND_MEMORY_DEVICE,
+    .word_await = word_await,
+};
 
 pond_status_t pond_hip_open(unsigned ordinal, pond_device_t **out_device) {
-  (void)ordinal, (void)out_device;
-  return POND_FAIL(POND_UNAVAILABLE, "This version has no hip back end.");
+  return pond_gpu_open(&amd, ordinal, out_device);
 }

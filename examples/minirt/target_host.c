@@ -1,5 +1,4 @@
-#include "compiler.h"
-
+/* Kernels that $CC, or else `cc`, compiles, and that this process loads. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
@@ -11,10 +10,16 @@
 #include <unistd.h>
 
 #include "must.h"
+#include "target.h"
 
-/* The cache hands this sentence to every thread that asked for the program. */
-#define FAIL(creation, ...) \
-  (snprintf((creation)->message, sizeof(creation)->message, __VA_ARGS__), POND_UNAVAILABLE)
+typedef struct {
+  uint64_t words[CALL_WORDS];
+} arguments_t;
+
+typedef struct {
+  void *library;
+  void (*entry)(arguments_t arguments);
+} program_t;
 
 /* A blank variable counts as unset. */
 static const char *setting(const char *name, const char *fallback) {
@@ -69,7 +74,7 @@ static void unload(void *value) {
 
 static pond_status_t load(const char *path, pond_creation_t *creation) {
   void *library = dlopen(path, RTLD_NOW);
-  void *symbol = library ? dlsym(library, "kernel") : NULL;
+  void *symbol = library ? dlsym(library, "entry") : NULL;
   if (!symbol) {
     pond_status_t status = FAIL(creation, "Cannot load a kernel: %s.", dlerror());
     if (library) dlclose(library);
@@ -77,7 +82,7 @@ static pond_status_t load(const char *path, pond_creation_t *creation) {
   }
   program_t *program = must_have(malloc(sizeof *program));
   program->library = library;
-  memcpy(&program->kernel, &symbol, sizeof symbol); /* ISO C has no cast to a function pointer */
+  memcpy(&program->entry, &symbol, sizeof symbol); /* ISO C has no cast to a function pointer */
   creation->value = program;
   creation->destroy = unload;
   struct stat file;
@@ -85,7 +90,7 @@ static pond_status_t load(const char *path, pond_creation_t *creation) {
   return POND_OK;
 }
 
-pond_status_t compiler_compile(void *source, pond_creation_t *creation) {
+static pond_status_t compile(void *request, pond_creation_t *creation) {
   const char *parent = setting("TMPDIR", "/tmp");
   char folder[PATH_MAX], input[PATH_MAX + 16], output[PATH_MAX + 16];
   snprintf(folder, sizeof folder, "%s/minirt-XXXXXX", parent);
@@ -95,7 +100,7 @@ pond_status_t compiler_compile(void *source, pond_creation_t *creation) {
   snprintf(input, sizeof input, "%s/kernel.c", folder);
   snprintf(output, sizeof output, "%s/kernel.so", folder);
 
-  pond_status_t status = save(source, input, creation);
+  pond_status_t status = save(((build_t *)request)->source, input, creation);
   if (status == POND_OK) status = build(input, output, creation);
   if (status == POND_OK) status = load(output, creation);
 
@@ -104,3 +109,26 @@ pond_status_t compiler_compile(void *source, pond_creation_t *creation) {
   rmdir(folder);
   return status;
 }
+
+typedef struct {
+  const program_t *program;
+  arguments_t arguments;
+} queued_t;
+
+static void run_queued(void *arg) {
+  queued_t *queued = arg;
+  queued->program->entry(queued->arguments);
+  free(queued);
+}
+
+static void launch(void *program, pond_stream_t *stream, const call_t *call) {
+  queued_t *queued = must_have(malloc(sizeof *queued));
+  queued->program = program;
+  memcpy(queued->arguments.words, call->words, sizeof call->words);
+  must(pond_stream_launch(stream, run_queued, queued));
+}
+
+const target_t host_target = {
+    "#define KERNEL\n#define DEVICE static\n#define GLOBAL\n#define THREAD 0\n#define THREADS 1\n"
+    "typedef unsigned long long word_t;\n" TARGET_ARGUMENTS,
+    compile, launch};

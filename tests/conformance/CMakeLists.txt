@@ -1,0 +1,15 @@
+add_library(millpond_vendor STATIC EXCLUDE_FROM_ALL vendor.c)
+target_include_directories(millpond_vendor INTERFACE ..)
+target_link_libraries(millpond_vendor PRIVATE ${CMAKE_DL_LIBS})
+
+add_executable(conformance main.c graphs.c pools.c random.c rig.c sources.c)
+target_include_directories(conformance PRIVATE ..)
+target_link_libraries(conformance PRIVATE minirt_core millpond_vendor)
+
+if(NOT MILLPOND_BUILD_TESTS)
+  set_target_properties(conformance PROPERTIES EXCLUDE_FROM_ALL ON)
+  return()
+endif()
+foreach(platform host sim opencl cuda hip)
+  millpond_device_test(conformance_${platform} ${platform} $<TARGET_FILE:conformance> ${platform})
+endforeach()

@@ -1,0 +1,66 @@
+/* The conformance suite: every case, over every way of getting memory from one device.
+ *
+ * Usage: conformance DEVICE [WORDS]    runs the cases whose line has WORDS in it
+ * The exit status is 77 if the device is absent, and 1 at the first failure. */
+#include <stdio.h>
+#include <string.h>
+
+#include "rig.h"
+#include "vendor.h"
+
+static const way_t ways[] = {
+    {"device", POND_MEMORY_DEVICE, 0, false},
+    {"regions", POND_MEMORY_DEVICE, POND_POOL_PLAIN_REGIONS, false},
+    {"unified", POND_MEMORY_UNIFIED, 0, false},
+    {"pinned", POND_MEMORY_PINNED, 0, false},
+    {"borrowed", POND_MEMORY_DEVICE, 0, true},
+    {"passed-through", POND_MEMORY_DEVICE, POND_POOL_PASS_THROUGH, true},
+};
+
+/* Returns whether it ran. */
+static bool run(pond_device_t *device, way_t way, const case_t *each, const char *words) {
+  static rig_t rig;
+  char line[128];
+  snprintf(line, sizeof line, "%-14s %s", way.name, each->name);
+  if (!strstr(line, words)) return false;
+  printf("%-76s ", line);
+  fflush(stdout);
+  const char *reason = "no such memory";
+  if (rig_open(&rig, device, way)) {
+    reason = each->run(&rig);
+    rig_close(&rig);
+  }
+  printf("%s%s\n", reason ? "skipped: " : "ok", reason ? reason : "");
+  return !reason;
+}
+
+int main(int argc, char **argv) {
+  if (argc < 2 || argc > 3) {
+    fprintf(stderr, "usage: %s DEVICE [WORDS]\n", argv[0]);
+    return 2;
+  }
+  pond_device_t *device;
+  pond_status_t status = pond_device_open(argv[1], &device);
+  if (status == POND_UNAVAILABLE) {
+    printf("Skipped all of %s: %s\n", argv[1], pond_last_error());
+    return 77;
+  }
+  OK(status);
+  pond_device_info_t info = {.struct_size = sizeof info};
+  OK(pond_device_get_info(device, &info));
+  printf("%s: %s\n", info.name, info.description);
+  if (vendor_load(info.platform)) vendor_select((int)info.ordinal);
+
+  const case_t *lists[] = {source_cases, pool_cases, graph_cases, random_cases, NULL};
+  size_t passed = 0;
+  for (size_t i = 0; i < sizeof ways / sizeof *ways; i++) {
+    for (const case_t **list = lists; *list; list++) {
+      for (const case_t *each = *list; each->name; each++) {
+        passed += run(device, ways[i], each, argc == 3 ? argv[2] : "");
+      }
+    }
+  }
+  pond_device_release(device);
+  printf("%zu passed on %s.\n", passed, argv[1]);
+  return passed == 0;
+}

@@ -1,0 +1,179 @@
+/* Pools, streams and events. */
+#include <unistd.h>
+
+#include "rig.h"
+
+static bool overlap(const void *a, const void *b, size_t size) {
+  return (uintptr_t)a < (uintptr_t)b + size && (uintptr_t)b < (uintptr_t)a + size;
+}
+
+static void finish(pond_pool_t *pool, pond_stream_t *a, pond_stream_t *b) {
+  OK(pond_stream_synchronize(a));
+  if (b) OK(pond_stream_synchronize(b));
+  CHECK(stats_of(pool).live_bytes == 0);
+  pond_stream_release(a);
+  pond_stream_release(b);
+  pond_pool_release(pool);
+}
+
+static const char *blocks_are_aligned_apart_and_all_given_back(rig_t *rig) {
+  static const size_t sizes[] = {1, 300, 70000, MIB + 1, 3 * MIB, 1, 512};
+  enum { COUNT = sizeof sizes / sizeof *sizes };
+  pond_pool_t *pool = rig_pool(rig, 0);
+  pond_stream_t *stream = rig_stream(rig);
+  void *blocks[COUNT];
+  for (size_t i = 0; i < COUNT; i++) {
+    const pond_alloc_options_t options = {.struct_size = sizeof options,
+                                          .alignment = i % 2 ? 8192 : 0};
+    OK(pond_pool_alloc_with(pool, sizes[i], stream, &options, &blocks[i]));
+    CHECK((uintptr_t)blocks[i] % (i % 2 ? 8192 : rig->info.alignment) == 0);
+    CHECK(rig_is_usable(rig, blocks[i], sizes[i]));
+    OK(pond_stream_fill(stream, blocks[i], (uint8_t)i, sizes[i]));
+  }
+  for (size_t i = 0; i < COUNT; i++) {
+    CHECK(rig_holds(rig, stream, blocks[i], sizes[i], (uint8_t)i));
+    OK(pond_pool_free(pool, blocks[i], stream));
+    CHECK(pond_pool_free(pool, blocks[i], stream) == POND_INVALID_ARGUMENT);
+  }
+  OK(pond_stream_synchronize(stream));
+  OK(pond_pool_set_limit(pool, 1));
+  CHECK(stats_of(pool).committed_bytes == 0 && rig->range_count == 0 && rig->loans == 0);
+  finish(pool, stream, NULL);
+  return NULL;
+}
+
+static const char *a_zeroed_block_is_zero_however_its_memory_was_left(rig_t *rig) {
+  const pond_alloc_options_t zeroed = {.struct_size = sizeof zeroed, .flags = POND_ALLOC_ZEROED};
+  pond_pool_t *pool = rig_pool(rig, 0);
+  pond_stream_t *stream = rig_stream(rig);
+  for (int round = 0; round < 3; round++) {
+    void *block;
+    OK(pond_pool_alloc_with(pool, 3 * MIB, stream, &zeroed, &block));
+    CHECK(rig_holds(rig, stream, block, 3 * MIB, 0));
+    OK(pond_stream_fill(stream, block, 0xFF, 3 * MIB));
+    OK(pond_pool_free(pool, block, stream));
+  }
+  finish(pool, stream, NULL);
+  return NULL;
+}
+
+static const char *memory_under_stalled_work_is_neither_shared_nor_given_back(rig_t *rig) {
+  pond_pool_t *pool = rig_pool(rig, 4 * MIB);
+  pond_stream_t *stalled = rig_stream(rig), *other = rig_stream(rig);
+  pond_event_t *go;
+  void *first, *second;
+  OK(pond_pool_alloc(pool, 2 * MIB, other, &first));
+  OK(pond_event_create(&go));
+  OK(pond_stream_wait_event(stalled, go));
+  OK(pond_stream_fill(stalled, first, 1, 2 * MIB));
+  OK(pond_pool_record_use(pool, (char *)first + 20, stalled));
+  OK(pond_pool_free(pool, first, other));
+  OK(pond_pool_trim(pool, 0));
+  CHECK(rig_is_usable(rig, first, 2 * MIB));
+  CHECK(pond_pool_alloc(pool, 4 * MIB, other, &second) == POND_OUT_OF_MEMORY);
+
+  OK(pond_pool_alloc(pool, 2 * MIB, other, &second));
+  CHECK(!overlap(first, second, 2 * MIB));
+  OK(pond_pool_free(pool, second, other));
+  OK(pond_event_complete(go, POND_OK, NULL));
+  pond_event_release(go);
+
+  /* Now it can be waited for. */
+  OK(pond_pool_alloc(pool, 4 * MIB, other, &second));
+  OK(pond_stream_fill(other, second, 2, 4 * MIB));
+  OK(pond_stream_synchronize(other));
+  OK(pond_stream_synchronize(stalled));
+  CHECK(rig_holds(rig, other, second, 4 * MIB, 2));
+  OK(pond_pool_free(pool, second, other));
+  finish(pool, stalled, other);
+  return NULL;
+}
+
+static const char *the_gaps_between_live_blocks_serve_a_larger_one(rig_t *rig) {
+  if (rig->way.pool_flags || !(rig->source_flags & POND_SOURCE_MAPS_PAGES))
+    return "it moves no pages";
+  pond_pool_t *pool = rig_pool(rig, 32 * MIB);
+  pond_stream_t *stream = rig_stream(rig);
+  void *blocks[8], *large;
+  for (size_t i = 0; i < 8; i++) OK(pond_pool_alloc(pool, 4 * MIB, stream, &blocks[i]));
+  for (size_t i = 0; i < 8; i++) OK(pond_stream_fill(stream, blocks[i], (uint8_t)i, 4 * MIB));
+  for (size_t i = 0; i < 8; i += 2) OK(pond_pool_free(pool, blocks[i], stream));
+  OK(pond_pool_alloc(pool, 16 * MIB, stream, &large));
+  CHECK(stats_of(pool).moved_bytes > 0 && rig_is_usable(rig, large, 16 * MIB));
+  OK(pond_stream_fill(stream, large, 99, 16 * MIB));
+  CHECK(rig_holds(rig, stream, large, 16 * MIB, 99));
+  for (size_t i = 1; i < 8; i += 2) {
+    CHECK(rig_holds(rig, stream, blocks[i], 4 * MIB, (uint8_t)i));
+    OK(pond_pool_free(pool, blocks[i], stream));
+  }
+  OK(pond_pool_free(pool, large, stream));
+  finish(pool, stream, NULL);
+  return NULL;
+}
+
+static const char *passed_through_memory_goes_back_by_itself(rig_t *rig) {
+  if (!(rig->way.pool_flags & POND_POOL_PASS_THROUGH)) return "it is pooled";
+  pond_pool_t *pool = rig_pool(rig, 0);
+  pond_stream_t *a = rig_stream(rig), *b = rig_stream(rig);
+  void *block;
+  OK(pond_pool_alloc(pool, MIB, a, &block));
+  OK(pond_stream_fill(a, block, 1, MIB));
+  OK(pond_stream_wait_stream(b, a));
+  OK(pond_stream_fill(b, block, 2, MIB));
+  OK(pond_pool_free(pool, block, b));
+  if (!rig->has_memory) OK(pond_stream_synchronize(b)); /* nothing runs on `sim` unasked */
+  for (int patience = 20000; rig->loans; usleep(1000)) CHECK(--patience > 0);
+  finish(pool, a, b);
+  return NULL;
+}
+
+typedef struct {
+  atomic_int count;
+  int seen;
+} tally_t;
+
+static void count_up(void *tally) { ((tally_t *)tally)->count++; }
+static void look(pond_status_t status, void *arg) {
+  tally_t *tally = arg;
+  OK(status);
+  tally->seen = tally->count;
+}
+
+static const char *events_order_streams_and_call_back(rig_t *rig) {
+  pond_stream_t *a = rig_stream(rig), *b = rig_stream(rig);
+  pond_event_t *go, *recorded, *imported, *last;
+  tally_t tally = {0};
+  void *native;
+  OK(pond_event_create(&go));
+  OK(pond_stream_wait_event(a, go));
+  OK(pond_stream_launch(a, count_up, &tally));
+  OK(pond_event_record(a, &recorded));
+  OK(pond_event_native(recorded, &native));
+  OK(pond_event_import(rig->device, native, &imported));
+  pond_event_release(recorded);
+  OK(pond_stream_wait_event(b, imported));
+  OK(pond_stream_launch(b, count_up, &tally));
+  OK(pond_event_record(b, &last));
+  OK(pond_event_on_done(last, look, &tally));
+  CHECK(pond_event_wait(last, 2000000) == POND_TIMED_OUT && tally.count == 0);
+
+  OK(pond_event_complete(go, POND_OK, NULL));
+  OK(pond_stream_synchronize(b));
+  CHECK(tally.seen == 2);
+  pond_event_release(go);
+  pond_event_release(imported);
+  pond_event_release(last);
+  pond_stream_release(a);
+  pond_stream_release(b);
+  return NULL;
+}
+
+const case_t pool_cases[] = {
+    CASE(blocks_are_aligned_apart_and_all_given_back),
+    CASE(a_zeroed_block_is_zero_however_its_memory_was_left),
+    CASE(memory_under_stalled_work_is_neither_shared_nor_given_back),
+    CASE(the_gaps_between_live_blocks_serve_a_larger_one),
+    CASE(passed_through_memory_goes_back_by_itself),
+    CASE(events_order_streams_and_call_back),
+    {0},
+};

@@ -1,0 +1,202 @@
+/* What every call goes through: the lock, injected failures, and the rules that bind them all. */
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "model.h"
+
+double_settings_t double_settings;
+double_counts_t model_counts;
+int model_poison;
+_Thread_local bool model_in_host_function;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static _Thread_local const char *current_call = "the double";
+static char last_breach[256];
+static bool started, forked, shut_down;
+
+static struct {
+  const char *call;
+  uint64_t countdown;
+  int error;
+  bool persistent;
+} injection;
+
+void model_lock(void) { pthread_mutex_lock(&lock); }
+void model_unlock(void) { pthread_mutex_unlock(&lock); }
+void model_wake(void) { pthread_cond_broadcast(&changed); }
+
+void model_pause(void) {
+  struct timespec until;
+  clock_gettime(CLOCK_REALTIME, &until);
+  until.tv_nsec += 200000;
+  until.tv_sec += until.tv_nsec / 1000000000;
+  until.tv_nsec %= 1000000000;
+  pthread_cond_timedwait(&changed, &lock, &until); /* NOLINT(*-wake-up-*,cert-con*): callers loop */
+}
+
+int model_breach(const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  int length = snprintf(last_breach, sizeof last_breach, "%s: ", current_call);
+  vsnprintf(last_breach + length, sizeof last_breach - (size_t)length, format, args);
+  va_end(args);
+  if (double_settings.records_breaches) return E_VALUE;
+  fprintf(stderr, "Breach of the driver's rules in %s\n", last_breach);
+  abort();
+}
+
+int model_check_device(int device) {
+  if (device == -1) return model_breach("the thread has no current context");
+  return device >= 0 && device < DOUBLE_DEVICES ? 0 : E_DEVICE;
+}
+
+static int inject(const char *name, unsigned rules) {
+  bool matches = injection.call ? strncmp(name, injection.call, strlen(injection.call)) == 0
+                                : !(rules & RETURNS);
+  if (!matches || injection.countdown == 0 || --injection.countdown > 0) return 0;
+  injection.countdown = injection.persistent;
+  model_counts.failures++;
+  return injection.error;
+}
+
+int model_enter(const char *name, unsigned rules) {
+  model_lock();
+  current_call = name;
+  model_counts.calls++;
+  if (forked) return model_breach("the process was forked after the driver started");
+  /* Frameworks do call it then, and expect this answer. Millpond must not. */
+  if (shut_down)
+    return getenv("MILLPOND_DOUBLE_LENIENT_EXIT") ? 4 : model_breach("it has shut down");
+  if (model_in_host_function) return model_breach("a host function may not call the driver");
+  if ((rules & UNSAFE) && capture_bans_unsafe_calls()) return model_breach("it ruins a capture");
+  if (model_poison && !(rules & LOCAL)) return model_poison;
+  return inject(name, rules);
+}
+
+int model_leave(int result) {
+  model_unlock();
+  return result;
+}
+
+static void shut(void) {
+  model_lock();
+  shut_down = true;
+  model_unlock();
+}
+
+int model_init(void) {
+  if (!started) atexit(shut);
+  started = true;
+  return 0;
+}
+
+int model_describe(int error, const char **out_text) {
+  *out_text = error == 0 ? "no error" : error == E_MEMORY ? "out of memory" : "the double's error";
+  return 0;
+}
+
+static void resume_child(void) {
+  forked = started;
+  model_unlock();
+}
+
+__attribute__((constructor)) static void start(void) {
+  double_reset();
+  pthread_atfork(model_lock, model_unlock, resume_child);
+}
+
+/* ---- Contexts ---- */
+
+enum { DEEPEST = 16 };
+static unsigned context_references[DOUBLE_DEVICES];
+static _Thread_local int stack[DEEPEST], depth;
+
+int context_current(void) { return depth ? stack[depth - 1] : -1; }
+void *context_handle(int device) { return device < 0 ? NULL : &context_references[device]; }
+bool context_is_active(int device) { return context_references[device] > 0; }
+
+int context_device(const void *handle) {
+  for (int device = 0; device < DOUBLE_DEVICES; device++) {
+    if (handle == context_handle(device)) return device;
+  }
+  return -1;
+}
+
+int context_retain(int device) {
+  TRY(model_check_device(device));
+  context_references[device]++;
+  model_counts.contexts++;
+  return 0;
+}
+
+int context_release(int device) {
+  TRY(model_check_device(device));
+  if (!context_is_active(device)) return model_breach("the context is not retained");
+  context_references[device]--;
+  model_counts.contexts--;
+  return 0;
+}
+
+int context_push(const void *handle) {
+  int device = context_device(handle);
+  if (device < 0 || !context_is_active(device)) return model_breach("no such context is alive");
+  if (depth == DEEPEST) return model_breach("contexts are pushed and never popped");
+  stack[depth++] = device;
+  return 0;
+}
+
+int context_pop(void) { return depth ? DONE(depth--) : model_breach("there is no context to pop"); }
+
+int context_set(const void *handle) {
+  if (depth) depth--;
+  return handle ? context_push(handle) : 0;
+}
+
+/* ---- Controls ---- */
+
+void double_reset(void) {
+  const char *capacity = getenv("MILLPOND_DOUBLE_CAPACITY");
+  model_lock();
+  double_settings = (double_settings_t){
+      .capacity = capacity ? strtoull(capacity, NULL, 10) : UINT64_C(8) << 30,
+      .max_reservation = UINT64_MAX,
+      .polls = 8,
+      .has_virtual_memory = true,
+      .has_peers = true,
+  };
+  injection.countdown = model_counts.calls = model_counts.failures = 0;
+  model_poison = 0;
+  last_breach[0] = '\0';
+  model_unlock();
+}
+
+const char *double_last_breach(void) { return last_breach; }
+
+void double_fail(const char *call, uint64_t nth, int error, bool persistent) {
+  model_lock();
+  injection.call = call;
+  injection.countdown = nth;
+  injection.error = error;
+  injection.persistent = persistent;
+  model_unlock();
+}
+
+void double_poison(int error) {
+  model_lock();
+  model_poison = error;
+  model_wake();
+  model_unlock();
+}
+
+double_counts_t double_counts(void) {
+  model_lock();
+  double_counts_t counts = model_counts;
+  model_unlock();
+  return counts;
+}

@@ -1,0 +1,158 @@
+/* libcuda.so.1. Each definition is checked against NVIDIA's own declaration. */
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+#include <stdio.h>
+
+#include "model.h"
+
+#define CU(name, ...) ENTRY(CUresult, name, __VA_ARGS__)
+#define HERE context_current()
+
+static int attribute(CUdevice_attribute which) {
+  switch (which) {
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+      return double_settings.has_virtual_memory;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      return 8;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+      return 108;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
+      return 32;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+      return 1024;
+    default:
+      return which == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING;
+  }
+}
+
+static int get_context(CUstream stream, CUcontext *out_context) {
+  int device;
+  TRY(stream_describe(HERE, stream, &device, NULL));
+  return DONE(*out_context = context_handle(device));
+}
+
+static int create(CUmemGenericAllocationHandle *out, size_t size, const CUmemAllocationProp *prop) {
+  if (prop->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
+      prop->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
+    return model_breach("the properties are not those of a device's memory");
+  }
+  return memory_create(prop->location.id, size, out);
+}
+
+static int set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *list, size_t count) {
+  for (const CUmemAccessDesc *each = list; each < list + count; each++) {
+    if (each->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE ||
+        each->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
+      return model_breach("the double only lets devices read and write");
+    }
+    TRY(memory_grant(address, size, each->location.id));
+  }
+  return 0;
+}
+
+/* Whether virtual memory needs a context is not documented, so here it does. */
+#define IN_CONTEXT(call) (HERE < 0 ? model_check_device(HERE) : (call))
+#define IF_DEVICE(device, statement) (model_check_device(device) ? E_DEVICE : DONE(statement))
+
+/* clang-format off */
+CU(cuInit, LOCAL, (unsigned flags), model_init())
+CU(cuGetErrorString, LOCAL | RETURNS, (CUresult error, const char **text), model_describe(error, text))
+CU(cuDeviceGetCount, LOCAL, (int *count), DONE(*count = DOUBLE_DEVICES))
+CU(cuDeviceGet, LOCAL | RETURNS, (CUdevice *device, int ordinal), IF_DEVICE(ordinal, *device = ordinal))
+CU(cuDeviceGetName, LOCAL, (char *name, int size, CUdevice device),
+   IF_DEVICE(device, snprintf(name, size, "Driver double")))
+CU(cuDeviceGetAttribute, LOCAL, (int *value, CUdevice_attribute which, CUdevice device),
+   IF_DEVICE(device, *value = attribute(which)))
+CU(cuDeviceTotalMem_v2, LOCAL, (size_t *bytes, CUdevice device),
+   IF_DEVICE(device, *bytes = double_settings.capacity))
+CU(cuDeviceCanAccessPeer, LOCAL, (int *can, CUdevice device, CUdevice peer),
+   DONE(*can = device != peer && double_settings.has_peers))
+
+CU(cuDevicePrimaryCtxRetain, LOCAL, (CUcontext *context, CUdevice device),
+   context_retain(device) ? E_DEVICE : DONE(*context = context_handle(device)))
+CU(cuDevicePrimaryCtxRelease_v2, LOCAL | RETURNS, (CUdevice device), context_release(device))
+CU(cuCtxPushCurrent_v2, LOCAL | RETURNS, (CUcontext context), context_push(context))
+CU(cuCtxPopCurrent_v2, LOCAL | RETURNS, (CUcontext *context),
+   (context ? *context = context_handle(HERE) : NULL, context_pop()))
+CU(cuCtxSetCurrent, LOCAL | RETURNS, (CUcontext context), context_set(context))
+CU(cuCtxGetCurrent, LOCAL | RETURNS, (CUcontext *context), DONE(*context = context_handle(HERE)))
+CU(cuCtxSynchronize, UNSAFE | RETURNS, (void), device_synchronize(HERE))
+CU(cuCtxEnablePeerAccess, PLAIN, (CUcontext peer, unsigned flags),
+   memory_enable_peer(HERE, context_device(peer)))
+
+CU(cuMemGetInfo_v2, PLAIN, (size_t *left, size_t *total), memory_info(HERE, left, total))
+CU(cuMemAlloc_v2, UNSAFE, (CUdeviceptr *out, size_t size), memory_alloc(HERE, MEMORY_DEVICE, size, out))
+CU(cuMemAllocManaged, UNSAFE, (CUdeviceptr *out, size_t size, unsigned flags),
+   memory_alloc(HERE, MEMORY_MANAGED, size, out))
+CU(cuMemHostAlloc, UNSAFE, (void **out, size_t size, unsigned flags),
+   memory_alloc(HERE, MEMORY_PINNED, size, out))
+CU(cuMemFree_v2, UNSAFE | RETURNS, (CUdeviceptr address), IN_CONTEXT(memory_free(address, false)))
+CU(cuMemFreeHost, UNSAFE | RETURNS, (void *address), IN_CONTEXT(memory_free((uintptr_t)address, true)))
+CU(cuMemGetAllocationGranularity, LOCAL,
+   (size_t *out, const CUmemAllocationProp *prop, CUmemAllocationGranularity_flags option),
+   DONE(*out = GRANULE))
+CU(cuMemAddressReserve, UNSAFE,
+   (CUdeviceptr *out, size_t size, size_t alignment, CUdeviceptr hint, unsigned long long flags),
+   IN_CONTEXT(memory_reserve(size, alignment, out)))
+CU(cuMemAddressFree, UNSAFE | RETURNS, (CUdeviceptr address, size_t size),
+   IN_CONTEXT(memory_unreserve(address, size)))
+CU(cuMemCreate, UNSAFE, (CUmemGenericAllocationHandle *out, size_t size,
+                         const CUmemAllocationProp *prop, unsigned long long flags),
+   IN_CONTEXT(create(out, size, prop)))
+CU(cuMemRelease, UNSAFE | RETURNS, (CUmemGenericAllocationHandle handle),
+   IN_CONTEXT(memory_release(handle)))
+CU(cuMemMap, UNSAFE, (CUdeviceptr address, size_t size, size_t offset,
+                      CUmemGenericAllocationHandle handle, unsigned long long flags),
+   IN_CONTEXT(memory_map(address, size, offset, handle)))
+CU(cuMemUnmap, UNSAFE | RETURNS, (CUdeviceptr address, size_t size),
+   IN_CONTEXT(memory_unmap(address, size)))
+CU(cuMemSetAccess, UNSAFE, (CUdeviceptr address, size_t size, const CUmemAccessDesc *list, size_t count),
+   IN_CONTEXT(set_access(address, size, list, count)))
+
+CU(cuStreamCreate, PLAIN, (CUstream *out, unsigned flags),
+   stream_create(HERE, !(flags & CU_STREAM_NON_BLOCKING), out))
+CU(cuStreamDestroy_v2, RETURNS, (CUstream stream), stream_destroy(stream))
+CU(cuStreamGetCtx, PLAIN, (CUstream stream, CUcontext *out), get_context(stream, out))
+CU(cuStreamGetId, PLAIN, (CUstream stream, unsigned long long *out),
+   stream_describe(HERE, stream, NULL, out))
+CU(cuStreamQuery, UNSAFE, (CUstream stream), stream_query(HERE, stream))
+CU(cuStreamSynchronize, UNSAFE, (CUstream stream), stream_synchronize(HERE, stream))
+CU(cuStreamWaitEvent, PLAIN, (CUstream stream, CUevent event, unsigned flags),
+   stream_wait(HERE, stream, event))
+CU(cuStreamWaitValue32_v2, PLAIN, (CUstream stream, CUdeviceptr word, cuuint32_t value, unsigned flags),
+   flags == CU_STREAM_WAIT_VALUE_GEQ ? work_word(HERE, stream, word, value) : E_UNSUPPORTED)
+CU(cuMemcpyAsync, PLAIN, (CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream),
+   work_copy(HERE, stream, to, from, size))
+CU(cuMemsetD8Async, PLAIN, (CUdeviceptr to, unsigned char value, size_t size, CUstream stream),
+   work_fill(HERE, stream, to, value, size))
+CU(cuLaunchHostFunc, PLAIN, (CUstream stream, CUhostFn function, void *arg),
+   work_host(HERE, stream, function, arg))
+
+CU(cuEventCreate, PLAIN, (CUevent *out, unsigned flags), event_create(HERE, false, out))
+CU(cuEventDestroy_v2, RETURNS, (CUevent event), event_destroy(event))
+CU(cuEventRecord, PLAIN, (CUevent event, CUstream stream), event_record(HERE, event, stream))
+CU(cuEventQuery, UNSAFE, (CUevent event), event_query(event))
+CU(cuEventSynchronize, UNSAFE, (CUevent event), event_synchronize(event))
+
+CU(cuStreamBeginCapture_v2, PLAIN, (CUstream stream, CUstreamCaptureMode mode),
+   capture_begin(HERE, stream, mode))
+CU(cuStreamEndCapture, PLAIN, (CUstream stream, CUgraph *out), capture_end(HERE, stream, out))
+CU(cuStreamIsCapturing, PLAIN, (CUstream stream, CUstreamCaptureStatus *out),
+   capture_status(HERE, stream, out, NULL))
+CU(cuThreadExchangeStreamCaptureMode, LOCAL | RETURNS, (CUstreamCaptureMode *mode), capture_swap_mode(mode))
+CU(cuGraphInstantiateWithFlags, PLAIN, (CUgraphExec *out, CUgraph graph, unsigned long long flags),
+   graph_clone(graph, out))
+CU(cuGraphLaunch, PLAIN, (CUgraphExec graph, CUstream stream), graph_launch(HERE, graph, stream))
+CU(cuGraphDestroy, RETURNS, (CUgraph graph), graph_destroy(graph))
+CU(cuGraphExecDestroy, RETURNS, (CUgraphExec graph), graph_destroy(graph))
+
+CU(cuModuleLoadData, PLAIN, (CUmodule *out, const void *image), IN_CONTEXT(module_load(image, out)))
+CU(cuModuleUnload, RETURNS, (CUmodule module), IN_CONTEXT(module_unload(module)))
+CU(cuModuleGetFunction, PLAIN, (CUfunction *out, CUmodule module, const char *name),
+   module_function(module, name, out))
+CU(cuLaunchKernel, PLAIN, (CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+                           unsigned by, unsigned bz, unsigned shared, CUstream stream,
+                           void **parameters, void **extra),
+   IN_CONTEXT(module_launch(HERE, function, stream, parameters)))
+/* clang-format on */

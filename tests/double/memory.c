@@ -1,0 +1,271 @@
+/* Real memory. A handle is a stretch of one sparse file, so that it can be mapped twice. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "model.h"
+
+typedef struct handle_t {
+  uint64_t offset, size;
+  int device;
+  unsigned mappings;
+  bool released;
+} handle_t;
+
+typedef struct {
+  span_t *spans; /* by address */
+  size_t count, room;
+} table_t;
+
+static table_t memory, reservations;
+static bool peers[DOUBLE_DEVICES][DOUBLE_DEVICES];
+static int file = -1;
+static uint64_t file_size;
+
+enum { DIRTY_BYTES = 256 }; /* at the start of new memory, which a GPU does not clear */
+
+/* The index of the first span that ends after `address`. */
+static size_t position(const table_t *table, uint64_t address) {
+  size_t low = 0, high = table->count;
+  while (low < high) {
+    size_t middle = (low + high) / 2;
+    if (table->spans[middle].address + table->spans[middle].size <= address) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+static span_t *overlapping(const table_t *table, uint64_t address, uint64_t size) {
+  size_t at = position(table, address);
+  return at < table->count && table->spans[at].address < address + size ? &table->spans[at] : NULL;
+}
+
+static void insert(table_t *table, span_t span) {
+  if (table->count == table->room) {
+    table->room = 2 * table->room + 64;
+    span_t *larger = realloc(table->spans, table->room * sizeof span);
+    if (!larger) abort();
+    table->spans = larger;
+  }
+  size_t at = position(table, span.address);
+  memmove(&table->spans[at + 1], &table->spans[at], (table->count++ - at) * sizeof span);
+  table->spans[at] = span;
+}
+
+static void erase(table_t *table, span_t *span) {
+  memmove(span, span + 1, (size_t)(table->spans + --table->count - span) * sizeof *span);
+}
+
+static uint64_t round_up(uint64_t n, uint64_t unit) { return (n + unit - 1) / unit * unit; }
+
+static uint64_t map_aligned(uint64_t size, uint64_t alignment, int protection) {
+  char *padded =
+      mmap(NULL, size + alignment, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (padded == MAP_FAILED) return 0;
+  uint64_t before = round_up((uintptr_t)padded, alignment) - (uintptr_t)padded;
+  if (before) munmap(padded, before);
+  munmap(padded + before + size, alignment - before);
+  return (uintptr_t)padded + before;
+}
+
+const span_t *memory_find(uint64_t address) { return overlapping(&memory, address, 1); }
+
+static bool can_use(int device, const span_t *span) {
+  if (span->kind == MEMORY_MAPPED) return span->access & 1U << device;
+  return span->kind != MEMORY_DEVICE || span->device == device || peers[device][span->device];
+}
+
+int memory_check(int device, uint64_t address, uint64_t size) {
+  if (!overlapping(&memory, address, size) && !overlapping(&reservations, address, size)) return 0;
+  for (uint64_t at = address; at < address + size;) {
+    const span_t *span = memory_find(at);
+    if (!span) return model_breach("work uses %p, where there is no memory", (void *)at);
+    /* A copy engine needs no peer access, so copies pass -1. */
+    if (device < 0 ? span->kind == MEMORY_MAPPED && !span->access : !can_use(device, span)) {
+      return model_breach("work uses %p, to which its device has no access", (void *)at);
+    }
+    at = span->address + span->size;
+  }
+  return 0;
+}
+
+int memory_enable_peer(int device, int owner) {
+  TRY(model_check_device(device));
+  TRY(model_check_device(owner));
+  if (!double_settings.has_peers || device == owner) return E_DEVICE;
+  return peers[device][owner] ? E_PEER_ENABLED : DONE(peers[device][owner] = true);
+}
+
+int memory_info(int device, size_t *out_free, size_t *out_total) {
+  TRY(model_check_device(device));
+  *out_total = double_settings.capacity;
+  *out_free = *out_total - model_counts.device_bytes[device];
+  return 0;
+}
+
+/* ---- Plain allocations ---- */
+
+static uint64_t *account_of(const span_t *span) {
+  if (span->kind == MEMORY_DEVICE) return &model_counts.device_bytes[span->device];
+  return span->kind == MEMORY_PINNED ? &model_counts.pinned_bytes : &model_counts.managed_bytes;
+}
+
+static uint64_t cost_of(const span_t *span) {
+  return round_up(span->size,
+                  span->kind == MEMORY_DEVICE && span->size > GRANULE / 2 ? GRANULE : 512);
+}
+
+int memory_alloc(int device, memory_kind_t kind, size_t size, void *out_address) {
+  TRY(model_check_device(device));
+  if (size == 0) return model_breach("it is asked for no bytes");
+  span_t span = {.size = size, .kind = kind, .device = device};
+  if (size >> 46) return E_MEMORY;
+  if (kind == MEMORY_DEVICE && *account_of(&span) + cost_of(&span) > double_settings.capacity) {
+    return E_MEMORY;
+  }
+  uint64_t page = (uint64_t)getpagesize();
+  span.address = map_aligned(round_up(size, page), page, PROT_READ | PROT_WRITE);
+  if (!span.address) return E_MEMORY;
+  memset((void *)span.address, 0xA5, size < DIRTY_BYTES ? size : DIRTY_BYTES);
+  *account_of(&span) += cost_of(&span);
+  model_counts.allocations++;
+  insert(&memory, span);
+  memcpy(out_address, &span.address, sizeof span.address);
+  return 0;
+}
+
+int memory_free(uint64_t address, bool pinned) {
+  span_t *span = overlapping(&memory, address, 1);
+  if (!span || span->address != address || span->kind == MEMORY_MAPPED ||
+      (span->kind == MEMORY_PINNED) != pinned) {
+    return model_breach("%p is no allocation of that kind", (void *)address);
+  }
+  if (work_touches(address, span->size)) return model_breach("queued work still uses the memory");
+  munmap((void *)address, span->size);
+  *account_of(span) -= cost_of(span);
+  model_counts.allocations--;
+  erase(&memory, span);
+  return 0;
+}
+
+/* ---- Virtual memory ---- */
+
+int memory_reserve(size_t size, size_t alignment, void *out_address) {
+  if (!double_settings.has_virtual_memory) return E_UNSUPPORTED;
+  if (size == 0 || size % GRANULE) return model_breach("the size is not of whole granules");
+  if (size > double_settings.max_reservation) return E_MEMORY;
+  uint64_t address = map_aligned(size, alignment > GRANULE ? alignment : GRANULE, PROT_NONE);
+  if (!address) return E_MEMORY;
+  insert(&reservations, (span_t){.address = address, .size = size});
+  model_counts.reservations++;
+  memcpy(out_address, &address, sizeof address);
+  return 0;
+}
+
+int memory_unreserve(uint64_t address, size_t size) {
+  span_t *span = overlapping(&reservations, address, 1);
+  if (!span || span->address != address || span->size != size) {
+    return model_breach("that is not the address and size of a reservation");
+  }
+  if (overlapping(&memory, address, size)) return model_breach("part of it is still mapped");
+  munmap((void *)address, size);
+  model_counts.reservations--;
+  erase(&reservations, span);
+  return 0;
+}
+
+int memory_create(int device, size_t size, void *out_handle) {
+  TRY(model_check_device(device));
+  if (size == 0 || size % GRANULE) return model_breach("the size is not of whole granules");
+  if (model_counts.device_bytes[device] + size > double_settings.capacity) return E_MEMORY;
+  if (file < 0) file = memfd_create("double", MFD_CLOEXEC);
+  char dirt[DIRTY_BYTES];
+  memset(dirt, 0xA5, sizeof dirt);
+  handle_t *handle = malloc(sizeof *handle);
+  if (!handle || ftruncate(file, (off_t)(file_size + size)) != 0 ||
+      pwrite(file, dirt, sizeof dirt, (off_t)file_size) < 0) {
+    abort();
+  }
+  *handle = (handle_t){.offset = file_size, .size = size, .device = device};
+  file_size += size;
+  model_counts.device_bytes[device] += size;
+  model_counts.handles++;
+  memcpy(out_handle, &handle, sizeof(uint64_t));
+  return 0;
+}
+
+static void free_if_unused(handle_t *handle) {
+  if (!handle->released || handle->mappings) return;
+  fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)handle->offset,
+            (off_t)handle->size);
+  model_counts.device_bytes[handle->device] -= handle->size;
+  free(handle);
+}
+
+int memory_release(uint64_t handle) {
+  handle_t *its = (handle_t *)handle;
+  if (!its || its->released) return model_breach("the handle has been released");
+  its->released = true;
+  model_counts.handles--;
+  free_if_unused(its);
+  return 0;
+}
+
+int memory_map(uint64_t address, size_t size, size_t offset, uint64_t handle) {
+  handle_t *its = (handle_t *)handle;
+  const span_t *reserved = overlapping(&reservations, address, 1);
+  if (!its || its->released) return model_breach("the handle has been released");
+  if (offset || size != its->size || address % GRANULE) {
+    return model_breach("a handle is mapped whole, at a multiple of the granule");
+  }
+  if (!reserved || address + size > reserved->address + reserved->size) {
+    return model_breach("the addresses are not in one reservation");
+  }
+  if (overlapping(&memory, address, size)) return model_breach("the addresses are mapped already");
+  if (mmap((void *)address, size, PROT_NONE, MAP_SHARED | MAP_FIXED, file, (off_t)its->offset) ==
+      MAP_FAILED) {
+    return E_MEMORY;
+  }
+  its->mappings++;
+  model_counts.mappings++;
+  insert(&memory, (span_t){address, size, MEMORY_MAPPED, its->device, 0, its});
+  return 0;
+}
+
+static int check_whole_mappings(uint64_t address, size_t size) {
+  uint64_t at = address;
+  for (const span_t *span; at < address + size; at += span->size) {
+    span = memory_find(at);
+    if (!span || span->kind != MEMORY_MAPPED || span->address != at) break;
+  }
+  return size && at == address + size ? 0 : model_breach("the range is not of whole mappings");
+}
+
+int memory_unmap(uint64_t address, size_t size) {
+  TRY(check_whole_mappings(address, size));
+  if (work_touches(address, size)) return model_breach("queued work still uses the addresses");
+  for (span_t *span; (span = overlapping(&memory, address, size));) {
+    span->handle->mappings--;
+    free_if_unused(span->handle);
+    model_counts.mappings--;
+    erase(&memory, span);
+  }
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+  return mmap((void *)address, size, PROT_NONE, flags, -1, 0) == MAP_FAILED ? E_MEMORY : 0;
+}
+
+int memory_grant(uint64_t address, size_t size, int device) {
+  TRY(model_check_device(device));
+  TRY(check_whole_mappings(address, size));
+  span_t *span = overlapping(&memory, address, 1);
+  for (uint64_t done = 0; done < size; done += span++->size) {
+    if (device != span->device && !double_settings.has_peers) return E_DEVICE;
+    span->access |= 1U << device;
+  }
+  return mprotect((void *)address, size, PROT_READ | PROT_WRITE) == 0 ? 0 : E_MEMORY;
+}

@@ -1,0 +1,175 @@
+/* The GPUs behind the double, in no vendor's words. The fronts translate to these calls.
+ *
+ * One lock guards everything. Each function returns an error code, and expects the lock held. A
+ * `device` of -1 means that the thread has no current one. */
+#ifndef POND_TESTS_DOUBLE_MODEL_H
+#define POND_TESTS_DOUBLE_MODEL_H
+
+#include "double.h"
+
+#pragma GCC visibility push(default)
+
+enum {
+  E_VALUE = 1,
+  E_MEMORY = 2,
+  E_DEVICE = 101,
+  E_IMAGE = 200,
+  E_NOT_FOUND = 500,
+  E_NOT_READY = 600,
+  E_PEER_ENABLED = 704,
+  E_UNSUPPORTED = 801,
+  E_IMPLICIT = 906,
+};
+#define GRANULE (UINT64_C(2) << 20)
+
+#define TRY(call)                 \
+  do {                            \
+    int tried = (call);           \
+    if (tried != 0) return tried; \
+  } while (0)
+
+/* ---- Calls ---- */
+
+enum {
+  PLAIN = 0,
+  UNSAFE = 1,  /* banned by a capture, unless this thread's mode is relaxed */
+  RETURNS = 2, /* gives something back, so it is spared by double_fail(NULL) */
+  LOCAL = 4,   /* involves no device, so it works after a sticky error */
+};
+
+int model_enter(const char *name, unsigned rules);
+int model_leave(int result);
+
+/* Defines an entry point of a front. */
+#define ENTRY(result, name, rules, parameters, body)        \
+  result name parameters {                                  \
+    int refusal = model_enter(#name, rules);                \
+    return (result)model_leave(refusal ? refusal : (body)); \
+  }
+
+/* Aborts, or records the breach and gives an error code. */
+__attribute__((format(printf, 1, 2))) int model_breach(const char *format, ...);
+int model_check_device(int device);
+
+int model_init(void);
+int model_describe(int error, const char **out_text);
+extern double_counts_t model_counts;
+extern int model_poison;
+extern _Thread_local bool model_in_host_function;
+
+/* Drops the lock for a moment, or until some work has finished. */
+void model_pause(void);
+void model_wake(void);
+void model_lock(void);
+void model_unlock(void);
+
+/* Runs `statement` and gives 0, for use in an ENTRY. */
+#define DONE(statement) ((void)(statement), 0)
+
+/* ---- CUDA's contexts: one for each device, and a stack of them for each thread ---- */
+
+int context_current(void);
+void *context_handle(int device);
+int context_device(const void *handle);
+int context_retain(int device);
+int context_release(int device);
+int context_push(const void *handle);
+int context_pop(void);
+int context_set(const void *handle);
+bool context_is_active(int device);
+
+/* ---- Memory ---- */
+
+typedef enum {
+  MEMORY_NONE,
+  MEMORY_DEVICE,
+  MEMORY_MANAGED,
+  MEMORY_PINNED,
+  MEMORY_MAPPED
+} memory_kind_t;
+
+typedef struct {
+  uint64_t address, size;
+  memory_kind_t kind;
+  int device;
+  unsigned access;         /* of a mapping: a bit for each device */
+  struct handle_t *handle; /* of a mapping */
+} span_t;
+
+int memory_alloc(int device, memory_kind_t kind, size_t size, void *out_address);
+int memory_free(uint64_t address, bool pinned);
+int memory_info(int device, size_t *out_free, size_t *out_total);
+/* The allocation or mapping that contains an address, or NULL. */
+const span_t *memory_find(uint64_t address);
+/* A breach if part of the range is the driver's, and `device` may not use all of it. */
+int memory_check(int device, uint64_t address, uint64_t size);
+int memory_enable_peer(int device, int owner);
+
+int memory_reserve(size_t size, size_t alignment, void *out_address);
+int memory_unreserve(uint64_t address, size_t size);
+int memory_create(int device, size_t size, void *out_handle);
+int memory_release(uint64_t handle);
+int memory_map(uint64_t address, size_t size, size_t offset, uint64_t handle);
+int memory_unmap(uint64_t address, size_t size);
+int memory_grant(uint64_t address, size_t size, int device);
+
+/* ---- Work ---- */
+
+typedef enum { OP_WAIT, OP_WORD, OP_STALL, OP_COPY, OP_FILL, OP_HOST, OP_KERNEL } op_kind_t;
+enum { KERNEL_WORDS = 8 };
+
+typedef struct double_op {
+  op_kind_t kind;
+  uint64_t to, from, size; /* of a copy or a fill; a word is at `to` */
+  uint64_t value;          /* of a fill, a word, or a position in the `other` stream */
+  struct stream_t *other;
+  void (*function)(void *); /* a kernel's gets its `words` */
+  void *arg;
+  uint64_t words[KERNEL_WORDS];
+  struct double_op *next;
+} op_t;
+
+int stream_create(int device, bool blocking, void *out_handle);
+int stream_destroy(void *handle);
+int stream_describe(int device, void *handle, int *out_device, void *out_id);
+int stream_query(int device, void *handle);
+int stream_synchronize(int device, void *handle);
+int stream_wait(int device, void *handle, void *event);
+int stream_submit(int device, void *handle, op_t op);
+int device_synchronize(int device);
+/* Whether queued work uses any of these bytes. */
+bool work_touches(uint64_t address, uint64_t size);
+
+int work_copy(int device, void *handle, uint64_t to, uint64_t from, size_t size);
+int work_fill(int device, void *handle, uint64_t to, unsigned char value, size_t size);
+int work_host(int device, void *handle, void (*function)(void *), void *arg);
+int work_word(int device, void *handle, uint64_t address, uint32_t at_least);
+
+/* A `clinging` event follows a pointer to its stream, as HIP's do. */
+int event_create(int device, bool clinging, void *out_handle);
+int event_destroy(void *handle);
+int event_record(int device, void *event, void *handle);
+int event_query(void *event);
+int event_synchronize(void *event);
+
+enum { CAPTURE_GLOBAL, CAPTURE_THREAD_LOCAL, CAPTURE_RELAXED };
+int capture_begin(int device, void *handle, int mode);
+int capture_end(int device, void *handle, void *out_graph);
+/* The id is 0 for a stream that is not capturing. Either output may be NULL. */
+int capture_status(int device, void *handle, void *out_status, void *out_id);
+int capture_swap_mode(void *mode);
+bool capture_bans_unsafe_calls(void);
+int graph_clone(void *graph, void *out_graph);
+int graph_launch(int device, void *graph, void *handle);
+int graph_destroy(void *graph);
+
+/* An image "double-module:PATH" is a shared object, whose functions take KERNEL_WORDS words and are
+ * called once for the whole grid. The kernels of any other image do nothing. */
+int module_load(const void *image, void *out_module);
+int module_unload(void *module);
+int module_function(void *module, const char *name, void *out_function);
+int module_launch(int device, void *function, void *handle, void **parameters);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,348 @@
+/* Streams, events, captures and modules: their handles, and the rules of using them. */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "queue.h"
+
+/* A graph is its work in the order of capture, which is one of the orders that it allows. */
+typedef struct capture_t {
+  stream_t *origin, *work;
+  int mode;
+  pthread_t thread;
+} capture_t;
+
+typedef struct {
+  int device;
+  bool clinging;
+  stream_t *stream;
+  uint64_t position;
+  uint64_t capture_id; /* if it was last recorded in a capture */
+} event_t;
+
+/* A handle is the address of a slot. The lowest free one is taken, so that values are reused. */
+enum { SLOTS = 1 << 12 };
+static stream_t *slots[SLOTS], *legacy[DOUBLE_DEVICES];
+static _Thread_local stream_t *per_thread[DOUBLE_DEVICES];
+static _Thread_local int capture_mode;
+
+static int put(void *out, const void *pointer) {
+  return DONE(memcpy(out, &pointer, sizeof pointer));
+}
+
+/* ---- Streams ---- */
+
+int stream_create(int device, bool blocking, void *out_handle) {
+  TRY(model_check_device(device));
+  size_t slot = 0;
+  while (slot < SLOTS && slots[slot]) slot++;
+  if (slot == SLOTS) return E_MEMORY;
+  slots[slot] = queue_create(device, blocking);
+  model_counts.streams++;
+  return put(out_handle, &slots[slot]);
+}
+
+static int find(int device, void *handle, stream_t **out_stream) {
+  stream_t **slot = handle;
+  if ((uintptr_t)handle <= 2) {
+    TRY(model_check_device(device));
+    slot = (uintptr_t)handle == 2 ? &per_thread[device] : &legacy[device];
+    if (!*slot) *slot = queue_create(device, true);
+  } else if ((uintptr_t)handle - (uintptr_t)slots >= sizeof slots || !*slot) {
+    model_breach("%p is not a live stream", handle);
+    return E_VALUE;
+  }
+  *out_stream = *slot;
+  return 0;
+}
+
+static bool is_legacy(const stream_t *stream) { return stream == legacy[stream->device]; }
+
+static bool captures_on(int device, bool only_blocking) {
+  for (const stream_t *each = all_streams; each; each = each->next) {
+    if (each->capture && each->device == device && (each->blocking || !only_blocking)) return true;
+  }
+  return false;
+}
+
+/* For a call that would involve the stream's work. The legacy stream's is that of others too. */
+static int use(int device, void *handle, bool may_capture, stream_t **out_stream) {
+  TRY(find(device, handle, out_stream));
+  stream_t *stream = *out_stream;
+  if (stream->capture) return may_capture ? 0 : model_breach("the stream is capturing");
+  if (is_legacy(stream) && captures_on(stream->device, true)) {
+    return model_breach("the legacy stream is used while a blocking stream captures");
+  }
+  for (stream_t *other = all_streams; other && stream->blocking; other = other->next) {
+    if (other->blocking && other->device == stream->device &&
+        (is_legacy(stream) || is_legacy(other)) &&
+        !(stream->first && stream->last->other == other && stream->last->value == other->queued)) {
+      queue_follow(stream, other, other->queued);
+    }
+  }
+  return 0;
+}
+
+int stream_destroy(void *handle) {
+  stream_t *stream;
+  if ((uintptr_t)handle <= 2) return model_breach("a default stream cannot be destroyed");
+  TRY(find(0, handle, &stream));
+  if (stream->capture) return model_breach("the stream is capturing");
+  *(stream_t **)handle = NULL;
+  stream->destroyed = true;
+  model_counts.streams--;
+  queue_release(stream);
+  return 0;
+}
+
+int stream_describe(int device, void *handle, int *out_device, void *out_id) {
+  stream_t *stream;
+  TRY(find(device, handle, &stream));
+  if (out_id && stream->capture) return model_breach("the stream is capturing");
+  if (out_device) *out_device = stream->device;
+  if (out_id) memcpy(out_id, &stream->id, sizeof stream->id);
+  return 0;
+}
+
+int stream_query(int device, void *handle) {
+  stream_t *stream;
+  TRY(use(device, handle, false, &stream));
+  return queue_poll(stream, stream->queued);
+}
+
+int stream_synchronize(int device, void *handle) {
+  stream_t *stream;
+  TRY(use(device, handle, false, &stream));
+  return queue_finish(stream, stream->queued);
+}
+
+int device_synchronize(int device) {
+  TRY(model_check_device(device));
+  if (captures_on(device, false)) return model_breach("it waits for a stream that is capturing");
+  stream_t *all = queue_create(device, false);
+  for (stream_t *each = all_streams; each; each = each->next) {
+    if (each->device == device) queue_follow(all, each, each->queued);
+  }
+  int result = queue_finish(all, all->queued);
+  queue_release(all);
+  return result;
+}
+
+int stream_submit(int device, void *handle, op_t op) {
+  stream_t *stream;
+  TRY(use(device, handle, true, &stream));
+  TRY(queue_check(stream->device, &op));
+  queue_add(stream->capture ? stream->capture->work : stream, op);
+  return 0;
+}
+
+int work_copy(int device, void *handle, uint64_t to, uint64_t from, size_t size) {
+  return stream_submit(device, handle, (op_t){OP_COPY, to, from, .size = size});
+}
+
+int work_fill(int device, void *handle, uint64_t to, unsigned char value, size_t size) {
+  if (size && !memory_find(to)) return model_breach("%p is not the driver's memory", (void *)to);
+  return stream_submit(device, handle, (op_t){OP_FILL, to, .size = size, .value = value});
+}
+
+int work_host(int device, void *handle, void (*function)(void *), void *arg) {
+  return stream_submit(device, handle, (op_t){OP_HOST, .function = function, .arg = arg});
+}
+
+int work_word(int device, void *handle, uint64_t address, uint32_t at_least) {
+  if (!memory_find(address)) return model_breach("the word is not in the driver's memory");
+  return stream_submit(device, handle, (op_t){OP_WORD, address, .value = at_least});
+}
+
+double_stall_t *double_stall(int device, void *stream) {
+  stream_t *its;
+  model_lock();
+  if (use(device, stream, false, &its) != 0) abort();
+  queue_add(its, (op_t){.kind = OP_STALL});
+  double_stall_t *stall = its->last;
+  model_unlock();
+  return stall;
+}
+
+bool double_run(int device, void *stream) {
+  stream_t *its;
+  model_lock();
+  bool idle = find(device, stream, &its) == 0 && queue_run_unblocked(its, its->queued);
+  model_unlock();
+  return idle;
+}
+
+/* ---- Events ---- */
+
+int event_create(int device, bool clinging, void *out_handle) {
+  TRY(model_check_device(device));
+  event_t *event = model_new(sizeof *event);
+  *event = (event_t){.device = device, .clinging = clinging};
+  model_counts.events++;
+  return put(out_handle, event);
+}
+
+int event_destroy(void *handle) {
+  queue_release(((event_t *)handle)->stream);
+  model_counts.events--;
+  free(handle);
+  return 0;
+}
+
+int event_record(int device, void *event, void *handle) {
+  event_t *its = event;
+  stream_t *stream;
+  TRY(use(device, handle, true, &stream));
+  if (stream->device != its->device) return model_breach("event and stream are of two devices");
+  stream->references++;
+  queue_release(its->stream);
+  its->stream = stream;
+  its->position = stream->queued;
+  its->capture_id = stream->capture ? stream->capture->work->id : 0;
+  return 0;
+}
+
+static int check_event(const event_t *event, bool may_be_captured) {
+  if (event->capture_id && !may_be_captured) return model_breach("the event was captured");
+  if (event->clinging && event->stream && event->stream->destroyed) {
+    return model_breach("the event's stream has been destroyed");
+  }
+  return 0;
+}
+
+int event_query(void *event) {
+  event_t *its = event;
+  TRY(check_event(its, false));
+  return its->stream ? queue_poll(its->stream, its->position) : 0;
+}
+
+int event_synchronize(void *event) {
+  event_t *its = event;
+  TRY(check_event(its, false));
+  return its->stream ? queue_finish(its->stream, its->position) : 0;
+}
+
+int stream_wait(int device, void *handle, void *event) {
+  event_t *its = event;
+  stream_t *stream;
+  TRY(use(device, handle, true, &stream));
+  TRY(check_event(its, true));
+  capture_t *joined = its->capture_id ? its->stream->capture : NULL;
+  if (its->capture_id && (!joined || joined->work->id != its->capture_id)) {
+    return model_breach("the event's capture has ended");
+  }
+  if (its->stream && stream->capture && stream->capture != joined) {
+    return model_breach("a dependency crosses the boundary of a capture");
+  }
+  if (joined) {
+    stream->capture = joined;
+  } else {
+    queue_follow(stream, its->stream, its->position);
+  }
+  return 0;
+}
+
+/* ---- Captures and graphs ---- */
+
+int capture_begin(int device, void *handle, int mode) {
+  stream_t *stream;
+  TRY(use(device, handle, false, &stream));
+  if (is_legacy(stream)) return model_breach("the legacy stream cannot capture");
+  stream->capture = model_new(sizeof(capture_t));
+  *stream->capture = (capture_t){stream, queue_create(-1, false), mode, pthread_self()};
+  return 0;
+}
+
+int capture_end(int device, void *handle, void *out_graph) {
+  stream_t *stream;
+  TRY(find(device, handle, &stream));
+  capture_t *capture = stream->capture;
+  if (!capture || capture->origin != stream) return model_breach("no capture began on the stream");
+  for (stream_t *each = all_streams; each; each = each->next) {
+    if (each->capture == capture) each->capture = NULL;
+  }
+  put(out_graph, capture->work);
+  free(capture);
+  return 0;
+}
+
+int capture_status(int device, void *handle, void *out_status, void *out_id) {
+  stream_t *stream;
+  TRY(find(device, handle, &stream));
+  if (is_legacy(stream) && captures_on(stream->device, true)) return E_IMPLICIT;
+  int active = stream->capture != NULL;
+  uint64_t id = active ? stream->capture->work->id : 0;
+  if (out_status) memcpy(out_status, &active, sizeof active);
+  if (out_id) memcpy(out_id, &id, sizeof id);
+  return 0;
+}
+
+int capture_swap_mode(void *mode) {
+  int before = capture_mode;
+  memcpy(&capture_mode, mode, sizeof before);
+  memcpy(mode, &before, sizeof before);
+  return 0;
+}
+
+bool capture_bans_unsafe_calls(void) {
+  for (stream_t *each = all_streams; each && capture_mode != CAPTURE_RELAXED; each = each->next) {
+    const capture_t *capture = each->capture;
+    if (!capture || capture->mode == CAPTURE_RELAXED) continue;
+    if (pthread_equal(capture->thread, pthread_self())) return true;
+    if (capture->mode == CAPTURE_GLOBAL && capture_mode == CAPTURE_GLOBAL) return true;
+  }
+  return false;
+}
+
+/* A graph's work never runs where it is, but counts as using its memory for as long as it lives. */
+int graph_clone(void *graph, void *out_graph) {
+  stream_t *clone = queue_create(-1, false);
+  for (const op_t *op = ((stream_t *)graph)->first; op; op = op->next) queue_add(clone, *op);
+  return put(out_graph, clone);
+}
+
+int graph_launch(int device, void *graph, void *handle) {
+  for (const op_t *op = ((stream_t *)graph)->first; op; op = op->next) {
+    TRY(stream_submit(device, handle, *op));
+  }
+  return 0;
+}
+
+int graph_destroy(void *graph) {
+  stream_t *work = graph;
+  for (op_t *op = work->first, *next; op; op = next) {
+    next = op->next;
+    free(op);
+  }
+  work->references = 1;
+  queue_release(work);
+  return 0;
+}
+
+/* ---- Modules ---- */
+
+static char opaque; /* stands for any other module, and for its kernels */
+
+int module_load(const void *image, void *out_module) {
+  static const char prefix[] = "double-module:";
+  if (strncmp(image, prefix, strlen(prefix)) != 0) return put(out_module, &opaque);
+  void *library = dlopen((const char *)image + strlen(prefix), RTLD_NOW);
+  return library ? put(out_module, library) : E_IMAGE;
+}
+
+int module_unload(void *module) { return module == &opaque ? 0 : dlclose(module); }
+
+int module_function(void *module, const char *name, void *out_function) {
+  void *function = module == &opaque ? module : dlsym(module, name);
+  return function ? put(out_function, function) : E_NOT_FOUND;
+}
+
+int module_launch(int device, void *function, void *handle, void **parameters) {
+  stream_t *stream;
+  if (!function || function == &opaque) return use(device, handle, true, &stream);
+  op_t op = {.kind = OP_KERNEL};
+  memcpy(&op.function, &function, sizeof function);
+  memcpy(op.words, parameters[0], sizeof op.words);
+  return stream_submit(device, handle, op);
+}

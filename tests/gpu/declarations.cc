@@ -1,0 +1,127 @@
+// Checks our declarations of a driver's ABI against its maker's header: each constant, each
+// struct's layout, and that each function passes the same things in the same registers.
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+namespace {
+
+// The size of a value, and of the integer that it points to if both sides say that it does.
+template <class T>
+constexpr size_t size_of() {
+  if constexpr (std::is_void_v<T>) {
+    return 0;
+  } else {
+    static_assert(std::is_integral_v<T> || std::is_enum_v<T> || std::is_pointer_v<T>);
+    return sizeof(T);  // NOLINT(bugprone-sizeof-expression): of a pointer itself, if it is one
+  }
+}
+
+template <class Ours, class Theirs>
+constexpr bool alike() {
+  using our_target = std::remove_pointer_t<Ours>;
+  using their_target = std::remove_pointer_t<Theirs>;
+  if constexpr (std::is_pointer_v<Ours> && std::is_scalar_v<our_target>) {
+    return std::is_pointer_v<Theirs> && size_of<our_target>() == size_of<their_target>();
+  } else {
+    return size_of<Ours>() == size_of<Theirs>();
+  }
+}
+
+template <class R, class... A, class S, class... B>
+constexpr bool same_call(R (* /*ours*/)(A...), S (* /*theirs*/)(B...)) {
+  return alike<R, S>() && (alike<A, B>() && ...);
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define FUNCTION(result, name, parameters) \
+  static_assert(same_call(static_cast<result(*) parameters>(nullptr), decltype(&name){}), #name);
+#define OWN(name, parameters) FUNCTION(int, name, parameters)
+#define SAME(ours, theirs) static_assert(int64_t(ours) == int64_t(theirs), #ours);
+
+#if defined(CHECK_CUDA)
+#include <cuda.h>
+
+#include "device/gpu/abi.h"
+
+#define SHARED(name, cuda, hip, parameters) FUNCTION(int, cuda, parameters)
+POND_GPU_FUNCTIONS(SHARED)
+POND_CU_FUNCTIONS(OWN)
+POND_CU_OPTIONAL_FUNCTIONS(OWN)
+
+// The header renames each function to its present ABI. Ours must be that name already.
+#define QUOTE(name) #name
+#define CURRENT(name, parameters) static_assert(sizeof #name == sizeof QUOTE(name), #name);
+#define SHARED_CURRENT(name, cuda, hip, parameters) \
+  static_assert(sizeof #cuda == sizeof QUOTE(cuda), #cuda);
+POND_GPU_FUNCTIONS(SHARED_CURRENT)
+POND_CU_FUNCTIONS(CURRENT)
+POND_CU_OPTIONAL_FUNCTIONS(CURRENT)
+
+#define BOTH(ours, cuda, hip) SAME(POND_GPU_##ours, cuda)
+SAME(POND_CU_ATTRIBUTE_VIRTUAL_MEMORY, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)
+SAME(POND_CU_ALLOCATION_PINNED, CU_MEM_ALLOCATION_TYPE_PINNED)
+SAME(POND_CU_LOCATION_DEVICE, CU_MEM_LOCATION_TYPE_DEVICE)
+SAME(POND_CU_ACCESS_READ_WRITE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+SAME(POND_CU_GRANULARITY_MINIMUM, CU_MEM_ALLOC_GRANULARITY_MINIMUM)
+SAME(sizeof(pond_cu_allocation_t), sizeof(CUmemAllocationProp))
+SAME(offsetof(pond_cu_allocation_t, location), offsetof(CUmemAllocationProp, location))
+SAME(offsetof(pond_cu_allocation_t, flags), offsetof(CUmemAllocationProp, allocFlags))
+SAME(offsetof(pond_cu_location_t, id), offsetof(CUmemLocation, id))
+SAME(sizeof(pond_cu_access_t), sizeof(CUmemAccessDesc))
+SAME(offsetof(pond_cu_access_t, flags), offsetof(CUmemAccessDesc, flags))
+#define LEGACY CU_STREAM_LEGACY
+#define PER_THREAD CU_STREAM_PER_THREAD
+
+#elif defined(CHECK_HIP)
+#define __HIP_PLATFORM_AMD__           // NOLINT(*-reserved-identifier,cert-dcl*)
+#define __HIP_DISABLE_CPP_FUNCTIONS__  // NOLINT(*-reserved-identifier,cert-dcl*)
+#include <hip/hip_runtime_api.h>
+
+#include "device/gpu/abi.h"
+
+#define SHARED(name, cuda, hip, parameters) FUNCTION(int, hip, parameters)
+POND_GPU_FUNCTIONS(SHARED)
+POND_HIP_FUNCTIONS(OWN)
+
+#define BOTH(ours, cuda, hip) SAME(POND_GPU_##ours, hip)
+SAME(POND_HIP_COPY_DEFAULT, hipMemcpyDefault)
+SAME(POND_HIP_SIGNAL_MEMORY, hipMallocSignalMemory)
+#define LEGACY hipStreamLegacy
+#define PER_THREAD hipStreamPerThread
+
+#else
+#define CL_TARGET_OPENCL_VERSION 200
+#include <CL/cl.h>
+
+#include "device/opencl/abi.h"
+
+#define CONSTANT(name, value) SAME(value, CL_##name)
+POND_CL_FUNCTIONS(FUNCTION)
+POND_CL_CONSTANTS(CONSTANT)
+SAME(POND_CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_ALL)
+#endif
+
+#ifdef BOTH
+BOTH(SUCCESS, CUDA_SUCCESS, hipSuccess)
+BOTH(OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, hipErrorOutOfMemory)
+BOTH(NOT_READY, CUDA_ERROR_NOT_READY, hipErrorNotReady)
+BOTH(PEER_ALREADY_ENABLED, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, hipErrorPeerAccessAlreadyEnabled)
+BOTH(NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED, hipErrorNotSupported)
+BOTH(CAPTURE_IMPLICIT, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, hipErrorStreamCaptureImplicit)
+BOTH(CAPTURE_NONE, CU_STREAM_CAPTURE_STATUS_NONE, hipStreamCaptureStatusNone)
+BOTH(CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed)
+BOTH(STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, hipStreamNonBlocking)
+BOTH(EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING, hipEventDisableTiming)
+BOTH(HOST_PORTABLE, CU_MEMHOSTALLOC_PORTABLE, hipHostMallocPortable)
+BOTH(HOST_MAPPED, CU_MEMHOSTALLOC_DEVICEMAP, hipHostMallocMapped)
+BOTH(ATTACH_GLOBAL, CU_MEM_ATTACH_GLOBAL, hipMemAttachGlobal)
+BOTH(WAIT_AT_LEAST, CU_STREAM_WAIT_VALUE_GEQ, hipStreamWaitValueGte)
+
+// Pointers that are made of integers cannot be compared by the compiler.
+int main() { return POND_GPU_STREAM_LEGACY != LEGACY || POND_GPU_STREAM_PER_THREAD != PER_THREAD; }
+#else
+int main() {}
+#endif

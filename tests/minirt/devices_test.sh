@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Trains on a device, and checks that it reaches the reference's loss. Exits with 77 if there is no
+# such device. Usage: devices_test.sh MINIRT DEVICE
+set -euo pipefail
+if ! result=$("$1" --device "$2" --json 2>&1); then
+  echo "$result"
+  [[ $result == *"did not load:"* || $result == *"No OpenCL device"* ]] && exit 77
+  exit 1
+fi
+echo "$result"
+field() { sed -nE "s/.*\"$1\": ([^,}]+).*/\1/p" <<<"$result"; }
+[[ $(field last_loss) == "$(field reference_loss)" && $(field compilations) == 5 ]]
+[[ $(field donations) == 200 ]]
