@@ -4,6 +4,7 @@
 #   make run    replay two real models' allocations
 #   make test   build with warnings as errors, and run the tests
 #   make lint   check all C with clang-format and clang-tidy
+#   make gpu-check  check and time millpond on this machine's GPUs, with no network
 #   make clean  remove build/
 #
 # On Debian, run, test and lint first install whatever they lack. For another variant of the tests:
@@ -15,13 +16,13 @@ TEST_DIR ?= build/test
 CMAKE_FLAGS ?=
 
 BUILD_NEEDS := compiler cmake zlib
-TEST_NEEDS := $(BUILD_NEEDS) pkg-config cmocka
+TEST_NEEDS := $(BUILD_NEEDS) c++ pkg-config cmocka opencl
 
 # 1% more than the 7,316,418,568 bytes that the trace has live at its peak.
 BERT_CAPACITY := 7389582754
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all run test lint clean
+.PHONY: all run test lint gpu-check clean
 
 all:
 	@scripts/require --no-install $(BUILD_NEEDS)
@@ -44,8 +45,13 @@ test:
 
 lint:
 	@scripts/require $(TEST_NEEDS) clang clang-format clang-tidy
-	CC=clang cmake -S . -B build/lint -DMILLPOND_BUILD_TESTS=ON
+	CC=clang CXX=clang++ cmake -S . -B build/lint -DMILLPOND_BUILD_TESTS=ON
 	scripts/lint build/lint $(JOBS)
+
+gpu-check:
+	@$(MAKE) all
+	cmake --build build --parallel $(JOBS) --target conformance
+	scripts/gpu-check build
 
 clean:
 	rm -rf build

@@ -44,6 +44,7 @@ POND_INLINE uint64_t alloc_quickly(pond_pool_t *pool, uint64_t requested,
     if (range) break;
     if (arena == pool->arenas_in_use) return 0;
   }
+  if (POND_UNLIKELY(range->size - size > pool->most_surplus)) return 0;
   pond_bins_remove(bins, range);
   pond_range_t *block = range;
   if (range->size > size) {

@@ -104,7 +104,7 @@ pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t 
       ours.source ? pond_source_ref(ours.source) : pond_source_new(device, POND_MEMORY_DEVICE);
   pool->options = ours;
   pool->alignment = device->traits.alignment;
-  pool->refused_at = pool->smallest_region = UINT64_MAX;
+  pool->refused_at = pool->smallest_region = pool->most_surplus = UINT64_MAX;
   pool->cleanup.run = clean_up;
   pool->stats.limit_bytes = ours.limit_bytes;
   if (!pool->source || !pond_table_init(&pool->blocks) || pond_owners_init(pool) != POND_OK) {

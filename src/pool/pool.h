@@ -81,6 +81,7 @@ struct pond_pool_t {
   pond_records_t records;
   pond_arena_t arenas[POND_ARENA_COUNT];
   uint64_t alignment;
+  uint64_t most_surplus; /* an idle range that is larger than a block by more is a last resort */
   bool released;
   bool kept; /* a default pool, which releasing leaves alone */
   /* Has seen several streams or a gate, or cannot move pages under pending work. Then it matters

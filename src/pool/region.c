@@ -29,6 +29,14 @@ static uint64_t usual_size(const pond_pool_t *pool, unsigned arena) {
   return pond_min(pool->stats.live_bytes / 128, 32 * POND_MIB);
 }
 
+/* A block that outlives its neighbours strands the rest of its region. That matters once the pool
+ * is a good part of what it may be, and from then on calls to the driver are the lesser evil. */
+static void choose_surplus(pond_pool_t *pool, const pond_request_t *request) {
+  uint64_t peak = pond_request_peak(pool, request);
+  bool tight = pool->arenas_in_use == POND_ARENA_REGIONS && peak > request->ceiling / 3;
+  pool->most_surplus = tight ? pond_max(peak / 128, 8 * POND_MIB) : UINT64_MAX;
+}
+
 static pond_status_t obtain(pond_pool_t *pool, pond_segment_t *segment, uint64_t size) {
   pool->stats.committed_bytes += size;
   pond_pool_unlock_busy(pool);
@@ -50,6 +58,7 @@ pond_status_t pond_regions_grow(pond_pool_t *pool, pond_request_t *request) {
   uint64_t least = pond_region_size(pool->source, pond_request_span(pool, request));
   uint64_t size = pond_max(least, pond_region_size(pool->source, usual_size(pool, arena)));
   if (least > request->ceiling) return POND_OK;
+  choose_surplus(pool, request);
 
   uint64_t before = pool->stats.committed_bytes;
   uint64_t goal = pond_excess(pond_min(growth_budget(pool, request), request->ceiling), size);

@@ -43,6 +43,8 @@ static pond_status_t take_idle(pond_pool_t *pool, pond_request_t *request, unsig
     range = pond_bins_find_aligned(&owners[i]->bins[arena], request->size, request->alignment, span,
                                    patience);
   }
+  if (range && patience != SIZE_MAX && range->size - request->size > pool->most_surplus)
+    return POND_OK;
   return range ? pond_request_take(pool, request, range) : POND_OK;
 }
 
@@ -137,11 +139,14 @@ static pond_status_t try_without_blocking(pond_pool_t *pool, pond_request_t *req
     POND_TRY(build_where_least_lacks(pool, request));
     POND_TRY(build_anywhere(pool, request, POND_EFFORT_GROWING));
   }
-  POND_TRY(join_in_regions(pool, request, request->size, POND_EFFORT_THRIFTY));
+  if (pool->most_surplus == UINT64_MAX) {
+    POND_TRY(join_in_regions(pool, request, request->size, POND_EFFORT_THRIFTY));
+  }
   if (!is_over(request) && (!paged || request->no_addresses)) {
     POND_TRY(pond_regions_grow(pool, request));
   }
   POND_TRY(take_any_idle(pool, request, request->size, SIZE_MAX));
+  POND_TRY(join_in_regions(pool, request, request->size, POND_EFFORT_THRIFTY));
   if (!stream_can_wait(pool, request)) return POND_OK;
   if (paged) POND_TRY(build_anywhere(pool, request, POND_EFFORT_ORDERING));
   return join_in_regions(pool, request, request->size, POND_EFFORT_ORDERING);

@@ -58,6 +58,8 @@ static int set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *l
 /* clang-format off */
 CU(cuInit, LOCAL, (unsigned flags), model_init())
 CU(cuGetErrorString, LOCAL | RETURNS, (CUresult error, const char **text), model_describe(error, text))
+CU(cuDriverGetVersion, LOCAL, (int *version), DONE(*version = CUDA_VERSION))
+CU(cuGetExportTable, LOCAL, (const void **table, const CUuuid *id), (*table = NULL, E_UNSUPPORTED))
 CU(cuDeviceGetCount, LOCAL, (int *count), DONE(*count = DOUBLE_DEVICES))
 CU(cuDeviceGet, LOCAL | RETURNS, (CUdevice *device, int ordinal), IF_DEVICE(ordinal, *device = ordinal))
 CU(cuDeviceGetName, LOCAL, (char *name, int size, CUdevice device),
@@ -89,6 +91,10 @@ CU(cuMemHostAlloc, UNSAFE, (void **out, size_t size, unsigned flags),
    memory_alloc(HERE, MEMORY_PINNED, size, out))
 CU(cuMemFree_v2, UNSAFE | RETURNS, (CUdeviceptr address), IN_CONTEXT(memory_free(address, false)))
 CU(cuMemFreeHost, UNSAFE | RETURNS, (void *address), IN_CONTEXT(memory_free((uintptr_t)address, true)))
+CU(cuMemAllocAsync, UNSAFE, (CUdeviceptr *out, size_t size, CUstream stream),
+   memory_alloc(HERE, MEMORY_DEVICE, size, out))
+CU(cuMemFreeAsync, UNSAFE | RETURNS, (CUdeviceptr address, CUstream stream),
+   (stream_synchronize(HERE, stream), memory_free(address, false)))
 CU(cuMemGetAllocationGranularity, LOCAL,
    (size_t *out, const CUmemAllocationProp *prop, CUmemAllocationGranularity_flags option),
    DONE(*out = GRANULE))

@@ -64,6 +64,8 @@ HIP(hipHostMalloc, UNSAFE, (void **out, size_t size, unsigned flags),
     memory_alloc(here, MEMORY_PINNED, size, out))
 HIP(hipExtMallocWithFlags, UNSAFE, (void **out, size_t size, unsigned flags), alloc_signal(out, size, flags))
 HIP(hipFree, UNSAFE | RETURNS, (void *address), free_after_all_work(address, false))
+HIP(hipMallocAsync, UNSAFE, (void **out, size_t size, hipStream_t stream), memory_alloc(here, MEMORY_DEVICE, size, out))
+HIP(hipFreeAsync, UNSAFE | RETURNS, (void *address, hipStream_t stream), free_after_all_work(address, false))
 HIP(hipHostFree, UNSAFE | RETURNS, (void *address), free_after_all_work(address, true))
 
 HIP(hipStreamCreateWithFlags, PLAIN, (hipStream_t *out, unsigned flags),

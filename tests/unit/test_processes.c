@@ -75,7 +75,7 @@ static void allocate_under_a_limit(void) {
   char pages[32] = "";
   FILE *file = fopen("/proc/self/statm", "r");
   child_check(file && fgets(pages, sizeof pages, file));
-  rlim_t bytes = strtoull(pages, NULL, 10) * (rlim_t)getpagesize() + 300 * MIB;
+  rlim_t bytes = (rlim_t)strtoull(pages, NULL, 10) * (rlim_t)getpagesize() + 300 * MIB;
   child_check(setrlimit(RLIMIT_AS, &(struct rlimit){bytes, bytes}) == 0);
   void *block;
   child_check(pond_pool_create(host, NULL, &pool) == POND_OK);
