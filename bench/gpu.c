@@ -81,6 +81,13 @@ static bool play(allocator_t allocator, pond_pool_t *pool, const trace_row_t *ro
   return !(allocator == PLAIN ? driver.free(ptr) : driver.free_async(ptr, native));
 }
 
+/* Of the wall, since a driver may sleep. */
+static double now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
 /* Nanoseconds for each row, or 0 if the trace did not fit. */
 static double replay(allocator_t allocator, pond_pool_t *pool) {
   void **blocks = must_calloc(slot_count, sizeof *blocks);
