@@ -20,11 +20,14 @@ static inline void *must_calloc(size_t count, size_t size) {
   exit(1);
 }
 
-static inline double cpu_nanoseconds(void) {
+static inline double nanoseconds_on(clockid_t clock) {
   struct timespec now;
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+  clock_gettime(clock, &now);
   return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
 }
+
+static inline double cpu_nanoseconds(void) { return nanoseconds_on(CLOCK_PROCESS_CPUTIME_ID); }
+static inline double wall_nanoseconds(void) { return nanoseconds_on(CLOCK_MONOTONIC); }
 
 /* A 64-bit linear congruential generator, of which only the high bits are good. */
 static inline uint64_t random_below(uint64_t *state, uint64_t bound) {

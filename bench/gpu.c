@@ -81,20 +81,13 @@ static bool play(allocator_t allocator, pond_pool_t *pool, const trace_row_t *ro
   return !(allocator == PLAIN ? driver.free(ptr) : driver.free_async(ptr, native));
 }
 
-/* Of the wall, since a driver may sleep. */
-static double now_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
-}
-
 /* Nanoseconds for each row, or 0 if the trace did not fit. */
 static double replay(allocator_t allocator, pond_pool_t *pool) {
   void **blocks = must_calloc(slot_count, sizeof *blocks);
-  double start = now_ns();
+  double start = wall_nanoseconds();
   size_t done = 0;
   while (done < row_count && play(allocator, pool, &rows[done], &blocks[rows[done].slot])) done++;
-  double each = done == row_count ? (now_ns() - start) / (double)done : 0;
+  double each = done == row_count ? (wall_nanoseconds() - start) / (double)done : 0;
   const trace_row_t last = {.kind = TRACE_FREE, .stream = rows[0].stream};
   for (size_t i = 0; i < slot_count; i++) {
     if (blocks[i]) play(allocator, pool, &last, &blocks[i]);

@@ -2,18 +2,21 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
 add_library(millpond_objects OBJECT
-  base/abi.c base/bytes.c base/fork.c base/heap.c base/map.c base/status.c base/thread.c base/vm.c
+  base/abi.c base/bytes.c base/fork.c base/heap.c base/map.c base/poison.c base/status.c base/tag.c
+  base/thread.c base/vm.c
   device/capture.c device/device.c device/event.c device/gate.c device/leaves.c device/order.c
   device/platform.c device/stream.c device/timeline.c device/watch.c
   device/host/host.c device/sim/sim.c device/soft/queue.c device/soft/streams.c
   device/loader.c device/gpu/gates.c device/gpu/gpu.c device/gpu/streams.c device/cuda/cuda.c
   device/hip/hip.c device/hip/streams.c device/opencl/opencl.c device/opencl/queues.c
   source/lender.c source/pages.c source/region.c source/source.c
-  pool/alloc.c pool/assemble.c pool/bins.c pool/explain.c pool/free.c pool/graph.c pool/idle.c
+  pool/alloc.c pool/assemble.c pool/bins.c pool/checks.c pool/free.c pool/graph.c pool/idle.c
+  pool/lease.c pool/observer.c pool/resize.c pool/tide.c pool/verdict.c pool/verdict_text.c
   pool/owner.c pool/pages.c pool/peers.c pool/pool.c pool/range.c pool/region.c pool/roster.c
   pool/search.c pool/segment.c pool/site.c pool/survey.c pool/table.c pool/trim.c
   buffer/buffer.c buffer/copy.c buffer/create.c buffer/dlpack.c buffer/hold.c buffer/launch.c
   buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
+  record/file.c record/recorder.c
   runtime/cache.c runtime/cache_open.c runtime/once.c runtime/resources.c runtime/scope.c
   runtime/tracker.c runtime/tracker_memory.c)
 set_source_files_properties(base/heap.c PROPERTIES COMPILE_OPTIONS -fno-builtin-malloc)

@@ -20,6 +20,7 @@
 #include <millpond/graph.h>
 #include <millpond/launch.h>
 #include <millpond/pool.h>
+#include <millpond/record.h>
 #include <millpond/resources.h>
 #include <millpond/scope.h>
 #include <millpond/shape.h>
@@ -27,6 +28,8 @@
 #include <millpond/source.h>
 #include <millpond/status.h>
 #include <millpond/stream.h>
+#include <millpond/tag.h>
 #include <millpond/tracker.h>
+#include <millpond/verdict.h>
 
 #endif

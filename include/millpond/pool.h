@@ -11,6 +11,7 @@
 
 #include <millpond/source.h>
 #include <millpond/stream.h>
+#include <millpond/tag.h>
 
 typedef struct pond_pool_t pond_pool_t;
 
@@ -20,6 +21,12 @@ typedef struct pond_pool_t pond_pool_t;
 /* Pool nothing: each block is a region of its own, which goes back to the source by itself as soon
  * as it is freed and the work on it has finished. For a borrowed allocator that pools already. */
 #define POND_POOL_PASS_THROUGH UINT64_C(2)
+/* On the host, do not ask for huge pages. They make first use ten times cheaper, but a block that
+ * is touched thinly holds more memory. */
+#define POND_POOL_SMALL_PAGES UINT64_C(4)
+/* Look for the program's bugs, as MILLPOND_DEBUG=1 does for every pool: fill freed blocks, check
+ * for overruns at each free, and print what is live at the release. See docs/debugging.md. */
+#define POND_POOL_DEBUG UINT64_C(8)
 
 typedef struct pond_pool_options_t {
   size_t struct_size;
@@ -73,6 +80,8 @@ typedef struct pond_alloc_options_t {
   size_t struct_size;
   uint64_t alignment; /* a power of two; the device's own is the default and the least */
   uint64_t flags;     /* POND_ALLOC_* */
+  pond_tag_t tag;     /* default: pond_tag_current() */
+  pond_tag_t library; /* from pond_tag_create_library() */
 } pond_alloc_options_t;
 
 /* As pond_pool_alloc(), with options. */
@@ -95,6 +104,16 @@ POND_API pond_status_t pond_pool_alloc_with(pond_pool_t *pool, size_t size, pond
  */
 POND_API pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream);
 
+/* Gives a block of `size` bytes that starts with the contents of the block at `ptr`, and has its
+ * tags. That is the same block where it can shrink or grow in place. Otherwise the contents are
+ * copied on `stream` to a block of the usual alignment, and the old one is freed on it. A NULL
+ * `ptr` allocates, and a size of 0 frees.
+ *
+ * Errors: those of an allocation and of a free. The old block stays as it was.
+ */
+POND_API pond_status_t pond_pool_realloc(pond_pool_t *pool, void *ptr, size_t size,
+                                         pond_stream_t *stream, void **out_ptr);
+
 /* Notes that the block that contains `ptr` is also used by the work queued on `stream`: up to the
  * block's free if the stream is long-lived, else up to this call. A NULL `ptr` does nothing.
  * Ordering that work after the allocation is the caller's job. Errors are as for a free. */
@@ -114,9 +133,19 @@ POND_API pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes);
  */
 POND_API pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes);
 
+/* Leaves `bytes` of a GPU's memory free for those who allocate outside the pool, such as NCCL,
+ * cuDNN and kernels. The pool does not grow into that, and each call of this gives idle pages back
+ * to restore it. Errors: POND_UNAVAILABLE if the device does not say how much is free. */
+POND_API pond_status_t pond_pool_set_headroom(pond_pool_t *pool, uint64_t bytes);
+
+/* Has a thread give back, within `milliseconds`, the idle pages that the pool has stopped needing.
+ * A loop that takes less than 3/4 of that keeps its pages. 0, the default, is never.
+ * Errors: POND_UNAVAILABLE on any device but the host. */
+POND_API pond_status_t pond_pool_set_idle_time(pond_pool_t *pool, uint64_t milliseconds);
+
 typedef struct pond_pool_stats_t {
   size_t struct_size;
-  uint64_t live_bytes, peak_live_bytes;           /* as requested, unrounded */
+  uint64_t live_bytes, peak_live_bytes;           /* as requested, unrounded; see docs/threads.md */
   uint64_t committed_bytes, peak_committed_bytes; /* held from the device; what the limit caps */
   uint64_t limit_bytes;                           /* 0 if there is none */
   uint64_t reserved_bytes;                        /* addresses, with memory behind them or not */
@@ -132,5 +161,8 @@ typedef struct pond_pool_stats_t {
 
 /* Fills in the first `stats->struct_size` bytes of `stats`, as of one instant. */
 POND_API pond_status_t pond_pool_get_stats(pond_pool_t *pool, pond_pool_stats_t *stats);
+
+/* Starts both peaks again from the present. */
+POND_API pond_status_t pond_pool_reset_peaks(pond_pool_t *pool);
 
 #endif

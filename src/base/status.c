@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char last_error[640];
+static _Thread_local char last_error[1024];
 
 const char *pond_last_error(void) { return last_error; }
 

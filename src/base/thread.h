@@ -22,12 +22,14 @@ typedef struct {
 void pond_lock_contended(pond_mutex_t *mutex);
 void pond_unlock_contended(pond_mutex_t *mutex);
 
-static inline void pond_lock(pond_mutex_t *mutex) {
+static inline bool pond_try_lock(pond_mutex_t *mutex) {
   uint32_t state = POND_UNLOCKED;
-  if (POND_UNLIKELY(!atomic_compare_exchange_strong_explicit(
-          &mutex->state, &state, POND_LOCKED, memory_order_acquire, memory_order_relaxed))) {
-    pond_lock_contended(mutex);
-  }
+  return atomic_compare_exchange_strong_explicit(&mutex->state, &state, POND_LOCKED,
+                                                 memory_order_acquire, memory_order_relaxed);
+}
+
+static inline void pond_lock(pond_mutex_t *mutex) {
+  if (POND_UNLIKELY(!pond_try_lock(mutex))) pond_lock_contended(mutex);
 }
 
 static inline void pond_unlock(pond_mutex_t *mutex) {

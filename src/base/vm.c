@@ -43,6 +43,10 @@ bool pond_vm_decommit(void *address, size_t size) {
   return map_inaccessible(address, size, MAP_FIXED) != MAP_FAILED;
 }
 
+bool pond_vm_discard(void *address, size_t size) {
+  return madvise(address, size, MADV_DONTNEED) == 0;
+}
+
 bool pond_vm_move(void *from, void *to, size_t size) {
   int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
   return mremap(from, size, size, flags, to) != MAP_FAILED;

@@ -22,6 +22,9 @@ bool pond_vm_commit(void *address, size_t size);
 /* Drops the pages, and leaves the addresses reserved. */
 bool pond_vm_decommit(void *address, size_t size);
 
+/* Drops the pages of a range that stays committed, and so reads as zeros. */
+bool pond_vm_discard(void *address, size_t size);
+
 /* Moves the pages behind a committed range to reserved addresses, without copying or faulting.
  * `from` stays committed and reads as zeros, so no other thread's mmap can take it. */
 bool pond_vm_move(void *from, void *to, size_t size);

@@ -311,6 +311,13 @@ bool pond_timeline_is_pinned(pond_timeline_t *timeline) {
   return pinned;
 }
 
+uint64_t pond_timeline_handle(pond_timeline_t *timeline) {
+  pond_lock(&timeline->lock);
+  uint64_t handle = (uintptr_t)timeline->native;
+  pond_unlock(&timeline->lock);
+  return handle;
+}
+
 uint64_t pond_timeline_now(pond_timeline_t *timeline) {
   pond_lock(&timeline->lock);
   uint64_t position = timeline->pins ? pond_timeline_note(timeline) : timeline->last_named;
@@ -322,6 +329,7 @@ static pond_status_t record_now(pond_timeline_t *timeline, void *native) {
   uint64_t position = close_position(timeline);
   POND_TRY(record_at(timeline, native, position));
   timeline->last_named = position;
+  if (!timeline->pins) timeline->native = native;
   return POND_OK;
 }
 

@@ -58,7 +58,7 @@ typedef struct pond_timeline_t {
 
   pond_mutex_t lock; /* guards the rest; never held while blocked */
   size_t pins, mutes;
-  void *native;        /* valid while pinned */
+  void *native;        /* valid while pinned, and otherwise only a name */
   bool owns_native;    /* the last unpin destroys it */
   uint64_t last_named; /* the position of the last unpinning or pond_timeline_record() */
   pond_mark_t *oldest, *newest, *spare;
@@ -99,6 +99,9 @@ void pond_timeline_let_go(pond_timeline_t *timeline);
 void pond_timeline_pin(pond_timeline_t *timeline, void *native, bool owns_native);
 void pond_timeline_unpin(pond_timeline_t *timeline);
 bool pond_timeline_is_pinned(pond_timeline_t *timeline);
+
+/* The native handle that the stream was last known by, for people to recognise it. */
+uint64_t pond_timeline_handle(pond_timeline_t *timeline);
 
 /* Backs what has been noted, if `native` can still be named, and then names it no more. */
 void pond_timeline_mute(pond_timeline_t *timeline, void *native);

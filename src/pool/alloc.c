@@ -3,59 +3,52 @@
 
 #include "base/abi.h"
 #include "base/status.h"
-#include "pool/idle.h"
-#include "pool/owner.h"
+#include "base/tag.h"
+#include "base/vm.h"
+#include "pool/checks.h"
+#include "pool/lease.h"
 #include "pool/pages.h"
 #include "pool/request.h"
+#include "pool/tide.h"
 
-/* Makes a block of a range that is in no bin. `owner` is the stream whose work its free follows. */
-POND_INLINE void publish(pond_pool_t *pool, pond_range_t *block, pond_owner_t *owner,
-                         uint64_t requested) {
-  pond_range_set_state(block, POND_RANGE_LIVE);
-  block->padding = (uint32_t)(block->size - requested);
-  block->uses = NULL;
-  block->owner = owner->index;
-  owner->references++;
-  pond_table_insert(&pool->blocks, block);
-  pond_pool_stats_t *stats = &pool->stats;
-  stats->allocations++;
-  stats->live_bytes += requested;
-  stats->peak_live_bytes = pond_max(stats->peak_live_bytes, stats->live_bytes);
-}
+/* From this size, fresh pages cost less than clearing: most such blocks are used thinly or late. */
+#define LEAST_TO_DISCARD (32 * POND_MIB)
+#define MOST_TO_CLEAR_QUICKLY (256 << 10)
 
-/* The common case: a long-lived stream that the pool knows, and an idle range that is ready for
- * it. Returns 0 for anything else. */
-POND_INLINE uint64_t alloc_quickly(pond_pool_t *pool, uint64_t requested,
-                                   const pond_timeline_t *timeline) {
-  pond_owner_t *owner = pond_owner_of(pool, timeline);
-  if (POND_UNLIKELY(!owner || !pool->records.spare || pond_table_is_full(&pool->blocks) ||
-                    !pool->plain)) {
-    return 0;
+/* Returns 0 for anything but the common case. */
+POND_INLINE uint64_t alloc_quickly(pond_pool_t *pool, uint64_t size, const pond_stream_t *stream,
+                                   pond_label_t label) {
+  pond_timeline_t *timeline = pond_pool_pinned_timeline(pool, stream);
+  if (pond_pool_is_observed(pool)) pond_observer_note_origin();
+  if (POND_UNLIKELY(!timeline || size - 1 >= POND_LARGEST_REQUEST)) return 0;
+  if (atomic_load_explicit(&pool->leasing, memory_order_acquire) && size <= POND_LARGEST_LEASE) {
+    uint64_t address = pond_lease_alloc(pool, size, timeline, label);
+    if (POND_LIKELY(address)) return address;
   }
-  uint64_t size = pond_round_up(requested, pool->alignment);
-  pond_bins_t *bins;
-  pond_range_t *range;
-  for (unsigned arena = pond_arena_for(pool, pool->arenas_in_use, size);; arena--) {
-    bins = &owner->bins[arena];
-    range = pond_bins_find(bins, size, POND_BIN_SEARCH);
-    if (POND_LIKELY(range)) break;
-    bins = &pool->owners[POND_OWNER_NOBODY]->bins[arena];
-    range = pond_bins_find(bins, size, POND_BIN_SEARCH);
-    if (range) break;
-    if (arena == pool->arenas_in_use) return 0;
-  }
-  if (POND_UNLIKELY(range->size - size > pool->most_surplus)) return 0;
-  pond_bins_remove(bins, range);
-  pond_range_t *block = range;
-  if (range->size > size) {
-    block = pond_range_cut(pool, range, size);
-    pond_bins_insert(bins, range, pool->arenas[range->arena].page_size);
-  }
-  publish(pool, block, owner, requested);
-  return block->address;
+  pond_pool_lock_briefly(pool);
+  const pond_range_t *block = pond_block_take_quickly(pool, size, timeline, label);
+  uint64_t address = POND_LIKELY(block) ? block->address : 0;
+  if (POND_LIKELY(block)) pond_tell(pool, POND_DID_ALLOC, block, timeline);
+  pond_unlock(&pool->lock);
+  return address;
 }
 
 /* ---- Every other case ---- */
+
+static pond_status_t clear(const pond_pool_t *pool, pond_stream_t *stream, uint64_t from,
+                           uint64_t to) {
+  const pond_source_t *source = pool->source;
+  if (to - from >= LEAST_TO_DISCARD && pond_stream_is_caller(stream) &&
+      pond_source_maps_pages(source) && source->visitor_count == 0) {
+    uint64_t first = pond_round_up(from, POND_VM_HUGE_PAGE),
+             end = pond_round_down(to, POND_VM_HUGE_PAGE);
+    if (pond_vm_discard((void *)first, end - first)) {
+      POND_TRY(pond_stream_fill(stream, (void *)from, 0, first - from));
+      from = end;
+    }
+  }
+  return pond_stream_fill(stream, (void *)from, 0, to - from);
+}
 
 /* The position after the fills of a block. Even after a failure, one may be queued. With no event
  * behind it, it must be seen out. */
@@ -84,8 +77,8 @@ static pond_status_t zero(pond_pool_t *pool, pond_request_t *request) {
   if (pool->serves_caller && !request->captured) {
     if (pond_source_is_host_accessible(pool->source)) memset((void *)from, 0, to - from);
   } else {
-    status = pond_stream_fill(stream, (void *)from, 0, zero_from - from);
-    if (status == POND_OK) status = pond_stream_fill(stream, (void *)zero_to, 0, to - zero_to);
+    status = clear(pool, stream, from, zero_from);
+    if (status == POND_OK) status = clear(pool, stream, zero_to, to);
     if (follow_fills(request, &position) != POND_OK) status = POND_DEVICE_ERROR;
   }
   pond_pool_relock(pool);
@@ -98,6 +91,7 @@ static pond_status_t zero(pond_pool_t *pool, pond_request_t *request) {
  * the stream's work anyway; on another they become a use. */
 static pond_status_t finish(pond_pool_t *pool, pond_request_t *request, bool zeroed) {
   pond_range_t *block = request->block;
+  if (pool->poisons) pond_unpoison(block->address, request->requested);
   pond_status_t status = zeroed ? zero(pool, request) : POND_OK;
   if (status == POND_OK && !pond_records_reserve(&pool->records, 1)) status = POND_OUT_OF_MEMORY;
   if (status != POND_OK) {
@@ -106,11 +100,14 @@ static pond_status_t finish(pond_pool_t *pool, pond_request_t *request, bool zer
     return status;
   }
   bool long_lived = request->stream->timeline || request->captured;
-  uint64_t inherited = long_lived || pond_range_finished(pool, block) ? 0 : block->position;
+  bool finished = pond_range_finished(pool, block);
+  uint64_t inherited = long_lived || finished ? 0 : block->position;
   pool->owners[block->owner]->references--;
   if (pond_table_is_full(&pool->blocks)) pond_table_grow(&pool->blocks);
-  publish(pool, block, long_lived ? request->user : pool->owners[POND_OWNER_NOBODY],
-          request->requested);
+  pond_block_publish(pool, block, long_lived ? request->user : pool->owners[POND_OWNER_NOBODY],
+                     request->requested, request->label);
+  pond_checks_on_alloc(pool, block, finished);
+  pond_tell(pool, POND_DID_ALLOC, block, request->user->timeline);
   if (inherited) pond_uses_add(pool, &block->uses, request->owner->index, inherited);
   return POND_OK;
 }
@@ -121,12 +118,14 @@ static pond_status_t attempt(pond_pool_t *pool, pond_request_t request, pond_tim
     return POND_FAIL(POND_FAILED_PRECONDITION, "The pool has been released; it only takes frees.");
   }
   if (request.requested > POND_LARGEST_REQUEST || request.alignment > POND_LARGEST_REQUEST) {
+    request.ceiling = UINT64_MAX;
+    pond_explain(pool, &request);
     return POND_FAIL(POND_OUT_OF_MEMORY,
                      "Out of memory on %s: cannot allocate %s aligned to %s; neither may pass %s.",
                      pool->device->traits.name, pond_bytes(request.requested).text,
                      pond_bytes(request.alignment).text, pond_bytes(POND_LARGEST_REQUEST).text);
   }
-  request.size = pond_round_up(request.requested, pool->alignment);
+  request.size = pond_round_up(request.requested, pool->alignment) + pond_checks_guard(pool);
   POND_TRY(pond_owner_find(pool, timeline, &request.user));
   request.user->references++;
   request.owner = pool->serves_caller ? pool->owners[POND_OWNER_NOBODY] : request.user;
@@ -134,6 +133,7 @@ static pond_status_t attempt(pond_pool_t *pool, pond_request_t request, pond_tim
   if (status == POND_OK) status = finish(pool, &request, zeroed);
   if (status == POND_OK) *out_ptr = (void *)request.block->address;
   request.user->references--;
+  pool->pressed -= request.pressed && pool->pressed; /* a visitor may have forked */
   return status;
 }
 
@@ -174,6 +174,7 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
   pond_request_t request = {
       .requested = size,
       .alignment = pond_max(options->alignment, pool->alignment),
+      .label = {options->tag ? options->tag : pond_tag_here(), options->library},
       .never_wait = options->flags & POND_ALLOC_NEVER_WAIT,
       .stream = stream,
   };
@@ -193,7 +194,13 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
     if (status != POND_OUT_OF_MEMORY || !request.has_second_chance) break;
     request.has_second_chance = call_back(pool, size);
   }
-  pool->stats.failures += status == POND_OUT_OF_MEMORY;
+  if (status == POND_OUT_OF_MEMORY) {
+    pool->stats.failures++;
+    const pond_range_t wish = {
+        .size = size, .library = (uint8_t)request.label.library, .tag = request.label.tag};
+    pond_tell(pool, POND_DID_FAIL, &wish, timeline);
+  }
+  pond_tide_start(pool);
   pond_retired_unmap(pool); /* the outcome stands if this fails, and the next search tries again */
   pond_pool_leave(pool);
   if (!request.captured) pond_stream_leave(stream, timeline);
@@ -206,16 +213,26 @@ pond_status_t pond_pool_alloc(pond_pool_t *pool, size_t size, pond_stream_t *str
                               void **out_ptr) {
   POND_REQUIRE_OUT(out_ptr);
   POND_REQUIRE(pool);
-  const pond_timeline_t *timeline = pond_pool_pinned_timeline(pool, stream);
-  if (POND_LIKELY(timeline && size - 1 < POND_LARGEST_REQUEST)) {
-    pond_lock(&pool->lock);
-    uint64_t address = alloc_quickly(pool, size, timeline);
-    pond_unlock(&pool->lock);
-    *out_ptr = (void *)address;
-    if (POND_LIKELY(address)) return POND_OK;
-  }
+  *out_ptr = (void *)alloc_quickly(pool, size, stream, (pond_label_t){pond_tag_here(), 0});
+  if (POND_LIKELY(*out_ptr)) return POND_OK;
   static const pond_alloc_options_t defaults;
   return alloc_slowly(pool, size, stream, &defaults, out_ptr);
+}
+
+static pond_status_t check_options(const pond_alloc_options_t *options) {
+  if (options->alignment & (options->alignment - 1)) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "The alignment, %zu, is not a power of two.",
+                     (size_t)options->alignment);
+  }
+  if (options->flags & ~(POND_ALLOC_ZEROED | POND_ALLOC_NEVER_WAIT)) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "An allocation has unknown flags in %#zx.",
+                     (size_t)options->flags);
+  }
+  if ((options->tag && !pond_tag_exists(options->tag)) || options->library > POND_MOST_LIBRARIES) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "%u and %u are not a tag and a library.", options->tag,
+                     options->library);
+  }
+  return POND_OK;
 }
 
 pond_status_t pond_pool_alloc_with(pond_pool_t *pool, size_t size, pond_stream_t *stream,
@@ -223,14 +240,19 @@ pond_status_t pond_pool_alloc_with(pond_pool_t *pool, size_t size, pond_stream_t
   POND_REQUIRE_OUT(out_ptr);
   POND_REQUIRE(pool);
   pond_alloc_options_t ours;
-  POND_TRY(POND_OPTIONS_READ(&ours, options, flags));
-  if (ours.alignment & (ours.alignment - 1)) {
-    return POND_FAIL(POND_INVALID_ARGUMENT, "%s: the alignment, %zu, is not a power of two.",
-                     __func__, (size_t)ours.alignment);
+  if (POND_UNLIKELY(!options || options->struct_size != sizeof ours)) {
+    POND_TRY(POND_OPTIONS_READ(&ours, options, library));
+    options = &ours;
   }
-  if (ours.flags & ~(POND_ALLOC_ZEROED | POND_ALLOC_NEVER_WAIT)) {
-    return POND_FAIL(POND_INVALID_ARGUMENT, "%s: unknown flags in %#zx.", __func__,
-                     (size_t)ours.flags);
-  }
-  return alloc_slowly(pool, size, stream, &ours, out_ptr);
+  POND_TRY(check_options(options));
+  bool zeroed = options->flags & POND_ALLOC_ZEROED;
+  bool quick = options->alignment <= pool->alignment &&
+               (!zeroed || (size <= MOST_TO_CLEAR_QUICKLY && !stream &&
+                            pool->device->traits.default_is_caller));
+  const pond_label_t label = {options->tag ? options->tag : pond_tag_here(), options->library};
+  if (quick) *out_ptr = (void *)alloc_quickly(pool, size, stream, label);
+  if (!quick && pond_pool_is_observed(pool)) pond_observer_note_origin();
+  if (!*out_ptr) return alloc_slowly(pool, size, stream, options, out_ptr);
+  if (zeroed) memset(*out_ptr, 0, size);
+  return POND_OK;
 }

@@ -8,6 +8,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
+#include "base/vm.h"
 #include "pool/idle.h"
 #include "pool/owner.h"
 #include "pool/pages.h"
@@ -183,6 +184,7 @@ static pond_status_t map_holes(pond_pool_t *pool, plan_t *plan) {
         pond_source_map(pool->source, part->address, plan->page_size, pages, count, &mapped);
     plan->mapped += mapped;
     POND_TRY(status);
+    if (pool->huge_pages) pond_vm_prefer_huge_pages((void *)part->address, part->size);
     memcpy(pond_claim_pages(part), pages, count * sizeof *pages);
   }
   return POND_OK;

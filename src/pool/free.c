@@ -3,20 +3,11 @@
 
 #include "base/status.h"
 #include "pool/access.h"
-#include "pool/idle.h"
-#include "pool/owner.h"
+#include "pool/checks.h"
+#include "pool/lease.h"
 #include "pool/region.h"
 #include "pool/segment.h"
 #include "pool/trim.h"
-
-POND_INLINE pond_range_t *unpublish(pond_pool_t *pool, pond_range_t **link, pond_owner_t *owner) {
-  pond_range_t *block = *link;
-  pond_table_remove(&pool->blocks, link);
-  pool->stats.live_bytes -= block->size - block->padding;
-  owner->references--;
-  block->zeroed = false;
-  return block;
-}
 
 POND_INLINE bool is_idle(const pond_range_t *range) {
   return pond_range_state(range) == POND_RANGE_IDLE;
@@ -36,10 +27,11 @@ POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline
   pond_owner_t *owner = pond_owner_of(pool, timeline);
   pond_range_t **link = pond_table_find(&pool->blocks, address);
   if (POND_UNLIKELY(!owner || !*link || (*link)->owner != owner->index || (*link)->uses ||
-                    !pool->plain)) {
+                    (*link)->leased || !pool->plain)) {
     return false;
   }
-  pond_range_t *block = unpublish(pool, link, owner);
+  pond_tell(pool, POND_DID_FREE, *link, timeline);
+  pond_range_t *block = pond_block_unpublish(pool, link, owner);
   block->position = 0;
   if (owner->index != POND_OWNER_NOBODY) {
     block->position = pond_timeline_note(timeline);
@@ -65,9 +57,10 @@ POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline
 
 /* ---- Every other case ---- */
 
-static pond_status_t refuse(const pond_pool_t *pool, const char *action, uint64_t address) {
+pond_status_t pond_refuse_address(const pond_pool_t *pool, const char *action, uint64_t address) {
   const pond_range_t *range = pond_range_find(pool, address);
-  if (range && pond_range_state(range) == POND_RANGE_LIVE) {
+  if (range && pond_range_state(range) == POND_RANGE_LIVE &&
+      !(range->leased && range->address == address)) {
     return POND_FAIL(POND_INVALID_ARGUMENT,
                      "Cannot %s %#" PRIx64 ": it is %" PRIu64
                      " bytes after the start of a block of "
@@ -120,14 +113,17 @@ static pond_status_t add_allocator(pond_pool_t *pool, pond_range_t *block) {
 }
 
 /* Ends the block at `link`, once its uses and its own stream's work so far have. Unlocks. */
-static pond_status_t end_block(pond_pool_t *pool, pond_range_t **link) {
+static pond_status_t end_block(pond_pool_t *pool, pond_range_t **link,
+                               const pond_timeline_t *freer) {
   pond_range_t *block = *link;
   POND_TRY(add_allocator(pool, block));
-  unpublish(pool, link, pool->owners[block->owner]);
+  pond_tell(pool, POND_DID_FREE, block, freer);
+  pond_block_unpublish(pool, link, pool->owners[block->owner]);
   for (pond_use_t *use = block->uses; use; use = use->link) {
     pond_owner_t *user = pool->owners[use->owner];
     if (use->position == POND_UNTIL_FREE) use->position = pond_timeline_now(user->timeline);
-    if (pool->passes_through) pond_regions_release_after(pool, user->timeline, use->position);
+    if (pool->passes_through || pool->poisons)
+      pond_pool_remind(pool, user->timeline, use->position);
     pond_owner_await(pool, user, use->position, block->size);
   }
   pond_range_own_by_uses(pool, block);
@@ -138,19 +134,21 @@ static pond_status_t end_block(pond_pool_t *pool, pond_range_t **link) {
 
 static pond_status_t free_block(pond_pool_t *pool, uint64_t address, const user_t *user) {
   pond_range_t **link = pond_table_find(&pool->blocks, address);
-  if (!*link) return refuse(pool, "free", address);
+  if (!pond_block_is_held(pool, *link)) return pond_refuse_address(pool, "free", address);
   POND_TRY(add_user(pool, *link, user));
-  return end_block(pool, link);
+  return end_block(pool, link, user->timeline);
 }
 
 static pond_status_t use_block(pond_pool_t *pool, uint64_t address, const user_t *user) {
   pond_range_t *block = *pond_table_find(&pool->blocks, address);
   if (!block) block = pond_range_find(pool, address);
-  if (!block || pond_range_state(block) != POND_RANGE_LIVE ||
+  if (!block || pond_range_state(block) != POND_RANGE_LIVE || !pond_block_is_held(pool, block) ||
       address >= pond_range_end(block) - block->padding) {
-    return refuse(pool, "record a use of", address);
+    return pond_refuse_address(pool, "record a use of", address);
   }
-  return add_user(pool, block, user);
+  POND_TRY(add_user(pool, block, user));
+  pond_tell(pool, POND_DID_USE, block, user->timeline);
+  return POND_OK;
 }
 
 /* Finds where a stream's work so far ends. A stream that may vanish leaves its event now. */
@@ -187,6 +185,8 @@ static POND_NOINLINE pond_status_t on_stream(pond_pool_t *pool, const void *ptr,
                                              pond_stream_t *stream, action_t *action) {
   POND_TRY(pond_stream_check(pool->device, &stream));
   if (pond_device_is(pool->device, POND_DEVICE_INHERITED)) return pond_device_check(pool->device);
+  if (pool->debug && action == free_block)
+    POND_TRY(pond_checks_before_free(pool, (void *)ptr, stream));
   user_t user;
   pond_status_t status = enter_user(stream, &user);
   if (status != POND_OK && pond_device_is_alive(pool->device)) return status;
@@ -206,7 +206,9 @@ pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream
   if (POND_UNLIKELY(!ptr)) return POND_OK;
   pond_timeline_t *timeline = pond_pool_pinned_timeline(pool, stream);
   if (POND_LIKELY(timeline)) {
-    pond_lock(&pool->lock);
+    bool leasing = atomic_load_explicit(&pool->leasing, memory_order_acquire);
+    if (leasing && pond_lease_free(pool, (uintptr_t)ptr, timeline)) return POND_OK;
+    pond_pool_lock_briefly(pool);
     bool done = free_quickly(pool, (uintptr_t)ptr, timeline);
     pond_unlock(&pool->lock);
     if (POND_LIKELY(done)) return POND_OK;
@@ -218,13 +220,14 @@ pond_status_t pond_pool_free_after(pond_pool_t *pool, void *ptr, pond_event_t *c
                                    size_t count) {
   pond_pool_enter(pool);
   pond_range_t **link = pond_table_find(&pool->blocks, (uintptr_t)ptr);
-  pond_status_t status = *link ? POND_OK : refuse(pool, "free", (uintptr_t)ptr);
+  pond_status_t status =
+      pond_block_is_held(pool, *link) ? POND_OK : pond_refuse_address(pool, "free", (uintptr_t)ptr);
   for (size_t i = 0; i < count && status == POND_OK; i++) {
     pond_point_t point = points[i]->point;
     if (pond_leaf_peek(points[i]) == POND_OK || point.timeline->device != pool->device) continue;
     status = add_use(pool, *link, point.timeline, point.position);
   }
-  if (status == POND_OK) status = end_block(pool, link);
+  if (status == POND_OK) status = end_block(pool, link, pool->owners[(*link)->owner]->timeline);
   pond_pool_leave(pool);
   return status;
 }

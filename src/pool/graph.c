@@ -1,7 +1,7 @@
 /* What the start of a capture means for blocks that are live already. */
 #include "base/status.h"
 #include "device/capture.h"
-#include "pool/owner.h"
+#include "pool/lease.h"
 #include "pool/roster.h"
 
 static bool is_used_until_free(const pond_range_t *block, const pond_owner_t *owner) {
@@ -14,6 +14,7 @@ static bool is_used_until_free(const pond_range_t *block, const pond_owner_t *ow
 static pond_status_t keep_blocks(pond_pool_t *pool, const pond_timeline_t *timeline,
                                  pond_timeline_t *keeper) {
   if (!pond_owner_of(pool, timeline)) return POND_OK;
+  pond_leases_revoke(pool);
   pond_owner_t *graph;
   POND_TRY(pond_owner_find(pool, keeper, &graph));
   const pond_owner_t *owner = pond_owner_of(pool, timeline);

@@ -1,5 +1,6 @@
 #include "pool/idle.h"
 
+#include "pool/checks.h"
 #include "pool/owner.h"
 #include "pool/segment.h"
 
@@ -48,6 +49,7 @@ static void take_over(pond_pool_t *pool, pond_range_t *range, pond_range_t *neig
 }
 
 void pond_idle_put(pond_pool_t *pool, pond_range_t *range) {
+  pond_checks_on_idle(pool, range);
   for (;;) {
     if (can_merge(pool, range, range->prev)) {
       take_over(pool, range, range->prev);

@@ -5,7 +5,8 @@
 #include "base/heap.h"
 #include "base/status.h"
 #include "pool/access.h"
-#include "pool/owner.h"
+#include "pool/checks.h"
+#include "pool/lease.h"
 #include "pool/roster.h"
 #include "pool/segment.h"
 #include "pool/trim.h"
@@ -61,7 +62,8 @@ static bool clean_up(pond_cleanup_t *cleanup, pond_cleaning_t how, uint64_t *wai
 }
 
 static pond_status_t check_options(const pond_pool_options_t *options, pond_device_t *device) {
-  if (options->flags & ~(POND_POOL_PLAIN_REGIONS | POND_POOL_PASS_THROUGH)) {
+  if (options->flags & ~(POND_POOL_PLAIN_REGIONS | POND_POOL_PASS_THROUGH | POND_POOL_SMALL_PAGES |
+                         POND_POOL_DEBUG)) {
     return POND_FAIL(POND_INVALID_ARGUMENT, "A pool has no such flags as %#zx.",
                      (size_t)options->flags);
   }
@@ -80,7 +82,10 @@ static void choose_ways(pond_pool_t *pool) {
   pool->arenas_in_use = paged ? POND_ARENA_PAGES : POND_ARENA_REGIONS;
   pool->passes_through = flags & POND_POOL_PASS_THROUGH;
   pool->serves_caller = pool->source->kind == POND_MEMORY_PINNED;
-  pool->plain = !pool->passes_through && !pool->serves_caller;
+  pool->huge_pages = traits->platform == POND_PLATFORM_HOST && !pool->source->lender &&
+                     !(flags & POND_POOL_SMALL_PAGES);
+  pond_checks_choose(pool);
+  pool->plain = !pool->passes_through && !pool->serves_caller && !pool->debug && !pool->poisons;
   pool->exact = !pool->plain || traits->default_is_caller || (paged && !traits->aliases_pages);
   pond_pool_size_arenas(pool, 0);
   for (unsigned i = 0; i < POND_ARENA_SIZES; i++) {
@@ -96,6 +101,7 @@ pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t 
   pond_pool_options_t ours;
   POND_TRY(POND_OPTIONS_READ(&ours, options, flags));
   POND_TRY(check_options(&ours, device));
+  pond_before_pool_create();
   pond_pool_t *pool = pond_heap_alloc(sizeof *pool);
   if (!pool) return POND_OUT_OF_MEMORY;
 
@@ -120,6 +126,7 @@ pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t 
 
 void pond_pool_finish(pond_pool_t *pool) {
   pond_device_t *device = pool->device;
+  pond_leases_deinit(pool);
   pond_roster_remove(pool);
   pond_device_defer(device, &pool->cleanup);
   pond_device_unref(device);
@@ -127,11 +134,14 @@ void pond_pool_finish(pond_pool_t *pool) {
 
 void pond_pool_release(pond_pool_t *pool) {
   if (!pool) return;
+  if (pool->debug && !pool->kept) pond_checks_on_release(pool);
   pond_pool_enter(pool);
   if (!pool->kept) {
+    pool->plain = false;
+    pond_leases_revoke(pool);
     if (pool->blocks.count) pond_shrink(pool, 0); /* nothing will reuse the idle pages */
     pool->released = true;
-    pool->plain = false;
+    pond_cond_wake(&pool->tide_changed);
   }
   pond_pool_leave(pool);
 }
@@ -155,8 +165,8 @@ void pond_pool_keep(pond_pool_t *pool, bool keep) {
 
 uint64_t pond_pool_block_size(pond_pool_t *pool, const void *ptr) {
   pond_lock(&pool->lock);
-  const pond_range_t *block = *pond_table_find(&pool->blocks, (uintptr_t)ptr);
-  uint64_t size = block ? block->size - block->padding : 0;
+  pond_range_t *block = *pond_table_find(&pool->blocks, (uintptr_t)ptr);
+  uint64_t size = pond_block_is_held(pool, block) ? pond_block_requested(block) : 0;
   pond_unlock(&pool->lock);
   return size;
 }
@@ -187,8 +197,26 @@ pond_status_t pond_pool_get_stats(pond_pool_t *pool, pond_pool_stats_t *stats) {
   ours.live_blocks = pool->blocks.count;
   ours.bookkeeping_bytes +=
       sizeof *pool + pool->records.bytes + pool->blocks.size * sizeof(pond_range_t *);
+  pond_leases_correct(pool, &ours);
   pond_unlock(&pool->lock);
   /* Pages that another thread is creating count as committed already. */
   ours.peak_committed_bytes = pond_max(ours.peak_committed_bytes, ours.committed_bytes);
   return POND_RESULT_WRITE(stats, &ours);
+}
+
+pond_status_t pond_pool_reset_peaks(pond_pool_t *pool) {
+  POND_REQUIRE(pool);
+  pond_lock(&pool->lock);
+  pond_leases_revoke(pool);
+  pool->budget_peak = pond_max(pool->budget_peak, pool->stats.peak_live_bytes);
+  pool->stats.peak_live_bytes = pool->recent_peak = pool->stats.live_bytes;
+  pool->stats.peak_committed_bytes = pool->stats.committed_bytes;
+  pond_unlock(&pool->lock);
+  return POND_OK;
+}
+
+uint64_t pond_pool_room(pond_pool_t *pool) {
+  uint64_t ceiling = pond_pool_ceiling(pool), left;
+  if (!pool->headroom || !pond_source_memory_left(pool->source, &left)) return ceiling;
+  return pond_min(ceiling, pond_excess(pool->stats.committed_bytes + left, pool->headroom));
 }

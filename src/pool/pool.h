@@ -1,6 +1,7 @@
 /* The pool's state. docs/pool.md explains the design; the files of this folder are:
  *
- *   alloc.c, free.c   the public calls, with the constant-time paths
+ *   alloc.c, free.c   the public calls, over the constant-time paths of block.h; also resize.c
+ *   lease.c           per-thread caches in front of those
  *   search.c          what a request tries when no idle range fits, and in which order
  *   site.c            choosing the addresses for a block that needs pages
  *   assemble.c        putting new and moved pages there
@@ -9,7 +10,10 @@
  *   owner.c, idle.c   whose work idle ranges wait for; splitting, merging and claiming them
  *   region.c          growing and shrinking by plain regions instead
  *   segment.c         reserved addresses and the pages behind them, and the regions
- *   explain.c         the message of a request that fails
+ *   tide.c            giving idle pages back by the clock
+ *   verdict*.c        accounting for every byte, and explaining a request that fails
+ *   observer.c        telling a recorder of each call
+ *   checks.c          poisoning, and the debug option
  *   roster.c          all pools, for a fork and for graph.c and peers.c
  *
  * One lock guards a pool, and internal functions expect it held. Those that say "unlocks" drop it
@@ -71,16 +75,22 @@ typedef struct {
 } pond_owner_t;
 
 typedef struct pond_segment_t pond_segment_t;
+typedef struct pond_leases_t pond_leases_t;
 
 struct pond_pool_t {
+  /* What every call reads without the lock, kept a cache line away from what calls write. */
+  pond_device_t *device;
+  uint64_t alignment;
+  atomic_bool leasing, observed;
+  pond_leases_t *leases; /* set before `leasing` ever is */
+  char apart[64];
+
   pond_mutex_t lock;
   bool plain;            /* the constant-time paths may be taken */
   uint8_t arenas_in_use; /* a family */
-  pond_device_t *device;
   pond_table_t blocks;
   pond_records_t records;
   pond_arena_t arenas[POND_ARENA_COUNT];
-  uint64_t alignment;
   uint64_t most_surplus; /* an idle range that is larger than a block by more is a last resort */
   bool released;
   bool kept; /* a default pool, which releasing leaves alone */
@@ -88,6 +98,8 @@ struct pond_pool_t {
    * when each page's work ends, and not only whose it is. */
   bool exact;
   pond_pool_stats_t stats;
+  uint64_t budget_peak; /* of live bytes before the last reset, which growth still goes by */
+  uint64_t recent_peak; /* of live bytes, since the tide last looked; never above their peak */
   pond_map_t owners_by_stream;
   pond_owner_t **owners; /* by index; NULL where unused */
   uint32_t owner_count;
@@ -102,7 +114,20 @@ struct pond_pool_t {
   size_t calls;        /* in progress that may unlock; each keeps the pool alive, as a block does */
   pond_cond_t settled; /* a busy thread has finished */
 
+  uint64_t last_contender; /* a thread */
+  unsigned contentions;
+  size_t pressed; /* requests that are near failing, for which nothing may be leased */
+
+  uint64_t headroom, idle_time; /* the second in nanoseconds */
+  bool has_tide;
+  pond_cond_t tide_changed;
+
+  unsigned serial;
+  pond_tag_t name; /* for the observer of this era */
+  uint64_t era;
+
   pond_source_t *source;
+  bool debug, poisons, huge_pages;
   bool passes_through;
   bool serves_caller;        /* the CPU may use a block at once, so only finished memory will do */
   pond_pool_t *next, **link; /* under the roster's lock */
@@ -125,6 +150,9 @@ static inline uint64_t pond_pool_ceiling(const pond_pool_t *pool) {
   uint64_t limit = pool->stats.limit_bytes, capacity = pool->source->capacity;
   return limit ? pond_min(limit, capacity) : capacity;
 }
+
+/* The same, less what would eat into the headroom. It may ask the driver. */
+uint64_t pond_pool_room(pond_pool_t *pool);
 
 static inline void pond_pool_note_growth(pond_pool_t *pool) {
   pond_pool_stats_t *stats = &pool->stats;

@@ -35,8 +35,13 @@ struct pond_range_t {
   pond_range_t *link;
   union {
     pond_range_t *bin_prev;         /* idle */
-    uint32_t padding;               /* live: `size` less what was asked for */
     struct pond_segment_t *segment; /* claimed */
+    struct {                        /* live */
+      uint16_t padding;             /* `size` less what was asked for */
+      uint8_t library;
+      bool leased; /* to the threads' caches, which then know its size and tags; see lease.h */
+      uint32_t tag;
+    };
   };
   union {
     uint64_t position; /* the owner's work on it ends here */

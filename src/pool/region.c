@@ -8,6 +8,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
+#include "base/vm.h"
 #include "device/watch.h"
 #include "pool/idle.h"
 #include "pool/segment.h"
@@ -41,6 +42,8 @@ static pond_status_t obtain(pond_pool_t *pool, pond_segment_t *segment, uint64_t
   pool->stats.committed_bytes += size;
   pond_pool_unlock_busy(pool);
   pond_status_t status = pond_region_obtain(pool->source, size, pool->alignment, &segment->region);
+  if (status == POND_OK && pool->huge_pages)
+    pond_vm_prefer_huge_pages((void *)segment->region.address, size);
   pond_pool_relock(pool);
   if (status != POND_OK) {
     pool->stats.committed_bytes -= size;
@@ -113,7 +116,7 @@ pond_status_t pond_regions_release(pond_pool_t *pool, uint64_t goal) {
   return POND_OK;
 }
 
-/* ---- Passing through ---- */
+/* ---- Reminders ---- */
 
 /* It keeps the pool alive, as a call in progress does. */
 typedef struct {
@@ -125,14 +128,18 @@ typedef struct {
 static void remind(pond_watch_t *watch) {
   reminder_t *reminder = POND_CONTAINER(watch, reminder_t, watch);
   pond_lock(&reminder->pool->lock);
-  pond_shrink(reminder->pool, 0);
+  if (reminder->pool->passes_through) {
+    pond_shrink(reminder->pool, 0);
+  } else {
+    pond_owners_poll(reminder->pool, NULL);
+  }
   pond_pool_leave(reminder->pool);
   pond_timeline_let_go(reminder->timeline);
   pond_heap_free(reminder);
 }
 
 /* Where there can be no reminder, the memory goes back with the pool's next call. */
-void pond_regions_release_after(pond_pool_t *pool, pond_timeline_t *timeline, uint64_t position) {
+void pond_pool_remind(pond_pool_t *pool, pond_timeline_t *timeline, uint64_t position) {
   if (timeline->of_graph || pond_timeline_is_inherited(timeline)) return;
   reminder_t *reminder = pond_heap_alloc(sizeof *reminder);
   if (!reminder) return;

@@ -12,8 +12,8 @@ pond_status_t pond_regions_grow(pond_pool_t *pool, pond_request_t *request);
  * return. Unlocks. */
 pond_status_t pond_regions_release(pond_pool_t *pool, uint64_t goal);
 
-/* For a pool that passes requests through: gives back what is finished once a stream has reached
- * `position`, without any further call. */
-void pond_regions_release_after(pond_pool_t *pool, pond_timeline_t *timeline, uint64_t position);
+/* Has the pool look at its streams once one has reached `position`, without any further call. One
+ * that passes requests through then gives back what is finished. */
+void pond_pool_remind(pond_pool_t *pool, pond_timeline_t *timeline, uint64_t position);
 
 #endif

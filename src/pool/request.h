@@ -2,6 +2,7 @@
 #ifndef POND_POOL_REQUEST_H
 #define POND_POOL_REQUEST_H
 
+#include "pool/block.h"
 #include "pool/survey.h"
 
 /* How far a request may go to find pages for a site. Each includes those before it. */
@@ -14,6 +15,7 @@ typedef enum {
 typedef struct {
   uint64_t requested, size; /* the second is rounded to the pool's alignment */
   uint64_t alignment;
+  pond_label_t label;
   bool never_wait;
   bool has_second_chance; /* the callback runs after a failure, which so needs no explanation */
   pond_stream_t *stream;
@@ -27,7 +29,8 @@ typedef struct {
   bool no_addresses; /* a reservation was refused */
   char refusal[160]; /* the source's own words on a region that it refused, after a space */
   pond_effort_t effort;
-  bool stale; /* the lock was dropped without result, so the search must start again */
+  bool pressed; /* it counts among the pool's */
+  bool stale;   /* the lock was dropped without result, so the search must start again */
   uint64_t lacking[POND_ARENA_COUNT]; /* the new pages that each arena's last site called for */
 
   /* The result: a claimed range of `size` bytes that is nobody's or the stream's own, and the part
@@ -38,7 +41,8 @@ typedef struct {
 
 /* The peak of live bytes, once the request has been served. */
 static inline uint64_t pond_request_peak(const pond_pool_t *pool, const pond_request_t *request) {
-  return pond_max(pool->stats.peak_live_bytes, pool->stats.live_bytes + request->requested);
+  return pond_max(pond_max(pool->stats.peak_live_bytes, pool->budget_peak),
+                  pool->stats.live_bytes + request->requested);
 }
 
 /* The size of an idle range that is sure to hold the request, wherever it starts. */

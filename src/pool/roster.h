@@ -8,8 +8,8 @@
 void pond_roster_add(pond_pool_t *pool);
 void pond_roster_remove(pond_pool_t *pool);
 
-/* Walks a device's pools. It leaves `pool`, NULL at first, and gives the next one entered. To stop
- * early, leave the last one. Hold no other pool's lock. */
+/* Walks a device's pools, or with NULL all. It leaves `pool`, NULL at first, and gives the next one
+ * entered. To stop early, leave the last one. Hold no other pool's lock. */
 pond_pool_t *pond_roster_next(const pond_device_t *device, pond_pool_t *pool);
 
 #endif

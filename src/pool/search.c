@@ -17,7 +17,7 @@
  * Failure is declared only after a pass in which the lock was held throughout. */
 #include "base/status.h"
 #include "pool/idle.h"
-#include "pool/owner.h"
+#include "pool/lease.h"
 #include "pool/pages.h"
 #include "pool/region.h"
 #include "pool/request.h"
@@ -128,7 +128,7 @@ static pond_status_t try_without_blocking(pond_pool_t *pool, pond_request_t *req
   POND_TRY(pond_owners_poll(pool, pool->exact ? NULL : request->owner));
   POND_TRY(pond_retired_unmap(pool));
   uint64_t ceiling = pond_pool_ceiling(pool);
-  request->ceiling = pond_min(request->ceiling, ceiling);
+  request->ceiling = pond_min(request->ceiling, pond_pool_room(pool));
   if (request->requested > pond_excess(ceiling, pool->stats.live_bytes)) return POND_OK;
   pond_pool_size_arenas(pool, pond_min(pond_request_peak(pool, request), request->ceiling));
 
@@ -194,6 +194,8 @@ static void outwait_released_pools(pond_pool_t *pool, pond_request_t *request) {
   start_afresh(request);
 }
 
+static bool is_pinned(const pond_pool_t *pool) { return pool->source->kind == POND_MEMORY_PINNED; }
+
 /* Has the device's other pools give up idle memory, as much as the request is large. If `wait`, it
  * is enough that one of them has come closer to that. Unlocks. */
 static void reclaim_from_others(pond_pool_t *pool, pond_request_t *request, bool wait) {
@@ -202,7 +204,7 @@ static void reclaim_from_others(pond_pool_t *pool, pond_request_t *request, bool
   bool waited = false;
   pond_unlock(&pool->lock);
   for (pond_pool_t *other = NULL; (other = pond_roster_next(pool->device, other));) {
-    if (other == pool || other->serves_caller != pool->serves_caller || !wanted || waited) continue;
+    if (other == pool || is_pinned(other) != is_pinned(pool) || !wanted || waited) continue;
     wanted = pond_excess(wanted, pond_shrink_by(other, wanted));
     if (!wait || wanted < request->size || pond_device_is(pool->device, POND_DEVICE_CAPTURING)) {
       continue;
@@ -233,6 +235,12 @@ static pond_status_t wait_for_streams(pond_pool_t *pool, pond_request_t *request
 
 /* Tries remedies until one makes the request stale, which is to say worth another pass. Unlocks. */
 static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies_t *remedies) {
+  if (!request->pressed) {
+    request->pressed = true;
+    pool->pressed++;
+    request->stale = pond_leases_revoke(pool);
+    if (request->stale) return POND_OK;
+  }
   bool mixed = pool->arenas_in_use == POND_ARENA_PAGES && pool->region_count;
   if (remedies->make_room && (request->no_mapping || request->no_addresses || mixed)) {
     remedies->make_room = false;

@@ -1,7 +1,7 @@
 #include "pool/trim.h"
 
 #include "base/status.h"
-#include "pool/owner.h"
+#include "pool/lease.h"
 #include "pool/pages.h"
 #include "pool/region.h"
 #include "pool/segment.h"
@@ -36,6 +36,7 @@ pond_status_t pond_shrink(pond_pool_t *pool, uint64_t goal) {
 }
 
 uint64_t pond_shrink_by(pond_pool_t *pool, uint64_t bytes) {
+  pond_leases_revoke(pool);
   uint64_t before = pool->stats.committed_bytes;
   pond_shrink(pool, pond_excess(before, bytes));
   return pond_excess(before, pool->stats.committed_bytes);
@@ -65,6 +66,7 @@ pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal) {
     bool settled = pond_pool_settle(pool);
     if (pool->stats.committed_bytes <= goal) return POND_OK;
     if (!settled) return POND_FAIL(POND_FAILED_PRECONDITION, "A visitor cannot wait for its pool.");
+    pond_leases_revoke(pool);
     pond_survey_t survey = pond_survey(pool);
     if (survey.pinned > goal) {
       return POND_FAIL(POND_FAILED_PRECONDITION, "Live blocks are on %s of %s.",
@@ -86,6 +88,7 @@ pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes) {
   if (pond_device_is(pool->device, POND_DEVICE_INHERITED)) return pond_device_check(pool->device);
   if (pond_driver_has_exited(pool->device)) return POND_OK;
   pond_pool_enter(pool);
+  pond_leases_revoke(pool);
   uint64_t live = pool->stats.live_bytes;
   pond_status_t status = pond_shrink(pool, live + pond_min(keep_bytes, UINT64_MAX - live));
   pond_pool_leave(pool);
@@ -101,4 +104,19 @@ pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes) {
   if (status == POND_OK) return status;
   return POND_FAIL(status, "Cannot lower the pool's limit to %s. %s", pond_bytes(limit_bytes).text,
                    pond_last_error());
+}
+
+pond_status_t pond_pool_set_headroom(pond_pool_t *pool, uint64_t bytes) {
+  POND_REQUIRE(pool);
+  POND_TRY(pond_device_check(pool->device));
+  if (bytes && !pond_source_knows_memory_left(pool->source)) {
+    return POND_FAIL(POND_UNAVAILABLE, "%s does not say how much of that memory is left.",
+                     pool->device->traits.name);
+  }
+  pond_pool_enter(pool);
+  pool->headroom = bytes;
+  uint64_t room = pond_pool_room(pool);
+  pond_status_t status = pool->stats.committed_bytes > room ? pond_shrink(pool, room) : POND_OK;
+  pond_pool_leave(pool);
+  return status;
 }

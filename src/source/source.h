@@ -52,6 +52,16 @@ static inline bool pond_source_is_host_accessible(const pond_source_t *source) {
   return source->kind == POND_MEMORY_DEVICE ? traits->host_accessible : !traits->has_no_memory;
 }
 
+static inline bool pond_source_knows_memory_left(const pond_source_t *source) {
+  return source->kind == POND_MEMORY_DEVICE && source->device->ops->memory_left;
+}
+
+/* The bytes of such memory that nobody holds. False if the device cannot say. */
+static inline bool pond_source_memory_left(const pond_source_t *source, uint64_t *out_bytes) {
+  return pond_source_knows_memory_left(source) &&
+         source->device->ops->memory_left(source->device, out_bytes) == POND_OK;
+}
+
 /* pond_return_begin() for the source's memory. Bracket whatever unmaps or frees it. */
 static inline bool pond_source_begin_return(pond_source_t *source) {
   return pond_return_begin(source->device, source->kind == POND_MEMORY_PINNED);

@@ -30,6 +30,5 @@ uint8_t first_byte(const void *block, pond_stream_t *stream);
 
 #define ON_GPU(test) cmocka_unit_test_setup_teardown(test, open_gpu, close_gpu)
 #define BEFORE_OPENING(test) cmocka_unit_test_setup_teardown(test, reset_driver, close_gpu)
-#define TEST(name) static void name(void **state __attribute__((unused)))
 
 #endif

@@ -151,6 +151,26 @@ TEST(after_a_sticky_error_requests_fail_and_frees_succeed) {
   assert_int_equal(vendor.stream_destroy(native), 0);
 }
 
+TEST(headroom_is_left_free_and_restored_from_idle_pages) {
+  void *block, *outside;
+  assert_ok(pond_pool_set_headroom(pool, 8 * MIB));
+  assert_fails(pond_pool_alloc(pool, CAPACITY - 6 * MIB, a, &block), POND_OUT_OF_MEMORY,
+               "2.00 MiB less headroom");
+  assert_ok(pond_pool_free(pool, alloc(CAPACITY - 8 * MIB, a), a));
+  vendor_select(0);
+  assert_int_equal(vendor.alloc(&outside, 6 * MIB), 0);
+  assert_ok(pond_pool_set_headroom(pool, 8 * MIB));
+  assert_at_most(double_counts().device_bytes[0], CAPACITY - 8 * MIB);
+
+  pond_verdict_t verdict = {.struct_size = sizeof verdict};
+  assert_ok(pond_pool_set_headroom(pool, 0));
+  assert_fails(pond_pool_alloc(pool, CAPACITY - 4 * MIB, a, &block), POND_OUT_OF_MEMORY,
+               "others gave up 2.00 MiB");
+  assert_ok(pond_last_verdict(&verdict));
+  assert_true(verdict.cause == POND_CAUSE_DEVICE && verdict.outside_bytes == 6 * MIB);
+  assert_int_equal(vendor.free(outside), 0);
+}
+
 TEST(no_call_ruins_a_capture_that_was_not_declared) {
   void *native = new_native_stream(VENDOR_BLOCKING), *graph, *refused;
   pond_stream_t *stream = import_stream(gpu, native, 0), *legacy = import_stream(gpu, NULL, 0);
@@ -184,6 +204,7 @@ int main(int argc, char **argv) {
       ON_GPU(a_stream_of_another_gpu_is_refused),
       ON_GPU(a_peer_reaches_old_new_and_moved_memory),
       ON_GPU(after_a_sticky_error_requests_fail_and_frees_succeed),
+      ON_GPU(headroom_is_left_free_and_restored_from_idle_pages),
       ON_GPU(no_call_ruins_a_capture_that_was_not_declared),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -78,3 +78,20 @@ bool is_filled(const void *bytes, size_t size, uint8_t value) {
   const uint8_t *first = bytes;
   return size == 0 || (*first == value && memcmp(first, first + 1, size - 1) == 0);
 }
+
+void *new_block(pond_pool_t *pool, size_t size, pond_stream_t *stream) {
+  void *block;
+  assert_ok(pond_pool_alloc(pool, size, stream, &block));
+  return block;
+}
+
+pond_pool_t *new_host_pool(uint64_t limit_bytes, uint64_t flags) {
+  const pond_pool_options_t options = {
+      .struct_size = sizeof options, .limit_bytes = limit_bytes, .flags = flags};
+  pond_device_t *host;
+  pond_pool_t *pool;
+  assert_ok(pond_device_open("host", &host));
+  assert_ok(pond_pool_create(host, &options, &pool));
+  pond_device_release(host);
+  return pool;
+}

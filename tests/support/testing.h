@@ -18,6 +18,7 @@
 #define PAGE (2 * MIB)        /* the smallest page of `host` and of `sim` */
 #define LARGE_POOL (32 * GIB) /* enough for a pool on `sim` to use its largest pages */
 
+#define TEST(name) static void name(void **state __attribute__((unused)))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* A wrong status is reported with the library's sentence. */
@@ -41,6 +42,10 @@ pond_device_t *new_sim(uint64_t capacity_bytes);
 pond_pool_t *new_pool(pond_device_t *device, uint64_t limit_bytes);
 pond_stream_t *new_stream(pond_device_t *device);
 pond_stream_t *import_stream(pond_device_t *device, void *native, uint32_t flags);
+
+void *new_block(pond_pool_t *pool, size_t size, pond_stream_t *stream);
+/* A pool that keeps the host open. */
+pond_pool_t *new_host_pool(uint64_t limit_bytes, uint64_t flags);
 
 /* Runs `function(arg)` on a new thread, and returns once that has exited. */
 void run_on_new_thread(void *(*function)(void *), void *arg);

@@ -1,0 +1,39 @@
+/* Recording what all the pools of a process do, for `millpond replay` and `millpond report`.
+ *
+ * With MILLPOND_RECORD=FILE in its environment, a program records from its first pool until it
+ * exits. docs/traces.md has the format, and how the processes of a job name their files. */
+#ifndef MILLPOND_RECORD_H
+#define MILLPOND_RECORD_H
+
+#include <millpond/tag.h>
+#include <stddef.h>
+
+typedef struct pond_record_options_t {
+  size_t struct_size;
+  /* Names the place in the program that is about to allocate, or gives 0. It is called on that
+   * thread with no lock held, perhaps just after the recording has stopped. */
+  pond_tag_t (*origin)(void);
+} pond_record_options_t;
+
+/* Starts with the blocks that are live now. A `path` that ends in .gz is compressed.
+ *
+ * If the file later cannot be written, the recording ends with one line on standard error, and the
+ * program goes on.
+ *
+ * Errors:
+ *   POND_FAILED_PRECONDITION  a recording is running
+ *   POND_UNAVAILABLE          the file cannot be created, or there is no zlib to compress it
+ */
+POND_API pond_status_t pond_record_start(const char *path, const pond_record_options_t *options);
+
+/* Ends the recording, if there is one, with all of it in the file. So does exit().
+ * Errors: POND_UNAVAILABLE if it had ended early. */
+POND_API pond_status_t pond_record_stop(void);
+
+/* Marks the start of the program's next iteration. Without a recording it does nothing. */
+POND_API void pond_record_step(void);
+
+/* Writes the name of the file that this process is recording to, or "", as snprintf() does. */
+POND_API size_t pond_record_path(char *text, size_t size);
+
+#endif

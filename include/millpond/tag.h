@@ -1,0 +1,39 @@
+/* Tags: names for what memory is for. Each block keeps the tag that was current when it was
+ * allocated, and verdicts, listings and recordings account by it.
+ *
+ *   pond_tag_t encoder;
+ *   pond_tag_create(pond_tag_current(), "encoder", &encoder);
+ *   pond_tag_t outer = pond_tag_swap(encoder);
+ *   ...allocate...
+ *   pond_tag_swap(outer);
+ */
+#ifndef MILLPOND_TAG_H
+#define MILLPOND_TAG_H
+
+#include <millpond/status.h>
+#include <stdint.h>
+
+/* 0 is no tag. Tags last as long as the process. */
+typedef uint32_t pond_tag_t;
+
+/* Gives the tag named "PARENT/name", or just `name` under 0; the same one each time.
+ * Errors: POND_INVALID_ARGUMENT for an empty name, or a whole one of over 1,000 bytes;
+ *   POND_OUT_OF_MEMORY past a million tags. */
+POND_API pond_status_t pond_tag_create(pond_tag_t parent, const char *name, pond_tag_t *out_tag);
+
+/* The same for the name of a library that shares a pool with others, for the `library` of
+ * pond_alloc_options_t. There can be 255 of them. */
+POND_API pond_status_t pond_tag_create_library(const char *name, pond_tag_t *out_tag);
+
+/* "" for 0, and for a number that is no tag. */
+POND_API const char *pond_tag_name(pond_tag_t tag);
+
+/* This thread's tag, or if it has none, the fallback. */
+POND_API pond_tag_t pond_tag_current(void);
+
+/* Each sets a tag and returns the old one: this thread's, or the process's fallback, which reaches
+ * the threads that a framework starts. */
+POND_API pond_tag_t pond_tag_swap(pond_tag_t tag);
+POND_API pond_tag_t pond_tag_swap_fallback(pond_tag_t tag);
+
+#endif

@@ -1,0 +1,93 @@
+/* What a pool holds, and why a request did not fit. */
+#ifndef MILLPOND_VERDICT_H
+#define MILLPOND_VERDICT_H
+
+#include <millpond/pool.h>
+
+typedef enum pond_cause_t {
+  POND_CAUSE_NONE = 0,     /* no request has failed; this is only an account */
+  POND_CAUSE_LIMIT = 1,    /* the pool's own */
+  POND_CAUSE_DEVICE = 2,   /* the device, or the source, has no more */
+  POND_CAUSE_HEADROOM = 3, /* it has, but the pool is to leave that to others */
+  POND_CAUSE_ADDRESSES = 4
+} pond_cause_t;
+
+/* The smallest change that would have let the request fit. */
+typedef enum pond_remedy_t {
+  POND_REMEDY_NONE = 0,
+  POND_REMEDY_WAIT = 1, /* for pending work, which the request could not or may not do */
+  POND_REMEDY_RELEASE_GRAPHS = 2,
+  POND_REMEDY_RAISE_LIMIT = 3, /* this and the next three by `shortfall_bytes` */
+  POND_REMEDY_LOWER_HEADROOM = 4,
+  POND_REMEDY_FREE_OUTSIDE = 5,   /* memory that other pools, libraries or processes hold */
+  POND_REMEDY_FREE_BLOCKS = 6,    /* or get a larger device */
+  POND_REMEDY_ALLOW_ADDRESSES = 7 /* as with `ulimit -v` */
+} pond_remedy_t;
+
+/* A part of a total. `id` is a tag, a library, or a stream's native handle. */
+typedef struct pond_share_t {
+  uint64_t id, bytes, count;
+} pond_share_t;
+
+#define POND_VERDICT_SHARES 8
+
+typedef struct pond_verdict_t {
+  size_t struct_size;
+  char device[24];
+  uint32_t cause, remedy; /* a pond_cause_t and a pond_remedy_t */
+  uint64_t requested_bytes, shortfall_bytes;
+  uint64_t limit_bytes, capacity_bytes, headroom_bytes;
+
+  /* The first is the sum of the other six. */
+  uint64_t committed_bytes;
+  uint64_t live_bytes;
+  uint64_t rounding_bytes; /* inside live blocks, beyond what was asked for */
+  uint64_t pending_bytes;  /* freed, but unfinished work still uses them */
+  uint64_t graph_bytes;    /* freed, but graphs hold them */
+  uint64_t stranded_bytes; /* idle, in a page or a region that a live block is in too */
+  uint64_t idle_bytes;
+  /* Of the device's memory, what this pool does not hold and nobody can have; 0 if unknown. */
+  uint64_t outside_bytes;
+  uint64_t live_blocks, region_count;
+
+  /* Each list has the largest first, and ends early at a share of no bytes. */
+  pond_share_t tags[POND_VERDICT_SHARES], libraries[POND_VERDICT_SHARES];
+  pond_share_t blocks[POND_VERDICT_SHARES]; /* single live blocks, each with its tag */
+  pond_share_t
+      streams[POND_VERDICT_SHARES]; /* that pending bytes wait for; some wait for several */
+} pond_verdict_t;
+
+/* The verdict on the last request of this thread's that a pool refused with POND_OUT_OF_MEMORY.
+ * Errors: POND_NOT_FOUND if there has been none. */
+POND_API pond_status_t pond_last_verdict(pond_verdict_t *verdict);
+
+/* The same account of a pool as it is now. */
+POND_API pond_status_t pond_pool_explain(pond_pool_t *pool, pond_verdict_t *verdict);
+
+/* Writes a verdict as lines of text, as snprintf() does. None of these calls allocates. */
+POND_API size_t pond_verdict_print(const pond_verdict_t *verdict, char *text, size_t size);
+
+typedef enum pond_range_use_t {
+  POND_USE_LIVE = 1,
+  POND_USE_IDLE = 2,
+  POND_USE_PENDING = 3,
+  POND_USE_GRAPH = 4
+} pond_range_use_t;
+
+/* Filled in by the library, which may add fields at the end. */
+typedef struct pond_range_info_t {
+  size_t struct_size;
+  void *address;
+  uint64_t size;
+  uint64_t use;             /* a pond_range_use_t */
+  uint64_t requested_bytes; /* this and the two tags are 0 unless it is live */
+  pond_tag_t tag, library;
+} pond_range_info_t;
+
+/* Calls `visit` for each range of the memory that the pool holds at one instant, in the order of
+ * their addresses, with no lock held. */
+POND_API pond_status_t pond_pool_list(pond_pool_t *pool,
+                                      void (*visit)(const pond_range_info_t *info, void *arg),
+                                      void *arg);
+
+#endif

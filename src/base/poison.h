@@ -1,0 +1,15 @@
+/* Telling AddressSanitizer and Valgrind which pooled bytes the program may touch. Both are found at
+ * run time, so the library need not be built for either. */
+#ifndef POND_BASE_POISON_H
+#define POND_BASE_POISON_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Whether either is watching this process. Otherwise the rest do nothing. */
+bool pond_poison_works(void);
+
+void pond_poison(uint64_t address, uint64_t size);
+void pond_unpoison(uint64_t address, uint64_t size);
+
+#endif

@@ -1,0 +1,75 @@
+#include "pool/checks.h"
+
+#include <inttypes.h>
+#include <millpond/verdict.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/status.h"
+#include "pool/block.h"
+
+enum { GUARD_BYTE = 0xFD, FREED_BYTE = 0xDD };
+
+static bool has_guard_bytes(const pond_pool_t *pool) {
+  return pool->debug && !pool->poisons && pond_source_is_host_accessible(pool->source);
+}
+
+void pond_checks_choose(pond_pool_t *pool) {
+  const char *setting = getenv("MILLPOND_DEBUG");
+  bool refused = setting && strcmp(setting, "0") == 0;
+  pool->debug = (pool->options.flags & POND_POOL_DEBUG) || (setting && *setting && !refused);
+  pool->poisons = !refused && pond_poison_works() && !pool->source->lender &&
+                  pool->device->traits.platform == POND_PLATFORM_HOST;
+  pool->serves_caller |= has_guard_bytes(pool); /* the CPU writes them at once */
+}
+
+/* Under a limit, a sanitizer must not change what fits. */
+uint64_t pond_checks_guard(const pond_pool_t *pool) {
+  bool guarded = pool->poisons ? pool->debug || !pool->stats.limit_bytes : has_guard_bytes(pool);
+  return guarded ? pool->alignment : 0;
+}
+
+void pond_checks_on_alloc(pond_pool_t *pool, const pond_range_t *block, bool finished) {
+  uint64_t requested = pond_block_requested(block);
+  if (has_guard_bytes(pool)) memset((char *)block->address + requested, GUARD_BYTE, block->padding);
+  if (pool->poisons && finished) pond_poison(block->address + requested, block->padding);
+}
+
+/* It mends the guard, so that the block can be freed once the program has heard. */
+static pond_status_t check_guard(const pond_range_t *block) {
+  uint64_t requested = pond_block_requested(block);
+  unsigned char *guard = (unsigned char *)block->address + requested;
+  size_t intact = 0;
+  while (intact < block->padding && guard[intact] == GUARD_BYTE) intact++;
+  if (intact == block->padding) return POND_OK;
+  memset(guard, GUARD_BYTE, block->padding);
+  return POND_FAIL(POND_FAILED_PRECONDITION,
+                   "The block at %#" PRIx64 " (tag \"%.200s\") has %" PRIu64
+                   " bytes, but was overwritten at offset %" PRIu64 ".",
+                   block->address, pond_tag_name(block->tag), requested, requested + intact);
+}
+
+pond_status_t pond_checks_before_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream) {
+  pond_lock(&pool->lock);
+  const pond_range_t *block = *pond_table_find(&pool->blocks, (uintptr_t)ptr);
+  pond_status_t status = block && has_guard_bytes(pool) ? check_guard(block) : POND_OK;
+  /* A fill on this stream could overtake any other that uses the block. */
+  bool alone = block && !block->uses &&
+               (block->owner == POND_OWNER_NOBODY ||
+                pool->owners[block->owner]->timeline == stream->timeline);
+  uint64_t size = alone ? pond_block_requested(block) : 0;
+  pond_unlock(&pool->lock);
+  if (status != POND_OK) fprintf(stderr, "millpond: %s\n", pond_last_error());
+  if (status == POND_OK && !pond_stream_graph(stream))
+    pond_stream_fill(stream, ptr, FREED_BYTE, size);
+  return status;
+}
+
+void pond_checks_on_release(pond_pool_t *pool) {
+  pond_verdict_t verdict = {.struct_size = sizeof verdict};
+  if (pond_pool_explain(pool, &verdict) != POND_OK || verdict.live_blocks == 0) return;
+  char text[4096];
+  pond_verdict_print(&verdict, text, sizeof text);
+  fprintf(stderr, "millpond: a pool was released with live blocks. %s\n", text);
+}

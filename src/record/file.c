@@ -1,0 +1,184 @@
+#include "record/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/status.h"
+#include "device/loader.h"
+
+enum { LONGEST_ROW = 9000, SYNC_FLUSH = 2 };
+
+typedef struct {
+  void *(*open)(int descriptor, const char *mode);
+  int (*write)(void *gzip, const void *bytes, unsigned count);
+  int (*flush)(void *gzip, int how);
+  int (*close)(void *gzip);
+} zlib_t;
+
+static zlib_t zlib;
+static const pond_symbol_t symbols[] = {{"gzdopen", offsetof(zlib_t, open), false},
+                                        {"gzwrite", offsetof(zlib_t, write), false},
+                                        {"gzflush", offsetof(zlib_t, flush), false},
+                                        {"gzclose", offsetof(zlib_t, close), false},
+                                        {0}};
+static const pond_library_t zlib_library = {
+    "zlib, which a .gz file needs,", "1.2", {"libz.so.1"}, symbols};
+
+/* ---- Naming ---- */
+
+static bool ends_with(const char *text, size_t length, const char *end) {
+  return length >= strlen(end) && memcmp(text + length - strlen(end), end, strlen(end)) == 0;
+}
+
+/* Puts ".WORDNUMBER" before the name's extensions. */
+static void qualify(char *path, const char *word, long number) {
+  size_t stem = strlen(path);
+  if (ends_with(path, stem, ".gz")) stem -= 3;
+  if (ends_with(path, stem, ".csv")) stem -= 4;
+  char extensions[8];
+  snprintf(extensions, sizeof extensions, "%s", path + stem);
+  snprintf(path + stem, PATH_MAX - stem, ".%s%ld%s", word, number, extensions);
+}
+
+/* As torchrun, Open MPI, MPICH or Slurm set it; -1 outside a job of several processes. */
+static long rank_in_job(void) {
+  static const char *const names[][2] = {{"RANK", "WORLD_SIZE"},
+                                         {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                         {"PMI_RANK", "PMI_SIZE"},
+                                         {"SLURM_PROCID", "SLURM_NTASKS"}};
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+    const char *rank = getenv(names[i][0]), *size = getenv(names[i][1]);
+    if (rank && size && strtol(size, NULL, 10) > 1) return strtol(rank, NULL, 10);
+  }
+  return -1;
+}
+
+/* Returns false, with errno EWOULDBLOCK, if another process is writing the file. */
+static bool create(pond_trace_file_t *file) {
+  file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  struct stat status;
+  if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0) return false;
+  if (!S_ISREG(status.st_mode)) return true;
+  bool taken = flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  if (!taken && ftruncate(file->descriptor, 0) == 0) return true;
+  int error = errno;
+  close(file->descriptor);
+  errno = error;
+  return false;
+}
+
+static void put_text(pond_trace_file_t *file, const char *text) {
+  size_t length = strlen(text);
+  memcpy(file->buffer + file->used, text, length); /* NOLINT(*-not-null-terminated-result) */
+  file->used += length;
+}
+
+pond_status_t pond_trace_file_open(pond_trace_file_t *file, const char *path, bool is_child) {
+  if (strlen(path) > PATH_MAX - 64)
+    return POND_FAIL(POND_INVALID_ARGUMENT, "The path is too long.");
+  bool compressed = ends_with(path, strlen(path), ".gz");
+  if (compressed) POND_TRY(pond_library_load(&zlib_library, &zlib));
+  snprintf(file->path, sizeof file->path, "%s", path);
+  if (rank_in_job() >= 0) qualify(file->path, "rank", rank_in_job());
+  bool created = !is_child && create(file);
+  if (is_child || (!created && errno == EWOULDBLOCK)) {
+    qualify(file->path, "pid", getpid());
+    created = create(file);
+  }
+  if (!created)
+    return POND_FAIL(POND_UNAVAILABLE, "Cannot record to %.800s: %s.", file->path, strerror(errno));
+  file->gzip = compressed ? zlib.open(file->descriptor, "wb1") : NULL;
+  if (compressed && !file->gzip) {
+    close(file->descriptor);
+    return POND_FAIL(POND_OUT_OF_MEMORY, "zlib has no memory.");
+  }
+  file->error = 0;
+  file->used = 0;
+  put_text(file, "op,id,bytes,stream,device,time,tag,library,origin\nformat,1,0,0,,,,,\n");
+  return POND_OK;
+}
+
+/* ---- Writing ---- */
+
+static void write_buffer(pond_trace_file_t *file) {
+  for (size_t done = 0; done < file->used && !file->error;) {
+    errno = 0;
+    ssize_t count = file->gzip
+                        ? zlib.write(file->gzip, file->buffer + done, (unsigned)(file->used - done))
+                        : write(file->descriptor, file->buffer + done, file->used - done);
+    if (count > 0) {
+      done += (size_t)count;
+    } else if (errno != EINTR) {
+      file->error = errno ? errno : EIO;
+    }
+  }
+  file->used = 0;
+}
+
+static char *put_number(char *at, uint64_t number) {
+  char digits[20], *first = digits + sizeof digits;
+  for (; number >= 100; number /= 100) {
+    *--first = (char)('0' + number % 100 % 10);
+    *--first = (char)('0' + number % 100 / 10);
+  }
+  *--first = (char)('0' + number % 10);
+  if (number >= 10) *--first = (char)('0' + number / 10);
+  *at++ = ',';
+  return mempcpy(at, first, (size_t)(digits + sizeof digits - first));
+}
+
+/* A row is one line, so control characters become spaces. */
+static char *put_name(char *at, pond_tag_t tag) {
+  *at++ = ',';
+  if (!tag) return at;
+  const char *name = pond_tag_name(tag);
+  bool quoted = name[strcspn(name, ",\" ")] != '\0';
+  if (quoted) *at++ = '"';
+  for (; *name; name++) {
+    if (*name == '"') *at++ = '"';
+    *at++ = (char)((unsigned char)*name < ' ' ? ' ' : *name);
+  }
+  if (quoted) *at++ = '"';
+  return at;
+}
+
+void pond_trace_file_add(pond_trace_file_t *file, const pond_row_t *row) {
+  static const char *const ops[] = {[POND_DID_ALLOC] = "alloc",
+                                    [POND_DID_FREE] = "free",
+                                    [POND_DID_USE] = "use",
+                                    [POND_DID_FAIL] = "oom",
+                                    [POND_DID_STEP] = "step"};
+  if (file->used > sizeof file->buffer - LONGEST_ROW) write_buffer(file);
+  const pond_observation_t *what = &row->what;
+  bool labelled = what->deed == POND_DID_ALLOC || what->deed == POND_DID_FAIL;
+  put_text(file, ops[what->deed]);
+  char *at = file->buffer + file->used;
+  at = put_number(put_number(put_number(at, what->address), what->bytes), what->stream);
+  at = put_number(put_name(at, what->pool), row->time);
+  at = put_name(at, labelled ? what->tag : 0);
+  at = put_name(put_name(at, labelled ? what->library : 0), what->origin);
+  *at++ = '\n';
+  file->used = (size_t)(at - file->buffer);
+}
+
+void pond_trace_file_flush(pond_trace_file_t *file) {
+  if (!file->used) return;
+  write_buffer(file);
+  if (file->gzip && !file->error && zlib.flush(file->gzip, SYNC_FLUSH) != 0)
+    file->error = errno ? errno : EIO;
+}
+
+void pond_trace_file_close(pond_trace_file_t *file) {
+  write_buffer(file);
+  int failed = file->gzip ? zlib.close(file->gzip) : close(file->descriptor);
+  if (failed && !file->error) file->error = errno ? errno : EIO;
+}
+
+/* zlib's state is left behind, since another thread may have been in the middle of it. */
+void pond_trace_file_abandon(pond_trace_file_t *file) { close(file->descriptor); }

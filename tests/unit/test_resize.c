@@ -1,0 +1,69 @@
+/* pond_pool_realloc(). */
+#include <string.h>
+
+#include "random/breach.h"
+#include "random/rng.h"
+#include "random/structure.h"
+#include "support/testing.h"
+
+static void *resized(pond_pool_t *pool, void *block, size_t size) {
+  assert_ok(pond_pool_realloc(pool, block, size, NULL, &block));
+  return block;
+}
+
+TEST(a_block_grows_and_shrinks_where_it_lies) {
+  pond_pool_t *pool = new_host_pool(0, 0);
+  void *block = resized(pool, NULL, 3 * MIB);
+  memset(block, 1, 3 * MIB);
+  assert_ptr_equal(resized(pool, block, 101 * MIB + 1), block);
+  assert_true(is_filled(block, 3 * MIB, 1));
+  assert_int_equal(pool_stats(pool).peak_live_bytes, 101 * MIB + 1);
+  assert_ptr_equal(resized(pool, block, 2 * MIB), block);
+  assert_ok(pond_pool_trim(pool, 0));
+  assert_int_equal(pool_stats(pool).committed_bytes, 2 * MIB);
+  assert_null(resized(pool, block, 0));
+  assert_int_equal(pool_stats(pool).live_blocks, 0);
+  pond_pool_release(pool);
+}
+
+TEST(a_failure_leaves_the_old_block) {
+  pond_pool_t *pool = new_host_pool(8 * MIB, 0);
+  void *block = new_block(pool, 4 * MIB, NULL), *other;
+  memset(block, 2, 4 * MIB);
+  assert_fails(pond_pool_realloc(pool, block, 9 * MIB, NULL, &other), POND_OUT_OF_MEMORY, "limit");
+  assert_fails(pond_pool_realloc(pool, block, SIZE_MAX, NULL, &other), POND_OUT_OF_MEMORY, "");
+  assert_fails(pond_pool_realloc(pool, (char *)block + 64, 1, NULL, &other), POND_INVALID_ARGUMENT,
+               "64 bytes after");
+  assert_true(is_filled(block, 4 * MIB, 2) && pool_stats(pool).live_bytes == 4 * MIB);
+  assert_ok(pond_pool_free(pool, block, NULL));
+  pond_pool_release(pool);
+}
+
+TEST(random_resizing_keeps_contents_and_the_pool_sound) {
+  for (uint64_t flags = 0; flags <= POND_POOL_PLAIN_REGIONS; flags++) {
+    pond_pool_t *pool = new_host_pool(0, flags);
+    void *blocks[8] = {0};
+    size_t sizes[8] = {0};
+    rng_t rng = {flags};
+    for (int step = 0; step < 400; step++) {
+      size_t i = rng_below(&rng, 8), size = rng_below(&rng, rng_percent(&rng, 50) ? 9000 : 6 * MIB);
+      blocks[i] = resized(pool, blocks[i], size);
+      assert_true(is_filled(blocks[i], size < sizes[i] ? size : sizes[i], (uint8_t)i));
+      if (size) memset(blocks[i], (int)i, size);
+      sizes[i] = size;
+      structure_check(pool);
+      if (breach_rule()) fail_msg("%s", breach_text());
+    }
+    for (size_t i = 0; i < 8; i++) assert_ok(pond_pool_free(pool, blocks[i], NULL));
+    pond_pool_release(pool);
+  }
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_block_grows_and_shrinks_where_it_lies),
+      cmocka_unit_test(a_failure_leaves_the_old_block),
+      cmocka_unit_test(random_resizing_keeps_contents_and_the_pool_sound),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
