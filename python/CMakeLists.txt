@@ -22,7 +22,7 @@ function(millpond_python_files folder)
   install(FILES ${ARGN} DESTINATION millpond/${folder} COMPONENT python EXCLUDE_FROM_ALL)
 endfunction()
 
-# Builds the sources that follow into the package's `path`, such as adapters/_numpy.abi3.so. They
+# Builds the sources that follow into the package's `path`, such as _numpy.abi3.so. They
 # get Python's stable ABI, and the library by its soname: a copy that is loaded already is shared.
 function(millpond_python_module target path)
   cmake_path(GET path PARENT_PATH folder)
@@ -70,10 +70,13 @@ endif()
 
 # Sizes are read and written by the command's own code, so that the two always agree.
 millpond_python_module(millpond_python_core _core.abi3.so
-  core/device.c core/module.c core/pool.c ../cli/size.c)
+  core/buffer.c core/explain.c core/module.c core/pool.c core/stream.c ../cli/size.c)
 target_include_directories(millpond_python_core PRIVATE ../cli)
-target_link_libraries(millpond_python_core PRIVATE ${CMAKE_DL_LIBS})
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/adapters/CMakeLists.txt)
-  add_subdirectory(../adapters ../adapters)
-endif()
+millpond_python_module(millpond_python_numpy _numpy.abi3.so ../adapters/numpy.c)
+millpond_python_module(millpond_python_onnxruntime lib/onnxruntime_plugin.so ../adapters/onnxruntime.c)
+target_include_directories(millpond_python_onnxruntime PRIVATE ../src)
+
+# PyTorch's hooks are C++, so they are compiled against the user's own copy of it.
+file(GLOB shims CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/adapters/torch/*)
+millpond_python_files(shims ${shims})

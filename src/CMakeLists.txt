@@ -17,8 +17,10 @@ add_library(millpond_objects OBJECT
   buffer/buffer.c buffer/copy.c buffer/create.c buffer/dlpack.c buffer/hold.c buffer/launch.c
   buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
   record/file.c record/recorder.c
-  runtime/cache.c runtime/cache_open.c runtime/once.c runtime/resources.c runtime/scope.c
+  runtime/cache.c runtime/cache_open.c runtime/once.c runtime/onnxruntime.c
+  runtime/resources.c runtime/scope.c
   runtime/tracker.c runtime/tracker_memory.c)
+set_source_files_properties(runtime/onnxruntime.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 set_source_files_properties(base/heap.c PROPERTIES COMPILE_OPTIONS -fno-builtin-malloc)
 target_include_directories(millpond_objects PRIVATE . ../include)
 target_compile_options(millpond_objects PRIVATE -fno-plt -fno-semantic-interposition)

@@ -19,6 +19,7 @@
 #include <millpond/event.h>
 #include <millpond/graph.h>
 #include <millpond/launch.h>
+#include <millpond/onnxruntime.h>
 #include <millpond/pool.h>
 #include <millpond/record.h>
 #include <millpond/resources.h>

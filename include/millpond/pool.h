@@ -157,6 +157,7 @@ typedef struct pond_pool_stats_t {
   uint64_t moved_bytes;  /* idle pages moved to another address */
   uint64_t stream_waits; /* times that a stream was made to wait for another */
   uint64_t thread_waits; /* times that a calling thread waited for a stream */
+  uint64_t headroom_bytes;
 } pond_pool_stats_t;
 
 /* Fills in the first `stats->struct_size` bytes of `stats`, as of one instant. */

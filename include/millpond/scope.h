@@ -8,6 +8,9 @@
  * as long as the process; pond_pool_release() leaves it alone. */
 POND_API pond_status_t pond_default_pool(pond_device_t *device, pond_pool_t **out_pool);
 
+/* The same for its pool of pinned memory, which has the default options. */
+POND_API pond_status_t pond_default_pinned_pool(pond_device_t *device, pond_pool_t **out_pool);
+
 /* Each sets what the default pool will be, in place of any earlier setting: a new pool with these
  * options, or `pool`, which a successful call takes over from the caller.
  * Errors: POND_FAILED_PRECONDITION once the default pool has been used, or for a released pool. */

@@ -26,12 +26,14 @@
     succeeded(call_status);                      \
   })
 
+#define NONE_IF(success) ((success) ? Py_NewRef(Py_None) : NULL)
+
 /* Returns whether `status` is POND_OK, and otherwise sets the exception that stands for it. */
 bool succeeded(pond_status_t status);
 
 /* For each kind of object: from_KIND() makes a capsule that takes over a reference, even if it
  * fails; to_KIND() is an "O&" converter that lends the object, or gives NULL for None. */
-#define OBJECT_KINDS(X) X(device) X(stream) X(event) X(pool) X(shape) X(buffer) X(tracker)
+#define OBJECT_KINDS(X) X(device) X(stream) X(event) X(pool) X(buffer) X(tracker)
 #define DECLARE_KIND(kind)                        \
   PyObject *from_##kind(pond_##kind##_t *object); \
   int to_##kind(PyObject *capsule, void *out_object);
@@ -41,6 +43,6 @@ OBJECT_KINDS(DECLARE_KIND)
 int to_uint64(PyObject *number, void *out_value);
 int to_address(PyObject *number, void *out_address);
 
-extern PyMethodDef device_functions[], pool_functions[];
+extern PyMethodDef buffer_functions[], explain_functions[], pool_functions[], stream_functions[];
 
 #endif

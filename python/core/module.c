@@ -2,7 +2,6 @@
 #include "core.h"
 #include "size.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -80,23 +79,14 @@ FUNCTION(format_size) {
   return PyUnicode_FromString(size_format(bytes).text);
 }
 
-/* The file of the copy that is in use, which is the package's own unless another came first. */
-FUNCTION(library_path) {
-  Dl_info info;
-  if (!PyArg_ParseTuple(args, "")) return NULL;
-  if (!dladdr((void *)(uintptr_t)pond_last_error, &info)) {
-    return PyErr_Format(PyExc_OSError, "the loader does not know where libmillpond is");
-  }
-  return PyUnicode_DecodeFSDefault(info.dli_fname);
-}
-
-static PyMethodDef functions[] = {ENTRY(parse_size), ENTRY(format_size), ENTRY(library_path), {0}};
+static PyMethodDef functions[] = {ENTRY(parse_size), ENTRY(format_size), {0}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "millpond._core"};
 
 PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
-  PyMethodDef *tables[] = {functions, device_functions, pool_functions};
+  PyMethodDef *tables[] = {functions, buffer_functions, explain_functions, pool_functions,
+                           stream_functions};
   PyObject *module = PyModule_Create(&definition);
   if (!module) return NULL;
   char version[32];

@@ -5,8 +5,11 @@
 FUNCTION(pool_default) {
   pond_device_t *device;
   pond_pool_t *pool;
-  if (!PyArg_ParseTuple(args, "O&", to_device, &device)) return NULL;
-  return CALL(pond_default_pool(device, &pool)) ? from_pool(pool) : NULL;
+  int pinned;
+  if (!PyArg_ParseTuple(args, "O&p", to_device, &device, &pinned)) return NULL;
+  return CALL((pinned ? pond_default_pinned_pool : pond_default_pool)(device, &pool))
+             ? from_pool(pool)
+             : NULL;
 }
 
 FUNCTION(pool_create) {
@@ -18,19 +21,49 @@ FUNCTION(pool_create) {
   return CALL(pond_pool_create(device, &options, &pool)) ? from_pool(pool) : NULL;
 }
 
-FUNCTION(pool_trim) {
+/* Defines a function that gives a pool one number. */
+#define SETTER(name)                                                                      \
+  FUNCTION(name) {                                                                        \
+    pond_pool_t *pool;                                                                    \
+    uint64_t number;                                                                      \
+    if (!PyArg_ParseTuple(args, "O&O&", to_pool, &pool, to_uint64, &number)) return NULL; \
+    return NONE_IF(CALL(pond_##name(pool, number)));                                      \
+  }
+SETTER(pool_trim)
+SETTER(pool_set_limit)
+SETTER(pool_set_headroom)
+SETTER(pool_set_idle_time)
+
+FUNCTION(pool_reset_peaks) {
   pond_pool_t *pool;
-  uint64_t keep_bytes;
-  if (!PyArg_ParseTuple(args, "O&O&", to_pool, &pool, to_uint64, &keep_bytes)) return NULL;
-  return CALL(pond_pool_trim(pool, keep_bytes)) ? Py_NewRef(Py_None) : NULL;
+  if (!PyArg_ParseTuple(args, "O&", to_pool, &pool)) return NULL;
+  return NONE_IF(CALL(pond_pool_reset_peaks(pool)));
 }
 
-FUNCTION(pool_set_limit) {
+FUNCTION(pool_alloc) {
   pond_pool_t *pool;
-  uint64_t limit_bytes;
-  if (!PyArg_ParseTuple(args, "O&O&", to_pool, &pool, to_uint64, &limit_bytes)) return NULL;
-  return CALL(pond_pool_set_limit(pool, limit_bytes)) ? Py_NewRef(Py_None) : NULL;
+  pond_stream_t *stream;
+  uint64_t size;
+  void *ptr;
+  pond_alloc_options_t options = {.struct_size = sizeof options};
+  if (!PyArg_ParseTuple(args, "O&O&O&I", to_pool, &pool, to_uint64, &size, to_stream, &stream,
+                        &options.library))
+    return NULL;
+  return CALL(pond_pool_alloc_with(pool, size, stream, &options, &ptr)) ? PyLong_FromVoidPtr(ptr)
+                                                                        : NULL;
 }
+
+#define ON_BLOCK(name)                                                                           \
+  FUNCTION(name) {                                                                               \
+    pond_pool_t *pool;                                                                           \
+    pond_stream_t *stream;                                                                       \
+    void *ptr;                                                                                   \
+    if (!PyArg_ParseTuple(args, "O&O&O&", to_pool, &pool, to_address, &ptr, to_stream, &stream)) \
+      return NULL;                                                                               \
+    return NONE_IF(CALL(pond_##name(pool, ptr, stream)));                                        \
+  }
+ON_BLOCK(pool_free)
+ON_BLOCK(pool_record_use)
 
 /* In the order of the fields of millpond.Stats. */
 FUNCTION(pool_stats) {
@@ -38,13 +71,15 @@ FUNCTION(pool_stats) {
   pond_pool_stats_t s = {.struct_size = sizeof s};
   if (!PyArg_ParseTuple(args, "O&", to_pool, &pool)) return NULL;
   if (!CALL(pond_pool_get_stats(pool, &s))) return NULL;
-  return Py_BuildValue("KKKKKKKKKKKKK", s.live_bytes, s.peak_live_bytes, s.committed_bytes,
+  return Py_BuildValue("KKKKKKKKKKKKKK", s.live_bytes, s.peak_live_bytes, s.committed_bytes,
                        s.peak_committed_bytes, s.limit_bytes, s.reserved_bytes, s.bookkeeping_bytes,
                        s.live_blocks, s.allocations, s.failures, s.moved_bytes, s.stream_waits,
-                       s.thread_waits);
+                       s.thread_waits, s.headroom_bytes);
 }
 
 PyMethodDef pool_functions[] = {
-    ENTRY(pool_default),   ENTRY(pool_create), ENTRY(pool_trim),
-    ENTRY(pool_set_limit), ENTRY(pool_stats),  {0},
+    ENTRY(pool_default),     ENTRY(pool_create),       ENTRY(pool_trim),
+    ENTRY(pool_set_limit),   ENTRY(pool_set_headroom), ENTRY(pool_set_idle_time),
+    ENTRY(pool_reset_peaks), ENTRY(pool_alloc),        ENTRY(pool_free),
+    ENTRY(pool_record_use),  ENTRY(pool_stats),        {0},
 };

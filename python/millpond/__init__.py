@@ -1,5 +1,6 @@
-"""One memory pool under NumPy, PyTorch and ONNX Runtime."""
+"""One memory pool under NumPy, PyTorch, ONNX Runtime, CuPy, Numba and RMM. Start with install()."""
 
+from millpond._buffer import Buffer, Handle, Tracker, from_dlpack
 from millpond._core import VERSION as __version__
 from millpond._errors import (
     AlreadyExistsError,
@@ -12,24 +13,57 @@ from millpond._errors import (
     TimedOutError,
     UnavailableError,
 )
+from millpond._install import install
 from millpond._paths import get_include, get_library_dir
-from millpond._pool import Stats, set_limit, stats, trim
+from millpond._pool import (
+    Block,
+    Pool,
+    Stats,
+    default_pool,
+    explain,
+    set_headroom,
+    set_idle_time,
+    set_limit,
+    stats,
+    trim,
+)
+from millpond._record import record, step, tag
+from millpond._stream import Event, Stream
+from millpond._verdict import Verdict, last_verdict
 
 __all__ = [
     "AlreadyExistsError",
+    "Block",
+    "Buffer",
     "DeviceError",
     "Error",
+    "Event",
     "FailedPreconditionError",
+    "Handle",
     "InvalidArgumentError",
     "NotFoundError",
     "OutOfMemoryError",
+    "Pool",
     "Stats",
+    "Stream",
     "TimedOutError",
+    "Tracker",
     "UnavailableError",
+    "Verdict",
     "__version__",
+    "default_pool",
+    "explain",
+    "from_dlpack",
     "get_include",
     "get_library_dir",
+    "install",
+    "last_verdict",
+    "record",
+    "set_headroom",
+    "set_idle_time",
     "set_limit",
     "stats",
+    "step",
+    "tag",
     "trim",
 ]

@@ -1,5 +1,7 @@
 """The exceptions: one for each status of the library."""
 
+from millpond._verdict import Verdict, last_verdict
+
 
 class Error(Exception):
     """The base of millpond's exceptions."""
@@ -11,6 +13,8 @@ class InvalidArgumentError(Error, ValueError):
 
 class OutOfMemoryError(Error, MemoryError):
     """Nothing fits, even after moving idle pages and waiting."""
+
+    verdict: Verdict | None = None
 
 
 class NotFoundError(Error, LookupError):
@@ -51,4 +55,9 @@ _BY_STATUS: dict[int, type[Error]] = {
 
 def from_status(status: int, message: str) -> Error:
     """The exception for a pond_status_t. The extension calls this."""
-    return _BY_STATUS.get(status, Error)(message)
+    verdict = last_verdict() if status == 2 and message.startswith("Out of memory on") else None
+    if verdict is None:
+        return _BY_STATUS.get(status, Error)(message)
+    error = OutOfMemoryError(message + "\n" + verdict.text.partition("\n")[2])
+    error.verdict = verdict
+    return error

@@ -1,8 +1,21 @@
-"""Pools and their statistics."""
+"""Pools, and the default one of each device."""
 
-from typing import NamedTuple
+import builtins
+import os
+import sys
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from millpond import _core
+from millpond import _core, _numpy, _verdict
+from millpond._buffer import Buffer
+from millpond._errors import InvalidArgumentError
+from millpond._sizes import Size, host_memory, to_bytes
+from millpond._stream import Stream
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+IDLE_SECONDS = 4.0
+MOST_HEADROOM = 512 << 20
 
 
 class Stats(NamedTuple):
@@ -21,19 +34,180 @@ class Stats(NamedTuple):
     moved_bytes: int
     stream_waits: int
     thread_waits: int
+    headroom_bytes: int
+
+
+class Block(NamedTuple):
+    """A live block. Its tag and its library may be ""."""
+
+    address: int
+    nbytes: int
+    tag: str
+    library: str
+
+
+def _native(stream: Stream | None) -> "_core.Stream | None":
+    return stream._handle if stream else None
+
+
+class TinyArrays:
+    """The few freed blocks that the NumPy hook keeps, which a pool counts as live."""
+
+    keeping = not os.environ.get("MILLPOND_RECORD") and not os.environ.get("MILLPOND_DEBUG")
+    keeping &= getattr(sys, "_is_gil_enabled", lambda: True)()
+
+    @classmethod
+    def flush(cls) -> None:
+        _numpy.keep(cls.keeping)
+
+    @classmethod
+    def stop(cls) -> None:
+        """From now on each block matters, for its tag or in a recording."""
+        if cls.keeping:
+            cls.keeping = False
+            cls.flush()
+
+
+class Pool:
+    """Blocks of one device's memory. Where a stream is None, it is the device's default one."""
+
+    def __init__(self, device: str = "host", limit: Size | None = None) -> None:
+        opened = _core.device_open(device)
+        self._adopt(opened, _core.pool_create(opened, 0))
+        self.set_limit(limit)
+
+    def _adopt(self, device: "_core.Device", handle: "_core.Pool") -> Self:
+        self._handle = handle
+        self.device, _, self._platform, _, capacity = _core.device_info(device)
+        self._capacity = host_memory() if self.device == "host" else capacity
+        return self
+
+    def stats(self) -> Stats:
+        """Its figures now."""
+        TinyArrays.flush()
+        return Stats(*_core.pool_stats(self._handle))
+
+    def reset_peaks(self) -> None:
+        """Starts both peaks again from the present."""
+        TinyArrays.flush()
+        _core.pool_reset_peaks(self._handle)
+
+    def explain(self) -> _verdict.Verdict:
+        """Accounts for every byte that it holds. Print the result."""
+        TinyArrays.flush()
+        return _verdict.read(self._handle)
+
+    def blocks(self) -> list[Block]:
+        """All the live ones, by address."""
+        TinyArrays.flush()
+        return [Block(*fields) for fields in _core.pool_blocks(self._handle)]
+
+    def trim(self, keep: Size = 0) -> None:
+        """Returns idle memory at once, until at most `keep` of it remains."""
+        TinyArrays.flush()
+        _core.pool_trim(self._handle, to_bytes(keep, self._capacity))
+
+    def set_limit(self, limit: Size | None) -> None:
+        """Caps what it holds, as bytes, "24GiB" or "80%". None removes the cap."""
+        size = 0 if limit is None else to_bytes(limit, self._capacity)
+        if limit is not None and size == 0:
+            raise InvalidArgumentError("A limit of nothing fits nothing; None removes the limit.")
+        TinyArrays.flush()
+        _core.pool_set_limit(self._handle, size)
+
+    def set_headroom(self, headroom: Size) -> None:
+        """Leaves this much of a GPU free, for NCCL, cuDNN and kernels."""
+        _core.pool_set_headroom(self._handle, to_bytes(headroom, self._capacity))
+
+    def set_idle_time(self, seconds: float | None) -> None:
+        """On the host, returns pages that are not needed within this time. None is never."""
+        if seconds is not None and not 0 < seconds < 1e9:
+            raise InvalidArgumentError(f"{seconds} is not a positive number of seconds.")
+        milliseconds = 0 if seconds is None else max(1, round(seconds * 1000))
+        _core.pool_set_idle_time(self._handle, milliseconds)
+
+    def alloc(self, size: int, stream: Stream | None = None, *, library: str = "") -> int:
+        """The address of a raw block, for the work that is queued on `stream` from now on."""
+        label = _core.tag_library(library) if library else 0
+        return _core.pool_alloc(self._handle, size, _native(stream), label)
+
+    def free(self, address: int, stream: Stream | None = None) -> None:
+        """Frees a raw block, after the work now queued on `stream`."""
+        _core.pool_free(self._handle, address, _native(stream))
+
+    def record_use(self, address: int, stream: Stream | None) -> None:
+        """Notes that another stream's work uses a raw block too."""
+        _core.pool_record_use(self._handle, address, _native(stream))
+
+    def buffer(
+        self, shape: str, data: "ReadableBuffer | None" = None, stream: Stream | None = None
+    ) -> Buffer:
+        """A buffer of a shape such as "f32[2,3]": a copy of `data`, or else uninitialised."""
+        stream = stream or Stream.borrow(self.device)
+        contents = () if data is None else (data,)
+        return Buffer(_core.buffer_create(self._handle, shape, stream._handle, *contents))
+
+    def tuple(self, *elements: Buffer, stream: Stream | None = None) -> Buffer:
+        """A tuple that shares these buffers."""
+        stream = stream or Stream.borrow(self.device)
+        handles = builtins.tuple(element._handle for element in elements)
+        return Buffer(_core.buffer_tuple(self._handle, handles, stream._handle))
+
+    def __repr__(self) -> str:
+        return f"<millpond.Pool on {self.device}>"
+
+
+default_pools: dict[str, Pool] = {}
+
+
+def _set_up(pool: Pool) -> None:
+    pool.set_limit(os.environ.get("MILLPOND_LIMIT") or pool.stats().limit_bytes or None)
+    if pool.device == "host":
+        pool.set_idle_time(float(os.environ.get("MILLPOND_IDLE_TIME") or IDLE_SECONDS) or None)
+    elif pool._platform in ("cuda", "hip"):
+        usual = min(MOST_HEADROOM, pool._capacity // 64)
+        pool.set_headroom(os.environ.get("MILLPOND_HEADROOM") or usual)
+
+
+def default_pool(device: str = "host", *, pinned: bool = False) -> Pool:
+    """The pool that all the hooked libraries share on a device, or its pool of pinned memory."""
+    suffix = "/pinned" if pinned else ""
+    pool = default_pools.get(device + suffix)
+    if pool is None:
+        opened = _core.device_open(device)
+        fresh = Pool.__new__(Pool)._adopt(opened, _core.pool_default(opened, pinned))
+        if not pinned and fresh.device not in default_pools:
+            _set_up(fresh)
+        pool = default_pools.setdefault(fresh.device + suffix, fresh)
+    return pool
 
 
 def stats(device: str = "host") -> Stats:
     """The figures of a device's default pool."""
-    return Stats(*_core.pool_stats(_core.pool_default(_core.device_open(device))))
+    return default_pool(device).stats()
 
 
-def trim(device: str = "host") -> None:
-    """Returns idle memory."""
-    _core.pool_trim(_core.pool_default(_core.device_open(device)), 0)
+def explain(device: str = "host") -> _verdict.Verdict:
+    """Accounts for every byte of a device's default pool, by tag and by library."""
+    return default_pool(device).explain()
 
 
-def set_limit(limit: int | str | None, device: str = "host") -> None:
-    """Caps the memory that a device's default pool holds; None removes the cap."""
-    size = _core.parse_size(limit) if isinstance(limit, str) else limit or 0
-    _core.pool_set_limit(_core.pool_default(_core.device_open(device)), size)
+def trim(device: str | None = None) -> None:
+    """Returns idle memory at once: of one device's default pool, or of all that are in use."""
+    for pool in [default_pool(device)] if device else list(default_pools.values()):
+        pool.trim()
+
+
+def set_limit(limit: Size | None, device: str = "host") -> None:
+    """Caps a device's default pool, as bytes, "24GiB" or "80%". None removes the cap."""
+    default_pool(device).set_limit(limit)
+
+
+def set_headroom(headroom: Size, device: str = "cuda:0") -> None:
+    """Leaves this much of a GPU free, for NCCL, cuDNN and kernels."""
+    default_pool(device).set_headroom(headroom)
+
+
+def set_idle_time(seconds: float | None) -> None:
+    """Sets the time within which the host's unneeded pages go back. None is never."""
+    default_pool().set_idle_time(seconds)

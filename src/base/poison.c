@@ -35,16 +35,16 @@ static uint64_t ask_valgrind(uint64_t request, uint64_t address, uint64_t size) 
   return answer;
 }
 
-bool pond_poison_works(void) {
+bool pond_memory_is_watched(void) {
   return __asan_poison_memory_region || ask_valgrind(IS_VALGRIND, 0, 0);
 }
 
-void pond_poison(uint64_t address, uint64_t size) {
+void pond_memory_poison(uint64_t address, uint64_t size) {
   if (__asan_poison_memory_region) __asan_poison_memory_region((void *)address, size);
   ask_valgrind(MAKE_INACCESSIBLE, address, size);
 }
 
-void pond_unpoison(uint64_t address, uint64_t size) {
+void pond_memory_unpoison(uint64_t address, uint64_t size) {
   if (__asan_unpoison_memory_region) __asan_unpoison_memory_region((void *)address, size);
   ask_valgrind(MAKE_DEFINED, address, size);
 }

@@ -7,9 +7,9 @@
 #include <stdint.h>
 
 /* Whether either is watching this process. Otherwise the rest do nothing. */
-bool pond_poison_works(void);
+bool pond_memory_is_watched(void);
 
-void pond_poison(uint64_t address, uint64_t size);
-void pond_unpoison(uint64_t address, uint64_t size);
+void pond_memory_poison(uint64_t address, uint64_t size);
+void pond_memory_unpoison(uint64_t address, uint64_t size);
 
 #endif

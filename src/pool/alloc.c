@@ -91,7 +91,7 @@ static pond_status_t zero(pond_pool_t *pool, pond_request_t *request) {
  * the stream's work anyway; on another they become a use. */
 static pond_status_t finish(pond_pool_t *pool, pond_request_t *request, bool zeroed) {
   pond_range_t *block = request->block;
-  if (pool->poisons) pond_unpoison(block->address, request->requested);
+  if (pool->poisons) pond_memory_unpoison(block->address, request->requested);
   pond_status_t status = zeroed ? zero(pool, request) : POND_OK;
   if (status == POND_OK && !pond_records_reserve(&pool->records, 1)) status = POND_OUT_OF_MEMORY;
   if (status != POND_OK) {

@@ -19,7 +19,7 @@ void pond_checks_choose(pond_pool_t *pool) {
   const char *setting = getenv("MILLPOND_DEBUG");
   bool refused = setting && strcmp(setting, "0") == 0;
   pool->debug = (pool->options.flags & POND_POOL_DEBUG) || (setting && *setting && !refused);
-  pool->poisons = !refused && pond_poison_works() && !pool->source->lender &&
+  pool->poisons = !refused && pond_memory_is_watched() && !pool->source->lender &&
                   pool->device->traits.platform == POND_PLATFORM_HOST;
   pool->serves_caller |= has_guard_bytes(pool); /* the CPU writes them at once */
 }
@@ -33,7 +33,7 @@ uint64_t pond_checks_guard(const pond_pool_t *pool) {
 void pond_checks_on_alloc(pond_pool_t *pool, const pond_range_t *block, bool finished) {
   uint64_t requested = pond_block_requested(block);
   if (has_guard_bytes(pool)) memset((char *)block->address + requested, GUARD_BYTE, block->padding);
-  if (pool->poisons && finished) pond_poison(block->address + requested, block->padding);
+  if (pool->poisons && finished) pond_memory_poison(block->address + requested, block->padding);
 }
 
 /* It mends the guard, so that the block can be freed once the program has heard. */

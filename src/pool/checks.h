@@ -23,7 +23,7 @@ void pond_checks_on_release(pond_pool_t *pool);
 
 static inline void pond_checks_on_idle(const pond_pool_t *pool, const pond_range_t *range) {
   if (POND_UNLIKELY(pool->poisons) && range->owner == POND_OWNER_NOBODY) {
-    pond_poison(range->address, range->size);
+    pond_memory_poison(range->address, range->size);
   }
 }
 

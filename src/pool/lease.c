@@ -92,6 +92,10 @@ static void take_back(pond_pool_t *pool, lease_t *lease) {
     block->position = pond_timeline_now(owner->timeline);
     pond_owner_await(pool, owner, block->position, block->size);
   }
+  if (block->position <= owner->reached) { /* its stream is gone, so no sweep would come for it */
+    block->owner = POND_OWNER_NOBODY;
+    block->position = 0;
+  }
   pond_idle_put(pool, block);
   pool->leases->balance.extra_bytes -= lease->size;
   pool->leases->balance.extra_blocks--;

@@ -194,6 +194,7 @@ pond_status_t pond_pool_get_stats(pond_pool_t *pool, pond_pool_stats_t *stats) {
   POND_REQUIRE(stats);
   pond_lock(&pool->lock);
   pond_pool_stats_t ours = pool->stats;
+  ours.headroom_bytes = pool->headroom;
   ours.live_blocks = pool->blocks.count;
   ours.bookkeeping_bytes +=
       sizeof *pool + pool->records.bytes + pool->blocks.size * sizeof(pond_range_t *);

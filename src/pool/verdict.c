@@ -159,6 +159,10 @@ pond_status_t pond_explain(pond_pool_t *pool, const pond_request_t *request) {
   uint64_t least = survey.pinned + (paged ? pond_round_up(size, pool->device->traits.page_size)
                                           : pond_region_size(pool->source, size));
   uint64_t room = pond_min(request->ceiling, pond_pool_ceiling(pool));
+  if (verdict->outside_bytes) { /* the search knows only that the device has less than it tried */
+    room = pond_min(room,
+                    pond_excess(verdict->capacity_bytes, verdict->outside_bytes + pool->headroom));
+  }
   if (survey.longest_run >= size) least = pond_min(least, room);
   /* What is needed if nothing else changes: pending and graphs' memory stays where it is. */
   uint64_t stuck = verdict->graph_bytes + verdict->pending_bytes;

@@ -82,7 +82,7 @@ static void say_summary(page_t *page, const pond_verdict_t *v) {
       v->region_count ? "plain regions, which can be given back only when wholly idle" : "pages");
   if (v->graph_bytes) say(page, " Graphs hold %s more.", BYTES(v->graph_bytes));
   if (v->remedy == POND_REMEDY_WAIT) {
-    say(page, " Another %s is freed but still in use, by work that the request could not wait for.",
+    say(page, " Another %s is freed but still in use, by work that cannot be waited for.",
         BYTES(v->pending_bytes));
   }
   say_remedy(page, v);

@@ -8,12 +8,13 @@
 #include "base/status.h"
 #include "device/device.h"
 #include "pool/access.h"
+#include "pool/observer.h"
 
 /* A device's default pool. An unused one is empty and costs the device nothing, so configuring
  * simply creates it early. These are never freed, and their pools keep the devices open. */
 typedef struct default_t {
   pond_pool_t *pool;
-  bool used;
+  bool used, pinned;
   struct default_t *next;
 } default_t;
 
@@ -22,16 +23,17 @@ static default_t *defaults;
 POND_LOCK_AT_FORK(POND_RANK_RUNTIME, defaults_lock)
 
 /* Caller holds defaults_lock. */
-static default_t *find_default(const pond_device_t *device) {
+static default_t *find_default(const pond_device_t *device, bool pinned) {
   default_t *entry = defaults;
-  while (entry && pond_pool_device(entry->pool) != device) entry = entry->next;
+  while (entry && (pond_pool_device(entry->pool) != device || entry->pinned != pinned))
+    entry = entry->next;
   return entry;
 }
 
 /* Caller holds defaults_lock. `*pool` becomes the one that the caller must release, if any. */
-static pond_status_t install(pond_pool_t **pool) {
+static pond_status_t install(pond_pool_t **pool, bool pinned) {
   pond_device_t *device = pond_pool_device(*pool);
-  default_t *entry = find_default(device);
+  default_t *entry = find_default(device, pinned);
   if (entry && entry->used) {
     return POND_FAIL(POND_FAILED_PRECONDITION,
                      "The default pool of %s is in use already; set it before its first use.",
@@ -40,6 +42,7 @@ static pond_status_t install(pond_pool_t **pool) {
   if (!entry) {
     entry = pond_heap_alloc(sizeof *entry);
     if (!entry) return POND_OUT_OF_MEMORY;
+    entry->pinned = pinned;
     entry->next = defaults;
     defaults = entry;
   }
@@ -64,7 +67,7 @@ pond_status_t pond_default_pool_replace(pond_device_t *device, pond_pool_t *pool
                      device->traits.name);
   }
   pond_lock(&defaults_lock);
-  pond_status_t status = install(&pool);
+  pond_status_t status = install(&pool, false);
   pond_unlock(&defaults_lock);
   if (status == POND_OK) pond_pool_release(pool);
   return status;
@@ -79,17 +82,24 @@ pond_status_t pond_default_pool_configure(pond_device_t *device,
   return status;
 }
 
-pond_status_t pond_default_pool(pond_device_t *device, pond_pool_t **out_pool) {
-  POND_REQUIRE_OUT(out_pool);
-  POND_REQUIRE(device);
+static pond_status_t create_default(pond_device_t *device, bool pinned, pond_pool_t **out_pool) {
+  pond_pool_options_t options = {.struct_size = sizeof options};
+  if (pinned) POND_TRY(pond_source_create(device, POND_MEMORY_PINNED, &options.source));
+  pond_status_t status = pond_pool_create(device, &options, out_pool);
+  pond_source_release(options.source);
+  return status;
+}
+
+static pond_status_t lend_default(pond_device_t *device, bool pinned, pond_pool_t **out_pool) {
+  pond_before_pool_create(); /* which may take the recorder's lock, and that ranks with ours */
   pond_pool_t *spare = NULL;
   pond_status_t status = POND_OK;
   pond_lock(&defaults_lock);
-  if (!find_default(device)) {
-    status = pond_pool_create(device, NULL, &spare);
-    if (status == POND_OK) status = install(&spare);
+  if (!find_default(device, pinned)) {
+    status = create_default(device, pinned, &spare);
+    if (status == POND_OK) status = install(&spare, pinned);
   }
-  default_t *entry = find_default(device);
+  default_t *entry = find_default(device, pinned);
   if (entry) {
     entry->used = true;
     *out_pool = entry->pool;
@@ -97,6 +107,18 @@ pond_status_t pond_default_pool(pond_device_t *device, pond_pool_t **out_pool) {
   pond_unlock(&defaults_lock);
   pond_pool_release(spare);
   return status;
+}
+
+pond_status_t pond_default_pool(pond_device_t *device, pond_pool_t **out_pool) {
+  POND_REQUIRE_OUT(out_pool);
+  POND_REQUIRE(device);
+  return lend_default(device, false, out_pool);
+}
+
+pond_status_t pond_default_pinned_pool(pond_device_t *device, pond_pool_t **out_pool) {
+  POND_REQUIRE_OUT(out_pool);
+  POND_REQUIRE(device);
+  return lend_default(device, true, out_pool);
 }
 
 struct pond_scope_t {

@@ -10,7 +10,9 @@ endforeach()
 
 # Our declarations against the makers' headers. Building is the test.
 find_path(MILLPOND_OPENCL_INCLUDE CL/cl.h)
-foreach(platform CUDA HIP OPENCL)
+find_path(MILLPOND_ONNXRUNTIME_INCLUDE onnxruntime_c_api.h PATHS $ENV{ONNXRUNTIME_ROOT}/include
+  PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+foreach(platform CUDA HIP OPENCL ONNXRUNTIME)
   string(TOLOWER ${platform}_declarations name)
   if(MILLPOND_${platform}_INCLUDE)
     add_executable(${name} declarations.cc)

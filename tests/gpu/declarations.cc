@@ -92,6 +92,25 @@ SAME(POND_HIP_SIGNAL_MEMORY, hipMallocSignalMemory)
 #define LEGACY hipStreamLegacy
 #define PER_THREAD hipStreamPerThread
 
+#elif defined(CHECK_ONNXRUNTIME)
+#include <onnxruntime_c_api.h>
+
+#include "runtime/onnxruntime_abi.h"
+
+template <class R, class... A>
+constexpr auto may_throw(R (*function)(A...)) {
+  return function;
+}
+#define SLOT(name, index, result, parameters)                    \
+  SAME(offsetof(OrtApi, name), POND_ORT_##name * sizeof(void *)) \
+  static_assert(same_call(pond_ort_##name##_t{}, may_throw(decltype(OrtApi::name){})), #name);
+POND_ORT_FUNCTIONS(SLOT)
+SAME(POND_ORT_DEVICE_ALLOCATOR, OrtDeviceAllocator)
+SAME(POND_ORT_MEMORY_DEFAULT, OrtMemTypeDefault)
+SAME(offsetof(pond_ort_allocator_t, alloc), offsetof(OrtAllocator, Alloc))
+SAME(offsetof(pond_ort_allocator_t, free), offsetof(OrtAllocator, Free))
+SAME(offsetof(pond_ort_allocator_t, info), offsetof(OrtAllocator, Info))
+
 #else
 #define CL_TARGET_OPENCL_VERSION 200
 #include <CL/cl.h>

@@ -21,14 +21,14 @@ static void assert_refused(desk_t *desk, pond_memory_t memory, const char *shape
 }
 
 /* A block that the rig does not free. */
-static void *new_block(desk_t *desk, size_t size) {
+static void *raw_block(desk_t *desk, size_t size) {
   void *block;
   assert_ok(pond_pool_alloc(desk->rig->pool, size, NULL, &block));
   return block;
 }
 
 static void **new_pair_block(desk_t *desk, void *first, void *second) {
-  void **table = new_block(desk, 16);
+  void **table = raw_block(desk, 16);
   table[0] = first;
   table[1] = second;
   return table;
@@ -52,7 +52,7 @@ static void raw_memory_is_deleted_at_the_last_unregistering(void **state) {
 
 static void a_raw_block_goes_back_to_its_pool(void **state) {
   desk_t *desk = *state;
-  pond_handle_t handle = track_memory(desk, from_pool(desk, new_block(desk, 16), 16), "f32[4]");
+  pond_handle_t handle = track_memory(desk, from_pool(desk, raw_block(desk, 16), 16), "f32[4]");
   assert_int_equal(live_blocks(desk), 1);
   untrack(desk, handle);
   assert_int_equal(live_blocks(desk), 0);
@@ -181,7 +181,7 @@ static void a_raw_table_may_point_at_a_registered_buffer(void **state) {
 
 static void a_raw_tuple_of_blocks_goes_back_to_its_pool(void **state) {
   desk_t *desk = *state;
-  void *leaf = new_block(desk, 100);
+  void *leaf = raw_block(desk, 100);
   void *table = new_pair_block(desk, new_pair_block(desk, leaf, NULL), leaf);
   pond_handle_t handle = track_memory(desk, from_pool(desk, table, 16), "((f32[4], ()), f32[4])");
   assert_int_equal(live_blocks(desk), 3);

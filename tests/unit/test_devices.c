@@ -133,20 +133,20 @@ static int check_for_leaks(void **state) {
   return 0;
 }
 
-#define TEST(test) cmocka_unit_test_teardown(test, check_for_leaks)
+#define CHECKED(test) cmocka_unit_test_teardown(test, check_for_leaks)
 
 int main(void) {
   const struct CMUnitTest devices[] = {
-      TEST(the_host_describes_itself),
-      TEST(the_simulator_describes_itself),
-      TEST(a_name_gives_the_same_device_while_it_is_open),
-      TEST(a_stream_keeps_its_device_open),
-      TEST(ordinals_and_private_simulators_are_separate_devices),
-      TEST(a_malformed_name_is_quoted_back),
-      TEST(a_very_long_name_still_gets_advice),
-      TEST(there_is_one_host),
-      TEST(cuda_without_a_driver_says_what_is_missing),
-      TEST(each_thread_has_its_own_last_error),
+      CHECKED(the_host_describes_itself),
+      CHECKED(the_simulator_describes_itself),
+      CHECKED(a_name_gives_the_same_device_while_it_is_open),
+      CHECKED(a_stream_keeps_its_device_open),
+      CHECKED(ordinals_and_private_simulators_are_separate_devices),
+      CHECKED(a_malformed_name_is_quoted_back),
+      CHECKED(a_very_long_name_still_gets_advice),
+      CHECKED(there_is_one_host),
+      CHECKED(cuda_without_a_driver_says_what_is_missing),
+      CHECKED(each_thread_has_its_own_last_error),
   };
   return cmocka_run_group_tests(devices, NULL, NULL);
 }

@@ -88,6 +88,20 @@ TEST(a_cached_block_never_passes_to_another_stream_unordered) {
   pond_device_release(sim);
 }
 
+TEST(blocks_cached_for_a_stream_that_has_ended_are_given_back) {
+  pond_device_t *sim = new_sim(0);
+  pond_stream_t *stream = new_stream(sim);
+  pool = new_pool(sim, 0);
+  assert_ok(pond_pool_free(pool, new_block(pool, 1, stream), stream));
+  start_leasing();
+  assert_ok(pond_pool_free(pool, new_block(pool, 1, stream), stream));
+  assert_ok(pond_stream_synchronize(stream));
+  pond_stream_release(stream);
+  pond_pool_free(pool, new_block(pool, 4 * MIB, NULL), NULL); /* which has the pool see the end */
+  close_pool();
+  pond_device_release(sim);
+}
+
 static void *fill_own_cache(void *barrier) {
   void *block;
   pond_pool_alloc(pool, 100, NULL, &block);
@@ -157,6 +171,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(misuse_is_caught_and_figures_are_exact),
       cmocka_unit_test(a_cached_block_never_passes_to_another_stream_unordered),
+      cmocka_unit_test(blocks_cached_for_a_stream_that_has_ended_are_given_back),
       cmocka_unit_test(cached_memory_comes_back_before_a_failure_and_when_its_thread_ends),
       cmocka_unit_test(threads_that_free_each_others_blocks_share_no_byte),
   };

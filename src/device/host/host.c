@@ -66,7 +66,7 @@ static pond_status_t host_grant(pond_device_t *device, uint64_t address, uint64_
 
 static pond_status_t host_unmap(pond_device_t *device, uint64_t address, uint64_t size) {
   (void)device;
-  pond_unpoison(address, size); /* or the next to map these addresses would inherit that */
+  pond_memory_unpoison(address, size); /* or the next to map these addresses would inherit that */
   return pond_vm_decommit((void *)address, size) ? POND_OK : refused("take back", size);
 }
 
@@ -87,7 +87,7 @@ static pond_status_t host_region_alloc(pond_device_t *device, pond_memory_kind_t
 static pond_status_t host_region_free(pond_device_t *device, pond_memory_kind_t kind,
                                       uint64_t address, uint64_t size) {
   (void)kind;
-  pond_unpoison(address, size);
+  pond_memory_unpoison(address, size);
   host_unreserve(device, address, size);
   return POND_OK;
 }

@@ -1,0 +1,126 @@
+/* millpond._numpy: the host's default pool as NumPy's data handler.
+ *
+ * NumPy keeps a few freed blocks of each tiny size, without which a loop over small arrays is a
+ * tenth slower. So does this, under the GIL as NumPy's does, unless blocks must be told apart. */
+#include <Python.h>
+#include <millpond/millpond.h>
+
+enum { SET_HANDLER_SLOT = 304, TINY = 1024, KEPT = 4 };
+
+typedef struct {
+  char name[127];
+  uint8_t version;
+  void *context;
+  void *(*malloc)(void *context, size_t size);
+  void *(*calloc)(void *context, size_t count, size_t size);
+  void *(*realloc)(void *context, void *ptr, size_t size);
+  void (*free)(void *context, void *ptr, size_t size);
+} handler_t;
+
+static pond_pool_t *pool;
+static pond_alloc_options_t plain = {.struct_size = sizeof plain}, zeroed;
+static PyObject *capsule, *(*set_handler)(PyObject *);
+
+static bool keeping;
+static struct {
+  size_t count;
+  void *blocks[KEPT];
+} kept[TINY];
+
+static void drop_kept(void) {
+  for (size_t size = 0; size < TINY; size++) {
+    while (kept[size].count) pond_pool_free(pool, kept[size].blocks[--kept[size].count], NULL);
+  }
+}
+
+static void *take(size_t size, const pond_alloc_options_t *options) {
+  void *ptr;
+  pond_pool_alloc_with(pool, size ? size : 1, NULL, options, &ptr);
+  return ptr;
+}
+
+static void *numpy_malloc(void *context, size_t size) {
+  (void)context;
+  return size < TINY && kept[size].count ? kept[size].blocks[--kept[size].count]
+                                         : take(size, &plain);
+}
+
+static void *numpy_calloc(void *context, size_t count, size_t each) {
+  size_t size;
+  if (__builtin_mul_overflow(count, each, &size)) return NULL;
+  if (size < TINY && kept[size].count) return memset(numpy_malloc(context, size), 0, size);
+  if (size < (1 << 20)) return take(size, &zeroed);
+  PyThreadState *thread = PyEval_SaveThread();
+  void *ptr = take(size, &zeroed);
+  PyEval_RestoreThread(thread);
+  return ptr;
+}
+
+static void *numpy_realloc(void *context, void *ptr, size_t size) {
+  (void)context;
+  if (!ptr) return take(size, &plain);
+  pond_pool_realloc(pool, ptr, size ? size : 1, NULL, &ptr);
+  return ptr;
+}
+
+/* The size is sometimes less than what was allocated, and never more. */
+static void numpy_free(void *context, void *ptr, size_t size) {
+  (void)context;
+  if (keeping && ptr && size < TINY && kept[size].count < KEPT) {
+    kept[size].blocks[kept[size].count++] = ptr;
+  } else {
+    pond_pool_free(pool, ptr, NULL);
+  }
+}
+
+static handler_t handler = {"millpond",    1,         NULL, numpy_malloc, numpy_calloc,
+                            numpy_realloc, numpy_free};
+
+static int set_here(void *unused) {
+  (void)unused;
+  PyObject *old = set_handler(capsule);
+  Py_XDECREF(old);
+  return old ? 0 : -1;
+}
+
+/* Takes NumPy's table of C functions, and has the main thread use the pool as soon as it next runs.
+ */
+static PyObject *prepare(PyObject *module, PyObject *table) {
+  (void)module;
+  void **functions = PyCapsule_GetPointer(table, NULL);
+  if (!functions) return NULL;
+  memcpy(&set_handler, &functions[SET_HANDLER_SLOT], sizeof set_handler);
+  pond_device_t *host;
+  if (pond_device_open("host", &host) || pond_default_pool(host, &pool) ||
+      pond_tag_create_library("numpy", &plain.library)) {
+    return PyErr_Format(PyExc_MemoryError, "%s", pond_last_error());
+  }
+  zeroed = plain;
+  zeroed.flags = POND_ALLOC_ZEROED;
+  capsule = PyCapsule_New(&handler, "mem_handler", NULL);
+  if (capsule) Py_AddPendingCall(set_here, NULL);
+  return capsule ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *activate(PyObject *module, PyObject *unused) {
+  (void)module;
+  return set_here(unused) == 0 ? Py_NewRef(Py_None) : NULL;
+}
+
+/* Frees the kept blocks, and says whether to keep others from now on. */
+static PyObject *keep(PyObject *module, PyObject *flag) {
+  (void)module;
+  keeping = flag == Py_True;
+  drop_kept();
+  return Py_NewRef(Py_None);
+}
+
+static PyMethodDef functions[] = {{"prepare", prepare, METH_O, NULL},
+                                  {"activate", activate, METH_NOARGS, NULL},
+                                  {"keep", keep, METH_O, NULL},
+                                  {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "millpond._numpy",
+                                 .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__numpy(void);
+PyMODINIT_FUNC PyInit__numpy(void) { return PyModule_Create(&definition); }

@@ -1,0 +1,54 @@
+// The host's default pool as PyTorch's CPU allocator.
+#include <c10/core/CPUAllocator.h>
+
+#include "common.h"
+
+namespace millpond {
+namespace {
+
+pond_pool_t *pool;
+pond_alloc_options_t options;
+c10::DeleterFnPtr earlier_deleter;
+
+// oneDNN frees through whichever allocator is current, even what it got from the one before.
+void free_block(void *ptr) {
+  if (!ptr) return;
+  c10::profiledCPUMemoryReporter().Delete(ptr);
+  if (pond_pool_free(pool, ptr, nullptr) == POND_INVALID_ARGUMENT) earlier_deleter(ptr);
+}
+
+struct CpuAllocator final : c10::Allocator {
+  c10::DataPtr allocate(size_t size) override {
+    void *ptr;
+    pond_status_t status = pond_pool_alloc_with(pool, size, nullptr, &options, &ptr);
+    if (status != POND_OK) {
+      c10::profiledCPUMemoryReporter().OutOfMemory(size);
+      check(status);
+    }
+    c10::profiledCPUMemoryReporter().New(ptr, size);
+    return {ptr, ptr, free_block, c10::Device(c10::DeviceType::CPU)};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return free_block; }
+
+  void copy_data(void *to, const void *from, size_t size) const override {
+    default_copy_data(to, from, size);
+  }
+};
+
+}  // namespace
+
+SHIM_EXPORT const char *millpond_install() {
+  return failure_of([] {
+    pond_device_t *host;
+    check(pond_device_open("host", &host));
+    check(pond_default_pool(host, &pool));
+    options = torch_options();
+    earlier_deleter = c10::GetDefaultCPUAllocator()->raw_deleter();
+    static auto *allocator = new CpuAllocator;  // tensors may outlive static objects
+    c10::SetCPUAllocator(allocator);
+    TORCH_CHECK(c10::GetCPUAllocator() == allocator, "another CPU allocator has a higher priority");
+  });
+}
+
+}  // namespace millpond

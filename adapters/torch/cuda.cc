@@ -1,0 +1,466 @@
+// Each GPU's default pool as PyTorch's whole CUDA allocator.
+//
+// Functions that only some versions of PyTorch declare are not marked `override`.
+#include <c10/cuda/CUDAFunctions.h>
+
+#include <chrono>
+
+#include "graphs.h"
+#include "history.h"
+
+namespace millpond {
+namespace {
+
+using c10::DeviceIndex;
+using c10::MempoolId_t;
+using c10::CachingAllocator::Stat;
+using c10::CachingAllocator::StatType;
+using Action = cca::TraceEntry::Action;
+using Clock = std::chrono::steady_clock;
+
+constexpr size_t kRounding = 512, kLargestSmall = 1 << 20;  // as PyTorch's own counts
+constexpr auto kHeadroomInterval = std::chrono::milliseconds(20);
+
+[[noreturn]] void refuse(const char *feature, const char *way_round) {
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      false, "millpond's CUDA allocator does not support ", feature, ". ", way_round,
+      ", or keep PyTorch's own allocator with millpond.install(\"torch.cpu\").");
+}
+
+[[noreturn]] void refuse_mem_pool() {
+  refuse("torch.cuda.MemPool", "Share memory among graphs with torch.cuda.graph_pool_handle()");
+}
+
+[[noreturn]] void refuse_checkpoints() {
+  refuse("pool checkpoints, which torch.compile's \"reduce-overhead\" mode needs",
+         "Use the default mode or \"max-autotune-no-cudagraphs\", with torch.cuda.graph if you "
+         "want a graph");
+}
+
+[[noreturn]] void refuse_ipc() {
+  refuse("CUDA IPC", "Pass tensors between processes on the CPU, or by torch.distributed");
+}
+
+class CudaAllocator final : public cca::CUDAAllocator {
+ public:
+  static CudaAllocator &get() {
+    static auto *allocator = new CudaAllocator;
+    return *allocator;
+  }
+
+  // ---- Allocating and freeing ----
+
+  c10::DataPtr allocate(size_t size) override {
+    DeviceIndex device = c10::cuda::current_device();
+    void *ptr = raw_alloc(size);
+    return {ptr, ptr, free_block, c10::Device(c10::kCUDA, device)};
+  }
+
+  void *raw_alloc(size_t size) override {
+    return size ? take(size, TorchStream(c10::cuda::getCurrentCUDAStream())) : nullptr;
+  }
+
+  void *raw_alloc_with_stream(size_t size, cudaStream_t stream) override {
+    return size ? take(size, TorchStream(c10::cuda::current_device(), stream)) : nullptr;
+  }
+
+  void raw_delete(void *ptr) override {
+    if (!ptr) return;
+    Context context = history_.gather(cca::RecordContext::ALL);
+    std::unique_lock lock(mutex_);
+    auto node = blocks_.extract(ptr);
+    TORCH_CHECK(node, "invalid device pointer: ", ptr);
+    const Block &block = node.mapped();
+    count(block, &Stat::decrease);
+    history_.add(Action::FREE_REQUESTED, ptr, block, context ? context : block.context);
+    history_.add(Action::FREE_COMPLETED, ptr, block, context ? context : block.context);
+    report(ptr, -int64_t(block.size), block.stream.device);
+    for (const auto &user : block.users) graphs_.notice(user);
+    graphs_.notice(block.stream);
+    lock.unlock();
+
+    Gpu &gpu = Gpu::at(block.stream.device);
+    for (const auto &user : block.users) gpu.protect(gpu.pool, ptr, user);
+    check(pond_pool_free(gpu.pool, ptr, gpu.import(block.stream).get()));
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return free_block; }
+
+  void recordStream(const c10::DataPtr &data, c10::cuda::CUDAStream stream) override {
+    if (!data.get() || data.get_deleter() != free_block) return;  // not ours to protect
+    TorchStream user(stream);
+    Gpu::at(user.device);
+    std::unique_lock lock(mutex_);
+    Block &block = blocks_.at(data.get_context());
+    if (user == block.stream) return;
+    if (!std::count(block.users.begin(), block.users.end(), user)) block.users.push_back(user);
+    graphs_.notice(user);
+    Gpu &gpu = Gpu::at(block.stream.device);
+    lock.unlock();
+    if (user.device == gpu.index) gpu.protect(gpu.pool, data.get_context(), user);
+  }
+
+  void *getBaseAllocation(void *ptr, size_t *out_size) override {
+    std::lock_guard lock(mutex_);
+    auto found = blocks_.find(ptr);
+    TORCH_CHECK(found != blocks_.end(), "invalid device pointer: ", ptr);
+    if (out_size) *out_size = found->second.size;
+    return ptr;
+  }
+
+  // ---- Limits ----
+
+  void init(int device_count) override { device_count_ = device_count; }
+  bool initialized() override { return device_count_ > 0; }
+  std::string name() override { return "millpond"; }
+
+  void emptyCache(MempoolId_t /*id*/) override {
+    {
+      std::lock_guard lock(mutex_);
+      if (graphs_.capturing()) return;
+      graphs_.reclaim();
+    }
+    // PyTorch's own waits for the device too, to get back what is still in use.
+    for (Gpu *gpu : Gpu::opened()) {
+      c10::cuda::CUDAGuard guard(gpu->index);
+      C10_CUDA_CHECK(cudaDeviceSynchronize());
+      check(pond_pool_trim(gpu->pool, 0));
+    }
+  }
+
+  double getMemoryFraction(DeviceIndex device) override {
+    Gpu &gpu = Gpu::at(device);
+    uint64_t limit = stats_of(gpu.pool).limit_bytes;
+    std::lock_guard lock(mutex_);
+    const State &state = states_[device];
+    if (state.limit && (state.limit == limit || state.limit_is_due)) return state.fraction;
+    return limit ? double(limit) / double(gpu.capacity) : 1.0;
+  }
+
+  // The fraction may be below what is live. It then takes effect when enough has been freed.
+  void setMemoryFraction(double fraction, DeviceIndex device) override {
+    TORCH_CHECK(0 <= fraction && fraction <= 1, "invalid fraction:", fraction,
+                ". Please set within [0, 1].");
+    Gpu &gpu = Gpu::at(device);
+    auto limit =
+        fraction == 1 ? 0 : std::max<uint64_t>(1, uint64_t(fraction * double(gpu.capacity)));
+    bool due = pond_pool_set_limit(gpu.pool, limit) != POND_OK;
+    std::lock_guard lock(mutex_);
+    states_[device].fraction = fraction;
+    states_[device].limit = limit;
+    states_[device].limit_is_due = due;
+  }
+
+  // cuDNN's search wants the largest workspace that it could get. Idle pages all count.
+  void cacheInfo(DeviceIndex device, size_t *largest) override {
+    pond_pool_stats_t stats = stats_of(Gpu::at(device).pool);
+    uint64_t room = stats.committed_bytes + getMemoryInfo(device).first;
+    room -= std::min(room, stats.headroom_bytes);
+    if (stats.limit_bytes) room = std::min(room, stats.limit_bytes);
+    *largest = std::max<size_t>(*largest, room - std::min(room, stats.live_bytes));
+  }
+
+  void enable(bool enabled) override {
+    if (!enabled) refuse("turning caching off", "Look for bugs with MILLPOND_DEBUG=1");
+  }
+  bool isEnabled() const override { return true; }
+
+  // ---- Statistics and history ----
+
+  cca::DeviceStats getDeviceStats(DeviceIndex device) override {
+    std::lock_guard lock(mutex_);
+    return state_of(device).stats;
+  }
+
+  void resetAccumulatedStats(DeviceIndex device) override {
+    cca::DeviceStats &stats = reset(device, &Stat::reset_accumulated);
+    stats.num_ooms = stats.num_alloc_retries = stats.num_device_alloc = stats.num_device_free = 0;
+  }
+
+  void resetPeakStats(DeviceIndex device) override { reset(device, &Stat::reset_peak); }
+
+  cca::SnapshotInfo snapshot(MempoolId_t id, bool with_traces) {
+    cca::SnapshotInfo snapshot{};
+    snapshot.config_metadata.expandable_segments = true;
+    Context context = history_.gather(cca::RecordContext::STATE);
+    std::lock_guard lock(mutex_);
+    for (Gpu *gpu : Gpu::opened()) {
+      describe_segments(*gpu, blocks_, snapshot.segments);
+      size_t live = size_t(states_[gpu->index].stats.allocated_bytes[0].current);
+      history_.add(Action::SNAPSHOT, nullptr, {live, live, {gpu->index, nullptr}, {}, id, {}},
+                   context);
+    }
+    if (id != MempoolId_t{0, 0}) {
+      auto elsewhere = [&](const cca::SegmentInfo &segment) {
+        return segment.owner_private_pool_id != id;
+      };
+      snapshot.segments.erase(
+          std::remove_if(snapshot.segments.begin(), snapshot.segments.end(), elsewhere),
+          snapshot.segments.end());
+    }
+    if (with_traces) history_.describe(snapshot, device_count_);
+    return snapshot;
+  }
+  cca::SnapshotInfo snapshot(MempoolId_t id) { return snapshot(id, true); }
+
+  void recordHistory(bool enabled, cca::CreateContextFn gather, size_t most,
+                     cca::RecordContext when, bool clear, const std::vector<std::string> &skipped) {
+    std::lock_guard lock(mutex_);
+    history_.configure(enabled, gather, most, when, clear, skipped);
+  }
+  void recordHistory(bool enabled, cca::CreateContextFn gather, size_t most,
+                     cca::RecordContext when, bool clear) {
+    recordHistory(enabled, gather, most, when, clear, {});
+  }
+
+  bool isHistoryEnabled() override { return history_.enabled(); }
+
+  void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &metadata) override {
+    if (!history_.enabled()) return;
+    c10::CachingDeviceAllocator::AnnotationEntry entry(c10::cuda::current_device(),
+                                                       c10::getApproximateTime());
+    for (const auto &[key, value] : metadata) entry.recordUserMetadata(key, value);
+    std::lock_guard lock(mutex_);
+    history_.annotate(std::move(entry));
+  }
+
+  bool supportsUserMetadata() { return true; }
+  void setUserMetadata(const std::string &metadata) { History::user_metadata = metadata; }
+  std::string getUserMetadata() { return History::user_metadata; }
+
+  Context getContextForPointer(const void *ptr) {
+    std::lock_guard lock(mutex_);
+    auto found = blocks_.find(const_cast<void *>(ptr));
+    return found == blocks_.end() ? nullptr : found->second.context;
+  }
+
+  void attachOutOfMemoryObserver(cca::OutOfMemoryObserver observer) override {
+    std::lock_guard lock(mutex_);
+    observers_.push_back(std::move(observer));
+  }
+
+  void attachOomRejectionObserver(
+      std::function<void(int64_t, size_t, size_t, size_t)> /*observer*/) {
+    refuse("observers of rejected requests, since it rejects none early",
+           "Attach an out-of-memory observer");
+  }
+
+  void attachAllocatorTraceTracker(cca::AllocatorTraceTracker tracker) override {
+    std::lock_guard lock(mutex_);
+    history_.trackers.push_back(std::move(tracker));
+  }
+
+  std::vector<cca::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex /*device*/) override {
+    return {};
+  }
+
+  // ---- Graphs ----
+
+  void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
+                           std::function<bool(cudaStream_t)> filter) override {
+    Gpu &gpu = Gpu::at(device);
+    std::lock_guard lock(mutex_);
+    graphs_.begin(gpu, id, std::move(filter));
+  }
+
+  void endAllocateToPool(DeviceIndex device, MempoolId_t id) override {
+    std::lock_guard lock(mutex_);
+    graphs_.end({device, id});
+  }
+
+  void releasePool(DeviceIndex device, MempoolId_t id) override {
+    std::lock_guard lock(mutex_);
+    graphs_.release({device, id});
+  }
+
+  int getPoolUseCount(DeviceIndex device, MempoolId_t id) override {
+    std::lock_guard lock(mutex_);
+    return graphs_.users({device, id});
+  }
+
+  // ---- Several GPUs ----
+
+  void enablePeerAccess(DeviceIndex device, DeviceIndex to_access) override {
+    check(pond_device_allow_peer(Gpu::at(to_access).device, Gpu::at(device).device));
+  }
+
+  cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device, size_t size,
+                          cudaStream_t stream, bool is_peer) override {
+    if (is_peer || to_device == from_device)
+      return cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice, stream);
+    return cudaMemcpyPeerAsync(to, to_device, from, from_device, size, stream);
+  }
+
+  void copy_data(void *to, const void *from, size_t size) const override {
+    C10_CUDA_CHECK(cudaMemcpy(to, from, size, cudaMemcpyDeviceToDevice));
+  }
+
+  // ---- What is not done ----
+
+  void createOrIncrefPool(DeviceIndex, MempoolId_t, std::shared_ptr<cca::CUDAAllocator>) {
+    refuse_mem_pool();
+  }
+  void createOrIncrefPool(DeviceIndex, MempoolId_t, cca::CUDAAllocator *) { refuse_mem_pool(); }
+  bool checkPoolLiveAllocations(DeviceIndex, MempoolId_t,
+                                const std::unordered_set<void *> &) override {
+    refuse_checkpoints();
+  }
+  std::shared_ptr<cca::AllocatorState> getCheckpointState(DeviceIndex, MempoolId_t) override {
+    refuse_checkpoints();
+  }
+  cca::CheckpointDelta setCheckpointPoolState(DeviceIndex,
+                                              std::shared_ptr<cca::AllocatorState>) override {
+    refuse_checkpoints();
+  }
+  cca::ShareableHandle shareIpcHandle(void *) override { refuse_ipc(); }
+  std::shared_ptr<void> getIpcDevPtr(std::string) override { refuse_ipc(); }
+
+ private:
+  struct State {
+    cca::DeviceStats stats;
+    double fraction = 1;
+    uint64_t limit = 0;
+    bool limit_is_due = false;
+    Clock::time_point headroom_checked;
+  };
+
+  CudaAllocator() = default;
+
+  static void free_block(void *ptr) {
+    warn_on_failure([ptr] { get().raw_delete(ptr); });
+  }
+
+  // The caller of these four holds the lock.
+
+  State &state_of(DeviceIndex device) {
+    TORCH_CHECK(0 <= device && device < device_count_, "Invalid device argument ", int(device),
+                ": did you call init?");
+    State &state = states_[device];
+    for (Gpu *gpu : Gpu::opened()) {
+      if (gpu->index == device) note_pool(state, stats_of(gpu->pool));
+    }
+    return state;
+  }
+
+  // Pages serve blocks of any size, so all that is reserved counts as the large pool's.
+  static void note_pool(State &state, const pond_pool_stats_t &pool) {
+    cca::DeviceStats &stats = state.stats;
+    follow(stats.reserved_bytes[size_t(StatType::AGGREGATE)], int64_t(pool.committed_bytes),
+           stats.num_device_alloc, stats.num_device_free);
+    stats.reserved_bytes[size_t(StatType::LARGE_POOL)] =
+        stats.reserved_bytes[size_t(StatType::AGGREGATE)];
+    stats.max_split_size = -1;
+  }
+
+  void count(const Block &block, void (Stat::*change)(size_t)) {
+    cca::DeviceStats &stats = states_[block.stream.device].stats;
+    for (StatType type :
+         {StatType::AGGREGATE,
+          block.size <= kLargestSmall ? StatType::SMALL_POOL : StatType::LARGE_POOL}) {
+      auto at = size_t(type);
+      (stats.allocation[at].*change)(1);
+      (stats.active[at].*change)(1);
+      (stats.allocated_bytes[at].*change)(block.size);
+      (stats.active_bytes[at].*change)(block.size);
+      (stats.requested_bytes[at].*change)(block.requested);
+    }
+  }
+
+  void report(void *ptr, int64_t change, DeviceIndex device) {
+    const cca::DeviceStats &stats = states_[device].stats;
+    c10::reportMemoryUsageToProfiler(ptr, change, size_t(stats.allocated_bytes[0].current),
+                                     size_t(stats.reserved_bytes[0].current),
+                                     c10::Device(c10::kCUDA, device));
+  }
+
+  cca::DeviceStats &reset(DeviceIndex device, void (Stat::*how)()) {
+    std::lock_guard lock(mutex_);
+    cca::DeviceStats &stats = state_of(device).stats;
+    for (auto *array : {&stats.allocation, &stats.active, &stats.allocated_bytes,
+                        &stats.active_bytes, &stats.requested_bytes, &stats.reserved_bytes}) {
+      for (Stat &stat : *array) (stat.*how)();
+    }
+    return stats;
+  }
+
+  // What has to come before a request: the capture that it is in, a limit that was waiting for
+  // frees, the memory of graphs that are gone, and the headroom.
+  pond_status_t prepare(Gpu &gpu, Block &block) {
+    std::lock_guard lock(mutex_);
+    State &state = states_[gpu.index];
+    block.graph_pool = graphs_.notice(block.stream);
+    if (graphs_.capturing()) return POND_OK;
+    graphs_.reclaim();
+    if (state.limit_is_due)
+      state.limit_is_due = pond_pool_set_limit(gpu.pool, state.limit) != POND_OK;
+    if (state.limit_is_due) return POND_FAILED_PRECONDITION;
+    if (auto now = Clock::now(); now - state.headroom_checked > kHeadroomInterval) {
+      state.headroom_checked = now;
+      pond_pool_set_headroom(gpu.pool, stats_of(gpu.pool).headroom_bytes);
+    }
+    return POND_OK;
+  }
+
+  void *take(size_t requested, const TorchStream &stream) {
+    Gpu &gpu = Gpu::at(stream.device);
+    size_t size = requested > SIZE_MAX - kRounding
+                      ? requested
+                      : (requested + kRounding - 1) / kRounding * kRounding;
+    Block block{requested, size, stream, {}, {0, 0}, history_.gather(cca::RecordContext::STATE)};
+    if (prepare(gpu, block) != POND_OK) fail(gpu, block, pond_last_error());
+    void *ptr;
+    pond_status_t status =
+        pond_pool_alloc_with(gpu.pool, size, gpu.import(stream).get(), &options_, &ptr);
+    if (status == POND_OUT_OF_MEMORY) fail(gpu, block, last_failure(status));
+    check(status);
+
+    std::lock_guard lock(mutex_);
+    count(block, &Stat::increase);
+    note_pool(states_[gpu.index], stats_of(gpu.pool));
+    history_.add(Action::ALLOC, ptr, block, block.context);
+    report(ptr, int64_t(size), gpu.index);
+    blocks_.emplace(ptr, std::move(block));
+    return ptr;
+  }
+
+  // Programs that halve their batch look for the first four words.
+  [[noreturn]] void fail(Gpu &gpu, const Block &block, const std::string &verdict) {
+    auto [left, total] = getMemoryInfo(gpu.index);
+    std::unique_lock lock(mutex_);
+    State &state = state_of(gpu.index);
+    state.stats.num_ooms++;
+    history_.add(Action::OOM, reinterpret_cast<void *>(left), block, block.context);
+    c10::reportOutOfMemoryToProfiler(
+        int64_t(block.size), size_t(state.stats.allocated_bytes[0].current),
+        size_t(state.stats.reserved_bytes[0].current), c10::Device(c10::kCUDA, gpu.index));
+    auto observers = observers_;
+    size_t allowed = state.limit ? state.limit : total;
+    lock.unlock();
+    for (const auto &observer : observers) observer(gpu.index, block.size, allowed, left);
+    C10_THROW_ERROR(OutOfMemoryError, "CUDA out of memory. " + verdict);
+  }
+
+  pond_alloc_options_t options_ = torch_options();
+  std::atomic<int> device_count_{0};
+  std::mutex mutex_;  // guards the rest
+  Blocks blocks_;
+  std::unordered_map<int, State> states_;
+  GraphPools graphs_;
+  History history_;
+  std::vector<cca::OutOfMemoryObserver> observers_;
+};
+
+}  // namespace
+
+// `prepare` gives a GPU's pool its limit and headroom.
+SHIM_EXPORT const char *millpond_install(void (*prepare)(int ordinal)) {
+  return failure_of([prepare] {
+    TORCH_CHECK(!cca::get()->initialized(), "CUDA is already initialised");
+    Gpu::prepare = prepare;
+    cca::allocator.store(&CudaAllocator::get());
+    c10::SetAllocator(c10::kCUDA, &CudaAllocator::get());
+    install_pinned_allocator();
+  });
+}
+
+}  // namespace millpond

@@ -1,0 +1,152 @@
+/* The calls of tag.h, verdict.h and record.h. */
+#include <limits.h>
+
+#include "core.h"
+
+FUNCTION(tag_create) {
+  pond_tag_t parent, tag;
+  const char *name;
+  if (!PyArg_ParseTuple(args, "Is", &parent, &name)) return NULL;
+  return succeeded(pond_tag_create(parent, name, &tag)) ? PyLong_FromLong(tag) : NULL;
+}
+
+FUNCTION(tag_library) {
+  pond_tag_t tag;
+  const char *name;
+  if (!PyArg_ParseTuple(args, "s", &name)) return NULL;
+  return succeeded(pond_tag_create_library(name, &tag)) ? PyLong_FromLong(tag) : NULL;
+}
+
+FUNCTION(tag_name) {
+  pond_tag_t tag;
+  return PyArg_ParseTuple(args, "I", &tag) ? PyUnicode_FromString(pond_tag_name(tag)) : NULL;
+}
+
+FUNCTION(tag_swap) {
+  pond_tag_t tag;
+  int fallback;
+  if (!PyArg_ParseTuple(args, "Ip", &tag, &fallback)) return NULL;
+  return PyLong_FromLong(fallback ? pond_tag_swap_fallback(tag) : pond_tag_swap(tag));
+}
+
+/* ---- Verdicts ---- */
+
+static PyObject *shares(const pond_share_t *list) {
+  Py_ssize_t count = 0;
+  while (count < POND_VERDICT_SHARES && list[count].bytes) count++;
+  PyObject *result = PyList_New(count);
+  for (Py_ssize_t i = 0; result && i < count; i++) {
+    PyObject *share = Py_BuildValue("KK", list[i].id, list[i].bytes);
+    if (!share || PyList_SetItem(result, i, share) != 0) Py_CLEAR(result);
+  }
+  return result;
+}
+
+/* Of a pool as it is, or with None this thread's last. */
+FUNCTION(verdict) {
+  pond_pool_t *pool;
+  pond_verdict_t v = {.struct_size = sizeof v};
+  if (!PyArg_ParseTuple(args, "O&", to_pool, &pool) ||
+      !CALL(pool ? pond_pool_explain(pool, &v) : pond_last_verdict(&v)))
+    return NULL;
+  char text[8192];
+  pond_verdict_print(&v, text, sizeof text);
+  return Py_BuildValue(
+      "NsII(KKKKKKKKKKKKK)NNNN", PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace"),
+      v.device, v.cause, v.remedy, v.requested_bytes, v.shortfall_bytes, v.limit_bytes,
+      v.capacity_bytes, v.committed_bytes, v.live_bytes, v.rounding_bytes, v.pending_bytes,
+      v.graph_bytes, v.stranded_bytes, v.idle_bytes, v.outside_bytes, v.live_blocks, shares(v.tags),
+      shares(v.libraries), shares(v.blocks), shares(v.streams));
+}
+
+static void append_block(const pond_range_info_t *info, void *list) {
+  if (info->use != POND_USE_LIVE || PyErr_Occurred()) return;
+  PyObject *item = Py_BuildValue("KKss", (uint64_t)(uintptr_t)info->address, info->requested_bytes,
+                                 pond_tag_name(info->tag), pond_tag_name(info->library));
+  if (item) PyList_Append(list, item);
+  Py_XDECREF(item);
+}
+
+/* The GIL is taken once the pool has been read, since that may wait for a thread that needs it. */
+typedef struct {
+  PyThreadState *thread;
+  PyObject *list;
+} listing_t;
+
+static void visit_range(const pond_range_info_t *info, void *arg) {
+  listing_t *listing = arg;
+  if (listing->thread) PyEval_RestoreThread(listing->thread);
+  listing->thread = NULL;
+  append_block(info, listing->list);
+}
+
+FUNCTION(pool_blocks) {
+  pond_pool_t *pool;
+  if (!PyArg_ParseTuple(args, "O&", to_pool, &pool)) return NULL;
+  listing_t listing = {.list = PyList_New(0)};
+  if (!listing.list) return NULL;
+  listing.thread = PyEval_SaveThread();
+  pond_status_t status = pond_pool_list(pool, visit_range, &listing);
+  if (listing.thread) PyEval_RestoreThread(listing.thread);
+  if (!succeeded(status) || PyErr_Occurred()) Py_CLEAR(listing.list);
+  return listing.list;
+}
+
+/* ---- Recording ---- */
+
+static PyObject
+    *find_origin; /* never let go, since a pool may ask just after the recording stops */
+
+static pond_tag_t origin(void) {
+  static _Thread_local bool asking;
+  if (asking || !Py_IsInitialized() || !PyGILState_GetThisThreadState()) return 0;
+  asking = true;
+  PyGILState_STATE state = PyGILState_Ensure();
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyObject *answer = PyObject_CallNoArgs(find_origin);
+  long tag = answer ? PyLong_AsLong(answer) : 0;
+  Py_XDECREF(answer);
+  if (!answer && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
+  PyErr_Restore(type, value, traceback);
+  PyGILState_Release(state);
+  asking = false;
+  return tag > 0 ? (pond_tag_t)tag : 0;
+}
+
+FUNCTION(record_start) {
+  const char *path;
+  PyObject *finder;
+  if (!PyArg_ParseTuple(args, "yO", &path, &finder)) return NULL;
+  if (finder != Py_None) find_origin = Py_NewRef(finder);
+  const pond_record_options_t options = {sizeof options, finder == Py_None ? NULL : origin};
+  return NONE_IF(CALL(pond_record_start(path, &options)));
+}
+
+FUNCTION(record_stop) {
+  return PyArg_ParseTuple(args, "") ? NONE_IF(CALL(pond_record_stop())) : NULL;
+}
+
+FUNCTION(record_step) {
+  return PyArg_ParseTuple(args, "") ? NONE_IF(CALL((pond_record_step(), POND_OK))) : NULL;
+}
+
+FUNCTION(record_path) {
+  char path[PATH_MAX];
+  pond_record_path(path, sizeof path);
+  return PyArg_ParseTuple(args, "") ? PyUnicode_DecodeFSDefault(path) : NULL;
+}
+
+PyMethodDef explain_functions[] = {
+    ENTRY(tag_create),
+    ENTRY(tag_library),
+    ENTRY(tag_name),
+    ENTRY(tag_swap),
+    ENTRY(verdict),
+    ENTRY(pool_blocks),
+    ENTRY(record_start),
+    ENTRY(record_stop),
+    ENTRY(record_step),
+    ENTRY(record_path),
+    {0},
+};

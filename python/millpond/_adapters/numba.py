@@ -1,0 +1,113 @@
+"""Numba's memory-manager plugin.
+
+Its hook passes no stream, and Numba's programs expect memory that is safe on any. So a block is
+handed out only when all earlier work on it has finished, and its free waits for every stream.
+"""
+
+import contextlib
+import ctypes
+import functools
+import sys
+import weakref
+from typing import Any, NoReturn
+
+from numba import cuda
+from numba.cuda.cudadrv import driver
+
+from millpond._adapters.gpu import pool_of, stream_of
+from millpond._errors import FailedPreconditionError, OutOfMemoryError, UnavailableError
+from millpond._pool import Pool
+from millpond._stream import Stream
+
+_OUT_OF_MEMORY = 2
+
+
+def _number(handle: Any) -> int:
+    return int(getattr(handle, "value", handle) or 0)
+
+
+class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
+    interface_version = 1
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.streams: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.has_external_streams = False
+
+    def initialize(self) -> None:
+        """Numba calls this whenever the context becomes current."""
+
+    @functools.cached_property
+    def _own_stream(self) -> Stream:
+        return Stream(f"cuda:{self.context.device.id}")
+
+    def memalloc(self, size: int) -> Any:
+        pool = pool_of(self.context.device.id)
+        try:
+            address = pool.alloc(size, self._own_stream, library="numba")
+        except OutOfMemoryError as error:
+            theirs = driver.CudaAPIError(_OUT_OF_MEMORY, f"CUDA_ERROR_OUT_OF_MEMORY: {error}")
+            theirs.verdict = error.verdict
+            raise theirs from None
+        self._own_stream.synchronize()  # it has work only if the pool made it wait
+        free = functools.partial(self._free, pool, address)
+        return cuda.MemoryPointer(
+            weakref.proxy(self.context), ctypes.c_void_p(address), size, finalizer=free
+        )
+
+    def _free(self, pool: Pool, address: int) -> None:
+        if not address or sys.is_finalizing():
+            return
+        with contextlib.suppress(FailedPreconditionError):  # in a forked child
+            if self.has_external_streams:  # which may be gone, and so cannot be named
+                self.context.push()
+                self.context.synchronize()
+                self.context.pop()
+            for stream in list(self.streams):
+                pool.record_use(address, stream_of(pool.device, _number(stream.handle)))
+            pool.free(address)  # the default stream follows every thread's own
+
+    def end_stream(self, handle: int) -> None:
+        """The default stream takes over the work of one that is about to be destroyed."""
+        device = self._own_stream.device
+        if not sys.is_finalizing():
+            with contextlib.suppress(FailedPreconditionError):
+                stream_of(device, 0).wait(stream_of(device, handle))
+
+    def get_memory_info(self) -> Any:
+        free, total = driver.driver.cuMemGetInfo()
+        return cuda.MemoryInfo(free=free, total=total)
+
+    def get_ipc_handle(self, memory: Any) -> NoReturn:
+        raise UnavailableError(
+            "millpond does not support CUDA IPC. Pass arrays between processes on the host, or "
+            "leave Numba out of millpond.install()."
+        )
+
+
+def _follow_streams() -> None:
+    create, wrap = driver.Context.create_stream, driver.Context.create_external_stream
+
+    def create_stream(context: Any, *args: Any, **kwargs: Any) -> Any:
+        stream = create(context, *args, **kwargs)
+        context.memory_manager.streams.add(stream)
+        weakref.finalize(stream, context.memory_manager.end_stream, _number(stream.handle))
+        return stream
+
+    def create_external_stream(context: Any, *args: Any, **kwargs: Any) -> Any:
+        context.memory_manager.has_external_streams = True
+        return wrap(context, *args, **kwargs)
+
+    driver.Context.create_stream = create_stream
+    driver.Context.create_external_stream = create_external_stream
+
+
+def install() -> str:
+    if any(device.primary_context for device in driver.driver.devices.values()):
+        raise FailedPreconditionError(
+            "Numba already has a CUDA context, so its memory manager cannot be changed. Call "
+            "millpond.install() before the first use of numba.cuda."
+        )
+    cuda.set_memory_manager(_Manager)
+    _follow_streams()
+    return "device arrays"

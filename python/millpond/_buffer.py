@@ -1,0 +1,109 @@
+"""Buffers, their passage to and from other libraries by DLPack, and handles for them."""
+
+from typing import Any, NamedTuple
+
+from millpond import _core
+from millpond._errors import InvalidArgumentError
+from millpond._stream import Stream
+
+_DLPACK_TYPES = {"host": 1, "cuda": 2, "opencl": 4, "hip": 10}
+_PLATFORMS = {1: "host", 2: "cuda", 3: "host", 4: "opencl", 10: "hip", 11: "host", 13: "cuda"}
+
+
+class Buffer:
+    """An array or a tuple in a device's memory, which knows the work that defines and uses it.
+
+    Make one with Pool.buffer(), Pool.tuple() or from_dlpack(). Pass it to any library's
+    `from_dlpack` to share its memory.
+    """
+
+    def __init__(self, _handle: "_core.Buffer") -> None:
+        self._handle = _handle
+        self.device, self.shape, self.address, self.nbytes = _core.buffer_info(_handle)
+
+    def element(self, index: int) -> "Buffer":
+        """One of a tuple's."""
+        return Buffer(_core.buffer_element(self._handle, index))
+
+    def tobytes(self) -> bytes:
+        """Waits for its definition, and copies all its arrays to the host."""
+        data = bytearray(self.nbytes)
+        _core.buffer_read(self._handle, data, Stream.borrow(self.device)._handle)
+        return bytes(data)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        platform, _, ordinal = self.device.partition(":")
+        if platform not in _DLPACK_TYPES:
+            raise BufferError(f"DLPack has no name for {self.device}.")
+        return _DLPACK_TYPES[platform], int(ordinal or 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("A buffer is shared where it is; copy it afterwards.")
+        if self.device == "host" and stream not in (None, -1):
+            raise BufferError("On the host, `stream` must be None.")
+        # -1 asks for no ordering. Having the default stream wait does that consumer no harm.
+        consumer = Stream.borrow(self.device, max(stream or 0, 0))
+        versioned = max_version is not None and max_version[0] >= 1
+        return _core.buffer_export(self._handle, consumer._handle, versioned)
+
+    def __repr__(self) -> str:
+        return f"<millpond.Buffer {self.shape} on {self.device}>"
+
+
+def from_dlpack(array: Any, stream: Stream | None = None) -> Buffer:
+    """Shares the memory of another library's dense array, which is made ready for `stream`."""
+    if not hasattr(array, "__dlpack_device__"):
+        raise TypeError(f"{type(array).__name__} does not support DLPack.")
+    kind, ordinal = array.__dlpack_device__()
+    if int(kind) not in _PLATFORMS:
+        raise InvalidArgumentError(f"Millpond has no device of DLPack's type {int(kind)}.")
+    platform = _PLATFORMS[int(kind)]
+    stream = stream or Stream.borrow("host" if platform == "host" else f"{platform}:{ordinal}")
+    # DLPack calls CUDA's default stream 1.
+    handle = {"cuda": stream.native or 1, "hip": stream.native}.get(platform)
+    try:
+        capsule = array.__dlpack__(stream=handle, max_version=(1, 1))
+    except TypeError:  # from before DLPack 1.0
+        capsule = array.__dlpack__(stream=handle)
+    return Buffer(_core.buffer_import(capsule, stream._handle))
+
+
+class Handle(NamedTuple):
+    """What a tracker knows of one of its handles."""
+
+    handle: int
+    tag: str
+    shape: str
+    nbytes: int
+    registrations: int
+
+
+class Tracker:
+    """Numbers for buffers, which a service can give to clients. None is ever issued twice."""
+
+    def __init__(self) -> None:
+        self._handle = _core.tracker_create()
+
+    def register(self, buffer: Buffer, tag: str = "") -> int:
+        """Keeps the buffer until each of its registrations has been taken back."""
+        return _core.tracker_register(self._handle, buffer._handle, tag)
+
+    def resolve(self, handle: int) -> Buffer:
+        """The buffer, which stays valid whatever happens to the handle."""
+        return Buffer(_core.tracker_resolve(self._handle, handle))
+
+    def unregister(self, handle: int) -> None:
+        """Takes back one registration."""
+        _core.tracker_unregister(self._handle, handle)
+
+    def handles(self) -> list[Handle]:
+        """The live ones, oldest first."""
+        return [Handle(*fields) for fields in _core.tracker_list(self._handle)]

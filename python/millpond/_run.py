@@ -1,0 +1,138 @@
+"""Running an unchanged program on the pool. Its settings travel in the environment."""
+
+import argparse
+import atexit
+import os
+import runpy
+import sys
+import traceback
+
+from millpond import _core, _install, _pool, _record
+from millpond._errors import Error, UnavailableError
+from millpond._sizes import to_bytes
+
+USAGE = """python -m millpond [OPTIONS] SCRIPT [ARGS...]
+       python -m millpond [OPTIONS] -m MODULE [ARGS...]
+       python -m millpond build"""
+
+
+def hook_process() -> None:
+    """What the program, and each Python process that it starts, does first."""
+    path = os.environ.get("MILLPOND_RECORD")
+    if path and not _core.record_path():
+        _record.start(path, lines=bool(os.environ.get("MILLPOND_RECORD_LINES")))
+    _install.install()
+
+
+def _summarise(process: int) -> None:
+    if os.getpid() != process:
+        return
+    size = _core.format_size
+    lines = [
+        f"hooked {', '.join(_install.hooked) or 'nothing, as no supported library was imported'}"
+    ]
+    for name, pool in _pool.default_pools.items():
+        stats = pool.stats()
+        if stats.allocations or stats.failures:
+            limit = f" of a limit of {size(stats.limit_bytes)}" if stats.limit_bytes else ""
+            failed = f", {stats.failures:,} out of memory" if stats.failures else ""
+            lines.append(
+                f"{name}: peak {size(stats.peak_live_bytes)} live, {size(stats.peak_committed_bytes)} "
+                f"held{limit}; {stats.allocations:,} allocations{failed}"
+            )
+    if path := _core.record_path():
+        lines.append(f"recorded to {path}")
+    print(*(f"millpond: {line}" for line in lines), sep="\n", file=sys.stderr)
+
+
+def _limit(text: str) -> str:
+    try:
+        if to_bytes(text, 1 << 40) > 0:
+            return text
+    except Error as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    raise argparse.ArgumentTypeError("it must be more than 0")
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m millpond",
+        USAGE,
+        "Runs a Python program, and the Python processes that it starts, on millpond. "
+        "`build` compiles PyTorch's shims ahead of time.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--limit", type=_limit, metavar="SIZE", help="of each pool: 8GiB, or 80%%")
+    parser.add_argument("--record", metavar="FILE", help="for `millpond replay` and `report`")
+    parser.add_argument("--lines", action="store_true", help="record each block's Python line")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
+    parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    options = parser.parse_args(arguments)
+    options.program = (options.module or []) + options.script
+    if not options.program:
+        parser.error("name a script or a module")
+    if options.lines and not options.record:
+        parser.error("--lines needs --record")
+    if options.module is None and not os.path.exists(options.program[0]):
+        parser.error(f"cannot open '{options.program[0]}': there is no such file")
+    return options
+
+
+def _build() -> None:
+    from millpond import _shims
+
+    try:
+        from millpond._adapters.torch import shims
+    except ImportError as error:
+        raise UnavailableError(
+            f"Only PyTorch needs shims, and it does not import: {error}"
+        ) from None
+    for shim in shims():
+        print(_shims.build_ahead(shim))
+
+
+def _prepare(options: argparse.Namespace) -> None:
+    startup = os.path.join(os.path.dirname(__file__), "_startup")
+    settings = {
+        "MILLPOND_LIMIT": options.limit,
+        "MILLPOND_RECORD": options.record and os.path.abspath(options.record),
+        "MILLPOND_RECORD_LINES": "1" if options.lines else None,
+        "PYTHONPATH": os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")])),
+    }
+    os.environ.update({name: value for name, value in settings.items() if value})
+    hook_process()
+    atexit.register(_summarise, os.getpid())
+
+
+def _execute(options: argparse.Namespace) -> None:
+    sys.argv = options.program
+    try:
+        if options.module is not None:
+            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        else:
+            if not sys.flags.safe_path:
+                sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
+            runpy.run_path(sys.argv[0], run_name="__main__")
+    except Exception as error:  # its traceback starts where the program does
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_globals.get("__name__") in (__name__, "runpy", "pkgutil"):
+            trace = trace.tb_next
+        if sys.excepthook is sys.__excepthook__:
+            traceback.print_exception(type(error), error, trace)
+        else:
+            sys.excepthook(type(error), error, trace)
+        sys.exit(1)
+
+
+def main(arguments: list[str]) -> None:
+    """Exits with the program's status, or with 2 if it could not be started."""
+    try:
+        if arguments == ["build"]:
+            _build()
+            return
+        options = _parse(arguments)
+        _prepare(options)
+    except Error as error:
+        print(f"millpond: {error}", file=sys.stderr)
+        sys.exit(2)
+    _execute(options)

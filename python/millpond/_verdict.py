@@ -1,0 +1,62 @@
+"""A pool's account of itself, and its verdict on a request that did not fit."""
+
+from typing import NamedTuple
+
+from millpond import _core
+
+_CAUSES = (None, "limit", "device", "headroom", "addresses")
+_REMEDIES = (
+    None,
+    "wait",
+    "release graphs",
+    "raise limit",
+    "lower headroom",
+    "free outside",
+    "free blocks",
+    "allow addresses",
+)
+
+
+class Verdict(NamedTuple):
+    """As pond_verdict_t in verdict.h. The last four hold the eight largest; no name is ""."""
+
+    text: str
+    device: str
+    cause: str | None
+    remedy: str | None
+    requested_bytes: int
+    shortfall_bytes: int
+    limit_bytes: int
+    capacity_bytes: int
+    committed_bytes: int
+    live_bytes: int
+    rounding_bytes: int
+    pending_bytes: int
+    graph_bytes: int
+    stranded_bytes: int
+    idle_bytes: int
+    outside_bytes: int
+    live_blocks: int
+    tags: dict[str, int]
+    libraries: dict[str, int]
+    blocks: list[tuple[str, int]]
+    streams: dict[int, int]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def read(pool: "_core.Pool | None") -> Verdict:
+    """A pool's account, or with None this thread's last verdict."""
+    text, device, cause, remedy, figures, *shares, streams = _core.verdict(pool)
+    tags, libraries, blocks = ([(_core.tag_name(tag), n) for tag, n in each] for each in shares)
+    named = (dict(tags), dict(libraries), blocks, dict(streams))
+    return Verdict._make((text, device, _CAUSES[cause], _REMEDIES[remedy], *figures, *named))
+
+
+def last_verdict() -> Verdict | None:
+    """The verdict on this thread's last request that ran out of memory, whichever library made it."""
+    try:
+        return read(None)
+    except LookupError:
+        return None
