@@ -4,6 +4,7 @@
  * tenth slower. So does this, under the GIL as NumPy's does, unless blocks must be told apart. */
 #include <Python.h>
 #include <millpond/millpond.h>
+#include <string.h>
 
 enum { SET_HANDLER_SLOT = 304, TINY = 1024, KEPT = 4 };
 

@@ -9,6 +9,7 @@
 
 #include <Python.h>
 #include <millpond/millpond.h>
+#include <string.h>
 
 /* Defines a function of the module, and lists one in a table. */
 #define FUNCTION(name) \

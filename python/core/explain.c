@@ -1,6 +1,4 @@
 /* The calls of tag.h, verdict.h and record.h. */
-#include <limits.h>
-
 #include "core.h"
 
 FUNCTION(tag_create) {

@@ -3,7 +3,6 @@
 #include "size.h"
 
 #include <stdio.h>
-#include <string.h>
 
 bool succeeded(pond_status_t status) {
   if (status == POND_OK) return true;

@@ -93,8 +93,8 @@ def install(*names: str) -> dict[str, str]:
     """Puts libraries on each device's default pool, and says what it hooked in each.
 
     The names are "numpy", "torch" (or "torch.cpu", which leaves CUDA alone), "onnxruntime", "cupy",
-    "numba" and "rmm". One that cannot be hooked raises an error. With no names, each that is present
-    is hooked, when it is imported if it has not been yet, and one that cannot be gives a warning.
+    "numba" and "rmm". One that cannot be hooked raises an error. With no names, each that is
+    present is hooked, at its import if that is still to come, and a failure is only a warning.
     Calling it again, or after arrays exist, is safe.
     """
     for name in names:

@@ -28,9 +28,7 @@ def _summarise(process: int) -> None:
     if os.getpid() != process:
         return
     size = _core.format_size
-    lines = [
-        f"hooked {', '.join(_install.hooked) or 'nothing, as no supported library was imported'}"
-    ]
+    lines = [f"hooked {', '.join(_install.hooked) or 'nothing: no supported library ran'}"]
     for name, pool in _pool.default_pools.items():
         stats = pool.stats()
         if stats.allocations or stats.failures:

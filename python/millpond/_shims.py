@@ -50,8 +50,8 @@ def _cuda_flags(packages: Path) -> list[str]:
     for header in ("cuda_runtime_api.h", "crt/host_defines.h"):
         if not any((folder / header).exists() for folder in folders):
             raise UnavailableError(
-                f"PyTorch's CUDA allocator needs CUDA's header {header}. Install nvidia-cuda-runtime "
-                "and nvidia-cuda-crt, or set CUDA_HOME."
+                f"PyTorch's CUDA allocator needs CUDA's header {header}. Install "
+                "nvidia-cuda-runtime and nvidia-cuda-crt, or set CUDA_HOME."
             )
     runtimes = [file for root in roots for file in sorted(Path(root).glob("lib*/libcudart.so.*"))]
     return [
@@ -66,7 +66,7 @@ def _compile(shim: str, target: Path) -> None:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if not compiler or not shutil.which(compiler[0]):
         raise UnavailableError(
-            f"Hooking PyTorch needs a C++ compiler once, and `{shlex.join(compiler)}` is not there. "
+            f"Hooking PyTorch needs a C++ compiler once, and found no `{shlex.join(compiler)}`. "
             "Install g++ or set CXX, or run `python -m millpond build` where there is one."
         )
     root = Path(torch.__file__).parent

@@ -55,7 +55,7 @@ def read(pool: "_core.Pool | None") -> Verdict:
 
 
 def last_verdict() -> Verdict | None:
-    """The verdict on this thread's last request that ran out of memory, whichever library made it."""
+    """The verdict on this thread's last request that ran out of memory, in any library."""
     try:
         return read(None)
     except LookupError:

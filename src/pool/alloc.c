@@ -13,7 +13,7 @@
 
 /* From this size, fresh pages cost less than clearing: most such blocks are used thinly or late. */
 #define LEAST_TO_DISCARD (32 * POND_MIB)
-#define MOST_TO_CLEAR_QUICKLY (256 << 10)
+#define MOST_TO_CLEAR_QUICKLY (16 << 10) /* without asking whether it is zero already */
 
 /* Returns 0 for anything but the common case. */
 POND_INLINE uint64_t alloc_quickly(pond_pool_t *pool, uint64_t size, const pond_stream_t *stream,

@@ -1,4 +1,5 @@
 /* What every call goes through: the lock, injected failures, and the rules that bind them all. */
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -69,6 +70,7 @@ int model_enter(const char *name, unsigned rules) {
   model_lock();
   current_call = name;
   model_counts.calls++;
+  if (forked && strstr(name, "cuda")) return 3;
   if (forked) return model_breach("the process was forked after the driver started");
   /* Frameworks do call it then, and expect this answer. Millpond must not. */
   if (shut_down)
@@ -99,6 +101,23 @@ int model_init(void) {
 int model_describe(int error, const char **out_text) {
   *out_text = error == 0 ? "no error" : error == E_MEMORY ? "out of memory" : "the double's error";
   return 0;
+}
+
+int model_attribute(int which) {
+  /* Threads in a block, in a warp; multiprocessors; unified addressing; the major capability. */
+  static const int values[][2] = {{1, 1024}, {10, 32}, {16, 108}, {41, 1}, {75, 8}};
+  for (size_t i = 0; i < sizeof values / sizeof *values; i++) {
+    if (values[i][0] == which) return values[i][1];
+  }
+  return which == 102 && double_settings.has_virtual_memory;
+}
+
+void *model_find_function(void *driver, const char *name, int version) {
+  char newer[128];
+  snprintf(newer, sizeof newer, "%s_v2", name);
+  bool changed_in_13 = !strcmp(name, "cuCtxGetDevice") || !strcmp(name, "cuCtxSynchronize");
+  void *function = changed_in_13 && version < 13000 ? NULL : dlsym(driver, newer);
+  return function ? function : dlsym(driver, name);
 }
 
 static void resume_child(void) {

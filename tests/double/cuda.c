@@ -2,28 +2,19 @@
 #pragma GCC visibility push(default)
 #include <cuda.h>
 #pragma GCC visibility pop
+#include <dlfcn.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "model.h"
 
 #define CU(name, ...) ENTRY(CUresult, name, __VA_ARGS__)
 #define HERE context_current()
 
-static int attribute(CUdevice_attribute which) {
-  switch (which) {
-    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
-      return double_settings.has_virtual_memory;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-      return 8;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
-      return 108;
-    case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
-      return 32;
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
-      return 1024;
-    default:
-      return which == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING;
-  }
+static int get_function(const char *name, void **out, int version,
+                        CUdriverProcAddressQueryResult *status) {
+  *out = model_find_function(dlopen("libcuda.so.1", RTLD_NOW), name, version);
+  return status ? DONE(*status = *out == NULL) : 0;
 }
 
 static int get_context(CUstream stream, CUcontext *out_context) {
@@ -58,14 +49,14 @@ static int set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *l
 /* clang-format off */
 CU(cuInit, LOCAL, (unsigned flags), model_init())
 CU(cuGetErrorString, LOCAL | RETURNS, (CUresult error, const char **text), model_describe(error, text))
-CU(cuDriverGetVersion, LOCAL, (int *version), DONE(*version = CUDA_VERSION))
+CU(cuDriverGetVersion, LOCAL, (int *version), DONE(*version = CUDA_VERSION + 90)) /* as new as any runtime */
 CU(cuGetExportTable, LOCAL, (const void **table, const CUuuid *id), (*table = NULL, E_UNSUPPORTED))
 CU(cuDeviceGetCount, LOCAL, (int *count), DONE(*count = DOUBLE_DEVICES))
 CU(cuDeviceGet, LOCAL | RETURNS, (CUdevice *device, int ordinal), IF_DEVICE(ordinal, *device = ordinal))
 CU(cuDeviceGetName, LOCAL, (char *name, int size, CUdevice device),
    IF_DEVICE(device, snprintf(name, size, "Driver double")))
 CU(cuDeviceGetAttribute, LOCAL, (int *value, CUdevice_attribute which, CUdevice device),
-   IF_DEVICE(device, *value = attribute(which)))
+   IF_DEVICE(device, *value = model_attribute(which)))
 CU(cuDeviceTotalMem_v2, LOCAL, (size_t *bytes, CUdevice device),
    IF_DEVICE(device, *bytes = double_settings.capacity))
 CU(cuDeviceCanAccessPeer, LOCAL, (int *can, CUdevice device, CUdevice peer),
@@ -161,4 +152,26 @@ CU(cuLaunchKernel, PLAIN, (CUfunction function, unsigned gx, unsigned gy, unsign
                            unsigned by, unsigned bz, unsigned shared, CUstream stream,
                            void **parameters, void **extra),
    IN_CONTEXT(module_launch(HERE, function, stream, parameters)))
+
+/* Only frameworks call the rest. */
+CU(cuGetProcAddress_v2, LOCAL, (const char *name, void **out, int version, cuuint64_t flags,
+                                CUdriverProcAddressQueryResult *status),
+   get_function(name, out, version, status))
+CU(cuGetErrorName, LOCAL | RETURNS, (CUresult error, const char **text), model_describe(error, text))
+CU(cuDeviceGetUuid_v2, LOCAL, (CUuuid *out, CUdevice device), DONE(memset(out, device, sizeof *out)))
+CU(cuDevicePrimaryCtxGetState, LOCAL, (CUdevice device, unsigned *flags, int *active),
+   IF_DEVICE(device, (*flags = 0, *active = context_is_active(device))))
+CU(cuCtxGetDevice, LOCAL, (CUdevice *out), HERE < 0 ? CUDA_ERROR_INVALID_CONTEXT : DONE(*out = HERE))
+CU(cuCtxGetDevice_v2, LOCAL, (CUdevice *out, CUcontext context), DONE(*out = context ? context_device(context) : HERE))
+CU(cuCtxSynchronize_v2, UNSAFE, (CUcontext context), device_synchronize(context ? context_device(context) : HERE))
+CU(cuMemcpyHtoD_v2, UNSAFE, (CUdeviceptr to, const void *from, size_t size),
+   work_copy_for_framework(HERE, NULL, to, (uintptr_t)from, size))
+CU(cuMemcpyDtoH_v2, UNSAFE, (void *to, CUdeviceptr from, size_t size),
+   work_copy_for_framework(HERE, NULL, (uintptr_t)to, from, size))
+CU(cuMemcpyHtoDAsync_v2, PLAIN, (CUdeviceptr to, const void *from, size_t size, CUstream stream),
+   work_copy_for_framework(HERE, stream, to, (uintptr_t)from, size))
+CU(cuMemcpyDtoHAsync_v2, PLAIN, (void *to, CUdeviceptr from, size_t size, CUstream stream),
+   work_copy_for_framework(HERE, stream, (uintptr_t)to, from, size))
+CU(cuMemcpyDtoDAsync_v2, PLAIN, (CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream),
+   work_copy(HERE, stream, to, from, size))
 /* clang-format on */

@@ -53,6 +53,9 @@ int model_check_device(int device);
 
 int model_init(void);
 int model_describe(int error, const char **out_text);
+/* CUDA's: a device's attribute, and a function of the driver's by its base name, or NULL. */
+int model_attribute(int which);
+void *model_find_function(void *driver, const char *name, int version);
 extern double_counts_t model_counts;
 extern int model_poison;
 extern _Thread_local bool model_in_host_function;
@@ -141,6 +144,8 @@ int device_synchronize(int device);
 bool work_touches(uint64_t address, uint64_t size);
 
 int work_copy(int device, void *handle, uint64_t to, uint64_t from, size_t size);
+/* With pageable memory it also waits, since a real driver has finished with that on return. */
+int work_copy_for_framework(int device, void *handle, uint64_t to, uint64_t from, size_t size);
 int work_fill(int device, void *handle, uint64_t to, unsigned char value, size_t size);
 int work_host(int device, void *handle, void (*function)(void *), void *arg);
 int work_word(int device, void *handle, uint64_t address, uint32_t at_least);

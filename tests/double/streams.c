@@ -141,6 +141,11 @@ int work_copy(int device, void *handle, uint64_t to, uint64_t from, size_t size)
   return stream_submit(device, handle, (op_t){OP_COPY, to, from, .size = size});
 }
 
+int work_copy_for_framework(int device, void *handle, uint64_t to, uint64_t from, size_t size) {
+  TRY(work_copy(device, handle, to, from, size));
+  return memory_find(to) && memory_find(from) ? 0 : stream_synchronize(device, handle);
+}
+
 int work_fill(int device, void *handle, uint64_t to, unsigned char value, size_t size) {
   if (size && !memory_find(to)) return model_breach("%p is not the driver's memory", (void *)to);
   return stream_submit(device, handle, (op_t){OP_FILL, to, .size = size, .value = value});

@@ -157,7 +157,7 @@ static void never_wait_fails_rather_than_wait_and_says_so(void **state) {
   pond_stream_t *streams[] = {rig->b, NULL};
   for (size_t i = 0; i < COUNT_OF(streams); i++) {
     assert_fails(rig_try_alloc(rig, PAGE, streams[i], 0, POND_ALLOC_NEVER_WAIT, NULL),
-                 POND_OUT_OF_MEMORY, "may not wait");
+                 POND_OUT_OF_MEMORY, "cannot be waited for");
   }
   assert_true(rig_runs_despite(rig->b, stall));
 

@@ -22,17 +22,10 @@ from millpond._stream import Stream
 _OUT_OF_MEMORY = 2
 
 
-def _number(handle: Any) -> int:
-    return int(getattr(handle, "value", handle) or 0)
-
-
 class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     interface_version = 1
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.streams: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.has_external_streams = False
+    has_external_streams = False
 
     def initialize(self) -> None:
         """Numba calls this whenever the context becomes current."""
@@ -63,16 +56,9 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
                 self.context.push()
                 self.context.synchronize()
                 self.context.pop()
-            for stream in list(self.streams):
-                pool.record_use(address, stream_of(pool.device, _number(stream.handle)))
-            pool.free(address)  # the default stream follows every thread's own
-
-    def end_stream(self, handle: int) -> None:
-        """The default stream takes over the work of one that is about to be destroyed."""
-        device = self._own_stream.device
-        if not sys.is_finalizing():
-            with contextlib.suppress(FailedPreconditionError):
-                stream_of(device, 0).wait(stream_of(device, handle))
+            # Numba's own streams are all of the kind that the default stream waits for.
+            stream_of(pool.device, 0).record()
+            pool.free(address)
 
     def get_memory_info(self) -> Any:
         free, total = driver.driver.cuMemGetInfo()
@@ -85,20 +71,13 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
         )
 
 
-def _follow_streams() -> None:
-    create, wrap = driver.Context.create_stream, driver.Context.create_external_stream
-
-    def create_stream(context: Any, *args: Any, **kwargs: Any) -> Any:
-        stream = create(context, *args, **kwargs)
-        context.memory_manager.streams.add(stream)
-        weakref.finalize(stream, context.memory_manager.end_stream, _number(stream.handle))
-        return stream
+def _notice_external_streams() -> None:
+    wrap = driver.Context.create_external_stream
 
     def create_external_stream(context: Any, *args: Any, **kwargs: Any) -> Any:
         context.memory_manager.has_external_streams = True
         return wrap(context, *args, **kwargs)
 
-    driver.Context.create_stream = create_stream
     driver.Context.create_external_stream = create_external_stream
 
 
@@ -109,5 +88,5 @@ def install() -> str:
             "millpond.install() before the first use of numba.cuda."
         )
     cuda.set_memory_manager(_Manager)
-    _follow_streams()
+    _notice_external_streams()
     return "device arrays"

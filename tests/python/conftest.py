@@ -1,0 +1,66 @@
+"""Hooks cannot be undone, so most tests run their body in a process of its own."""
+
+import inspect
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.get("MILLPOND_BUILD", "build/test")).absolute()
+ON_REAL_GPU = bool(os.environ.get("MILLPOND_REAL_GPU"))
+PRELUDE = "import gc, millpond, pytest\nMIB = 1 << 20\n"
+
+
+def run(*command, status=0, **options):
+    result = subprocess.run(
+        [*map(str, command)], capture_output=True, text=True, timeout=600, **options
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def source_of(function):
+    lines = inspect.getsourcelines(function)[0]
+    start = next(i for i, line in enumerate(lines) if line.lstrip().startswith("def "))
+    return textwrap.dedent("".join(lines[start:]))
+
+
+def gpu_launcher(capacity):
+    if ON_REAL_GPU:
+        return []
+    if not (BUILD / "tests/double/lib/libmillpond-double-cudart.so").exists():
+        pytest.skip("the double was built without CUDA's headers")
+    return [BUILD / "tests/with-double", "--capacity", capacity]
+
+
+def call_apart(function, folder, launcher=(), **arguments):
+    """Runs a function, which may use only the prelude and tests/python/gpu.py, as a script."""
+    script = folder / "script.py"
+    call = f"if __name__ == '__main__':\n    {function.__name__}(**{arguments!r})\n"
+    script.write_text(f"{PRELUDE}{source_of(function)}\n{call}")
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)]))
+    return run(*launcher, sys.executable, script, cwd=folder, env=os.environ | {"PYTHONPATH": path})
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "apart: runs in a process of its own")
+    config.addinivalue_line("markers", "gpu(capacity): the same, over the double or a real GPU")
+    config.addinivalue_line("markers", "double_only: needs the double's stalls or a small device")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    gpu = pyfuncitem.get_closest_marker("gpu")
+    if ON_REAL_GPU and pyfuncitem.get_closest_marker("double_only"):
+        pytest.skip("it needs the double")
+    if not gpu and not pyfuncitem.get_closest_marker("apart"):
+        return None
+    launcher = gpu_launcher(*gpu.args or ["1GiB"]) if gpu else []
+    arguments = getattr(getattr(pyfuncitem, "callspec", None), "params", {})
+    call_apart(
+        pyfuncitem.function, pyfuncitem._request.getfixturevalue("tmp_path"), launcher, **arguments
+    )
+    return True

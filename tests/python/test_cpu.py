@@ -1,0 +1,184 @@
+"""NumPy, PyTorch and ONNX Runtime on the host's pool."""
+
+import gc
+
+import pytest
+
+import millpond
+
+MIB = 1 << 20
+pytestmark = pytest.mark.apart
+
+
+def test_install_imports_nothing_and_hooks_at_import():
+    import sys
+
+    assert millpond.install()["numpy"] == "when it is imported"
+    assert not {"numpy", "torch", "onnxruntime"} & set(sys.modules)
+    import numpy as np
+
+    array = np.ones(MIB, np.uint8)
+    assert millpond.stats().live_bytes == array.nbytes
+    assert millpond.install()["numpy"] == "arrays"
+    assert "_Loader" not in repr(np.__spec__.loader)
+    with pytest.raises(ValueError, match="only numpy, torch"):
+        millpond.install("jax")
+    sys.modules["cupy"] = None
+    with pytest.raises(millpond.UnavailableError, match="does not import"):
+        millpond.install("cupy")
+
+
+def test_numpy_in_threads_and_with_older_arrays():
+    from concurrent.futures import ThreadPoolExecutor
+
+    import numpy as np
+    from numpy._core.multiarray import get_handler_name
+
+    old = np.ones(MIB)
+    for _ in range(2):
+        assert millpond.install("numpy") == {"numpy": "arrays"}
+    old.resize(2 * MIB)
+    with ThreadPoolExecutor() as threads:
+        assert get_handler_name(threads.submit(np.ones, 5).result()) == "millpond"
+    del old
+    np.fromstring("", sep=" ")  # which frees with another size than it allocated
+    assert millpond.stats().live_bytes == 0
+
+
+def test_numpy_zeros_are_lazy_and_resizing_is_in_place():
+    import resource
+
+    import numpy as np
+
+    millpond.install("numpy")
+    for _ in range(2):
+        zeros = np.zeros(1024 * MIB, np.uint8)
+        assert zeros[5 * MIB] == 0
+        zeros[5 * MIB] = 1
+        del zeros
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 200_000
+    for size in (8, 1000, 100_000, 3 * MIB):
+        np.full(size, 7, np.uint8)
+        assert not np.zeros(size, np.uint8).any()
+    array = np.ones(4 * MIB, np.uint8)
+    address = array.ctypes.data
+    array.resize(400 * MIB, refcheck=False)
+    assert array.ctypes.data == address
+    assert array.sum() == 4 * MIB
+
+
+def test_three_libraries_share_one_limit_and_each_others_memory():
+    import numpy as np
+    import onnxruntime
+    import torch
+    from onnx import TensorProto, helper
+
+    millpond.install("numpy", "torch", "onnxruntime")
+    millpond.set_limit("256MiB")
+    value = helper.make_tensor_value_info
+    graph = helper.make_graph(
+        [helper.make_node("ConstantOfShape", ["shape"], ["out"])],
+        "zeros",
+        [value("shape", TensorProto.INT64, [1])],
+        [value("out", TensorProto.FLOAT, [None])],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    count = 50 * MIB
+    makers = {
+        "numpy": (lambda: np.ones(count, np.float32), MemoryError),
+        "torch": (lambda: torch.ones(count), torch.OutOfMemoryError),
+        "onnxruntime": (lambda: session.run(None, {"shape": np.array([count])}), Exception),
+    }
+    for name, (make, _) in makers.items():
+        with millpond.tag("held"):
+            held = make()
+        assert millpond.explain().libraries[name] >= 4 * count
+        for other, error in makers.values():
+            with pytest.raises(error, match=r"(?s)limit is 256.00 MiB.*It would fit.*tag held"):
+                other()
+            assert millpond.last_verdict().remedy == "raise limit"
+        del held
+        gc.collect()
+    assert millpond.stats().peak_committed_bytes <= 256 * MIB
+
+
+def test_torch_trains_profiles_compiles_and_loads_data():
+    import torch
+
+    old = torch.ones(100)
+    millpond.install("torch")
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 8, 3), torch.nn.Flatten(), torch.nn.Linear(288, 1)
+    )
+    data = torch.utils.data.TensorDataset(torch.rand(16, 3, 8, 8))
+    for method in ("fork", "spawn"):
+        for (batch,) in torch.utils.data.DataLoader(
+            data, 8, num_workers=1, multiprocessing_context=method
+        ):
+            with millpond.tag("backward"):
+                model(batch).sum().backward()
+    assert millpond.explain().tags["backward"] >= sum(p.nbytes for p in model.parameters())
+    with torch.profiler.profile(profile_memory=True) as profile:
+        torch.empty(MIB)
+    assert max(event.cpu_memory_usage for event in profile.events()) == 4 * MIB
+    assert torch.equal(torch.compile(lambda x: x * 2 + 1)(old), old * 3)
+    assert torch.empty(0).numel() == 0
+
+
+def test_memory_goes_back_by_itself_and_a_steady_loop_keeps_its_pages():
+    import resource
+    import time
+
+    import numpy as np
+
+    def resident():
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * resource.getpagesize()
+
+    millpond.install("numpy")
+    before = resident()
+    np.ones(64 * MIB) + 1
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(3):
+        np.ones(64 * MIB) + 1
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 100
+
+    millpond.set_idle_time(0.2)
+    np.ones(2048 * MIB, np.uint8)
+    small = [np.ones(1000) for _ in range(100)]
+    deadline = time.monotonic() + 30
+    while resident() > before + 64 * MIB:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    millpond.set_idle_time(None)
+    np.ones(64 * MIB)
+    del small
+    millpond.trim()
+    assert millpond.stats().committed_bytes == 0
+
+
+def test_buffers_pass_by_dlpack_without_a_copy():
+    import jax
+    import numpy as np
+    import torch
+
+    pool = millpond.Pool()
+    buffer = pool.buffer("f32[2,3]", np.arange(6, dtype=np.float32))
+    array, tensor, theirs = (
+        np.from_dlpack(buffer),
+        torch.from_dlpack(buffer),
+        jax.dlpack.from_dlpack(buffer),
+    )
+    assert (
+        array.ctypes.data == tensor.data_ptr() == theirs.unsafe_buffer_pointer() == buffer.address
+    )
+    assert array[1, 2] == 5
+    for source in (array, tensor, theirs):
+        assert millpond.from_dlpack(source).address == buffer.address
+    with pytest.raises(ValueError, match=r"dense|stride"):
+        millpond.from_dlpack(array.T)
+    buffer.__dlpack__()  # never consumed
+    del buffer, array, tensor, theirs, source
+    gc.collect()
+    assert pool.stats().live_bytes == 0

@@ -1,0 +1,117 @@
+"""CuPy, Numba and RMM, beside PyTorch."""
+
+import gc
+
+import pytest
+
+import millpond
+
+MIB = 1 << 20
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_what_pytorch_has_freed_serves_the_others_only_with_millpond(shared):
+    import cupy
+    import torch
+    from numba import cuda
+
+    if shared:
+        millpond.install("torch", "cupy", "numba")
+    size = torch.cuda.mem_get_info()[1] // 10 * 8
+    torch.empty(size, dtype=torch.uint8, device="cuda")
+    takers = {
+        "cupy": (lambda: cupy.empty(size, "u1"), cupy.cuda.memory.OutOfMemoryError),
+        "numba": (lambda: cuda.device_array(size, "u1"), cuda.cudadrv.driver.CudaAPIError),
+    }
+    for name, (take, error) in takers.items():
+        held = take() if shared else None
+        with pytest.raises(error):
+            take()
+        if shared:
+            assert millpond.explain("cuda:0").libraries == {name: size}
+        del held
+        gc.collect()
+
+
+def test_cupy_keeps_its_stream_and_waits_for_it():
+    import cupy
+    import numpy as np
+    from gpu import stalled
+
+    millpond.install("cupy")
+    ones, twos = (cupy.asarray(np.full(MIB, n, np.uint8)) for n in (1, 2))
+    out = cupy.empty_like(ones)
+    cupy.cuda.Device().synchronize()
+    side = cupy.cuda.Stream(non_blocking=True)
+    with stalled(side.ptr):
+        with side:
+            array = cupy.empty_like(ones)
+            array.data.copy_from_device_async(ones.data, MIB)
+            side_copy = array.data.ptr
+            out.data.copy_from_device_async(array.data, MIB)
+        del side, array  # the array had kept the stream alive
+        others = [cupy.empty_like(twos) for _ in range(8)]
+        assert side_copy not in [other.data.ptr for other in others]
+    cupy.cuda.Device().synchronize()
+    assert out.get().min() == 1
+    assert cupy.empty(0).size == 0
+
+    pinned = cupy.cuda.alloc_pinned_memory(3 * MIB + 1)
+    assert (pinned.ptr, 3 * MIB + 1, "", "cupy") in millpond.default_pool(
+        "cuda:0", pinned=True
+    ).blocks()
+    millpond.set_limit("32MiB", "cuda:0")
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="limit is 32"):
+        cupy.empty(40 * MIB, "u1")
+
+
+def test_numba_memory_is_safe_on_any_of_its_streams():
+    import numpy as np
+    from gpu import stalled
+    from numba import cuda
+
+    millpond.install("numba")
+    array, out = cuda.to_device(np.ones(MIB, np.uint8)), cuda.device_array(MIB, np.uint8)
+    address, side = array.__cuda_array_interface__["data"][0], cuda.stream()
+    with stalled(int(side.handle)):
+        out.copy_to_device(array, stream=side)
+        del array
+        others = [cuda.device_array(MIB, np.uint8) for _ in range(8)]
+        assert address not in [other.__cuda_array_interface__["data"][0] for other in others]
+    assert out.copy_to_host().min() == 1
+    with pytest.raises(millpond.UnavailableError, match="CUDA IPC"):
+        out.get_ipc_handle()
+
+
+def test_rmm():
+    import rmm
+
+    millpond.install("rmm")
+    buffer = rmm.DeviceBuffer.to_device(b"abc" * MIB)
+    assert millpond.explain("cuda:0").libraries == {"rmm": 3 * MIB}
+    assert buffer.tobytes()[:4] == b"abca"
+    millpond.set_limit("8MiB", "cuda:0")
+    with pytest.raises(MemoryError):
+        rmm.DeviceBuffer(size=8 * MIB)
+    del buffer
+    assert millpond.stats("cuda:0").live_bytes == 0
+
+
+def test_dlpack_orders_the_consumers_stream():
+    import cupy
+    import torch
+    from gpu import stalled
+
+    millpond.install("torch", "cupy")
+    ones = torch.ones(MIB, dtype=torch.uint8).cuda()
+    producer, consumer = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+    with stalled(producer.cuda_stream):
+        with torch.cuda.stream(producer):
+            tensor = ones.clone()
+            buffer = millpond.from_dlpack(tensor, millpond.Stream("cuda:0"))
+        with consumer:
+            array = cupy.from_dlpack(buffer)
+        assert array.data.ptr == tensor.data_ptr()
+        assert not any(consumer.done for _ in range(50))
+    assert array.get(stream=consumer).min() == 1

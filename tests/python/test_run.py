@@ -1,0 +1,79 @@
+"""python -m millpond, and the shims."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from conftest import BUILD, run
+
+
+def on_millpond(*arguments, **options):
+    return run(sys.executable, "-m", "millpond", *arguments, **options)
+
+
+def test_a_script_keeps_its_arguments_path_and_status(tmp_path):
+    (tmp_path / "neighbour.py").write_text("import numpy\nkept = numpy.ones(1 << 20)")
+    (tmp_path / "job.py").write_text(
+        "import sys, neighbour\nprint(__name__, sys.argv[1:])\nsys.exit(7)"
+    )
+    result = on_millpond(tmp_path / "job.py", "--limit", "-m", status=7)
+    assert result.stdout == "__main__ ['--limit', '-m']\n"
+    assert "millpond: hooked numpy\nmillpond: host: peak 8.00 MiB live" in result.stderr
+    assert on_millpond("-m", "job", "--x", cwd=tmp_path, status=7).stdout == "__main__ ['--x']\n"
+
+
+def test_the_limit_is_an_exception_in_children_too(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('their own')")
+    child = "import numpy; numpy.ones(1 << 30)"
+    (tmp_path / "job.py").write_text(
+        f"import subprocess, sys\nsubprocess.run([sys.executable, '-c', {child!r}])\n{child}"
+    )
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    result = on_millpond(
+        "--limit", "1%", tmp_path / "job.py", status=1, env=os.environ | {"PYTHONPATH": path}
+    )
+    assert result.stderr.count("as the pool's limit is") == result.stdout.count("their own") == 2
+    assert "runpy" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "name a script"),
+        (["absent.py"], "no such file"),
+        (["--limit", "much", __file__], "--limit"),
+        (["--record", "/no/such/folder.csv", __file__], "Cannot record"),
+    ],
+)
+def test_bad_usage_is_status_2(arguments, words):
+    assert words in on_millpond(*arguments, status=2).stderr
+
+
+def test_an_unchanged_script_is_recorded_with_steps_lines_and_its_exact_peak(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import torch\n"
+        "model, kept = torch.nn.Linear(300, 300), []\n"
+        "optimizer = torch.optim.Adam(model.parameters())\n"
+        "for step in range(12):\n"
+        "    kept.append(model(torch.ones(500, 300)))\n"
+        "    kept[-1].sum().backward()\n"
+        "    optimizer.step()\n"
+        "import millpond; print(millpond.stats().peak_live_bytes)\n"
+    )
+    peak = int(on_millpond("--record", "run.csv.gz", "--lines", "train.py", cwd=tmp_path).stdout)
+    replay = json.loads(run(BUILD / "millpond", "replay", tmp_path / "run.csv.gz", "--json").stdout)
+    assert (replay["peak_live_bytes"], replay["steps"]) == (peak, 12)
+    assert "train.py:5" in replay["piling_up"][0]["origin"]
+
+
+def test_shims_are_built_once_by_racing_processes_and_then_need_no_compiler(tmp_path):
+    (tmp_path / "cxx").write_text(f'echo run >>{tmp_path}/runs; exec c++ "$@"')
+    hook = [sys.executable, "-c", "import millpond; millpond.install('torch.cpu')"]
+    bare = os.environ | {"MILLPOND_CACHE_DIR": str(tmp_path / "cache"), "CXX": "no-such-compiler"}
+    assert "needs a C++ compiler" in run(*hook, env=bare, status=1).stderr
+    racers = [subprocess.Popen(hook, env=bare | {"CXX": f"sh {tmp_path}/cxx"}) for _ in range(2)]
+    assert [racer.wait() for racer in racers] == [0, 0]
+    assert (tmp_path / "runs").read_text() == "run\n"
+    run(*hook, env=bare)

@@ -1,0 +1,259 @@
+"""PyTorch's CUDA allocator. On the double, kernels do nothing, so data moves by copies."""
+
+import pytest
+from conftest import call_apart, gpu_launcher
+
+import millpond
+
+MIB = 1 << 20
+
+
+def everything_visible(ours):
+    import pickle
+
+    import torch
+
+    if ours:
+        millpond.install("torch")
+        assert not torch.cuda.is_initialized()
+
+    def show(step):
+        stats = torch.cuda.memory_stats()
+        keys = [
+            f"{kind}.{pool}.{what}"
+            for kind in ("allocation", "allocated_bytes", "requested_bytes")
+            for pool in ("all", "small_pool", "large_pool")
+            for what in ("current", "peak", "allocated", "freed")
+        ]
+        assert torch.accelerator.memory_allocated() == torch.cuda.memory_allocated()
+        assert (
+            torch.cuda.max_memory_reserved()
+            >= torch.cuda.memory_reserved()
+            >= torch.cuda.memory_allocated()
+        )
+        print(
+            step,
+            [stats[key] for key in keys],
+            stats["num_ooms"],
+            torch.accelerator.max_memory_allocated(),
+        )
+
+    def filled(size, value, device="cuda"):
+        return torch.full((size,), value, dtype=torch.uint8).to(device)
+
+    torch.cuda.memory._record_memory_history(stacks="python")
+    tensors = [filled(size, 1) for size in (0, 1, 513, MIB, 4 * MIB, 64 * MIB)]
+    show("allocated")
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        copy = tensors[-1].clone()
+    tensors.pop().record_stream(side)
+    side.synchronize()
+    print(int(copy.cpu().sum()))
+    torch.cuda.reset_peak_memory_stats()
+    show("streams")
+
+    torch.cuda.memory._dump_snapshot("snapshot.pickle")
+    with open("snapshot.pickle", "rb") as file:
+        snapshot = pickle.load(file)
+    blocks = [
+        b for s in snapshot["segments"] for b in s["blocks"] if b["state"] == "active_allocated"
+    ]
+    print(sorted((b["size"], b["requested_size"], b["frames"][0]["name"]) for b in blocks))
+    print(
+        [
+            (e["action"], e["size"])
+            for e in snapshot["device_traces"][0]
+            if e["action"] in ("alloc", "free_requested")
+        ]
+    )
+    torch.cuda.memory._record_memory_history(None)
+
+    source, graphs, outputs = filled(4 * MIB, 3), [], []
+    for _ in range(2):
+        graphs.append(torch.cuda.CUDAGraph())
+        with torch.cuda.graph(graphs[-1], pool=graphs[0].pool() if outputs else None):
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                scratch = (outputs[-1] if outputs else source).clone()
+            torch.cuda.current_stream().wait_stream(side)
+            outputs.append(scratch.clone())
+            del scratch
+    torch.cuda.empty_cache()
+    bystander = filled(4 * MIB, 9)
+    for value in (5, 6):
+        source.copy_(filled(4 * MIB, value))
+        for graph in graphs:
+            graph.replay()
+        print(int(outputs[1].cpu()[-1]), int(bystander.cpu().min()))
+    del graphs, graph, outputs
+    show("graphs")
+
+    heard = []
+    torch._C._cuda_attach_out_of_memory_observer(
+        lambda device, size, *_: heard.append((device, size))
+    )
+    torch.cuda.set_per_process_memory_fraction(256 * MIB / torch.cuda.mem_get_info()[1])
+    with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
+        torch.empty(300 * MIB, dtype=torch.uint8, device="cuda")
+    print(heard, torch.cuda.get_per_process_memory_fraction())
+    torch.cuda.reset_accumulated_memory_stats()
+    show("limited")
+    if torch.cuda.device_count() > 1:
+        print(int(source.to("cuda:1").cpu()[0]), torch.cuda.max_memory_allocated(1))
+    assert "Allocated memory" in torch.cuda.memory_summary()
+    del tensors, copy, source, bystander
+    torch.cuda.empty_cache()
+    print(torch.cuda.memory_reserved() <= 4 * MIB)
+
+
+def test_what_a_program_sees_agrees_with_pytorchs_own_allocator(tmp_path):
+    theirs, ours = (
+        call_apart(everything_visible, tmp_path, gpu_launcher("1GiB"), ours=each)
+        for each in (False, True)
+    )
+    assert ours.stdout.splitlines() == theirs.stdout.splitlines()
+
+
+@pytest.mark.gpu
+def test_record_stream_protects_a_tensor_and_nothing_else_does():
+    import torch
+    from gpu import stalled
+
+    millpond.install("torch")
+    ones, twos = (torch.full((4 * MIB,), n, dtype=torch.uint8).cuda() for n in (1, 2))
+    theirs = millpond.Stream("cuda:0")
+
+    def survives(side, recorded):
+        tensor, out = ones.clone(), torch.empty_like(ones)
+        torch.cuda.synchronize()
+        if recorded:
+            tensor.record_stream(side)  # before the work, so the use must last until the free
+        with stalled(side.cuda_stream):
+            with torch.cuda.stream(side):
+                out.copy_(tensor)
+            del tensor
+            others = [twos.clone() for _ in range(8)]
+            torch.cuda.current_stream().synchronize()
+        side.synchronize()
+        del others
+        return int(out.cpu().max()) == 1
+
+    for side in (torch.cuda.Stream(), torch.cuda.ExternalStream(theirs.native)):
+        assert survives(side, recorded=True)
+        assert not survives(side, recorded=False)
+
+
+@pytest.mark.gpu
+def test_pinned_tensors_have_their_own_size_and_wait_for_their_copies():
+    import torch
+    from gpu import stalled
+
+    millpond.install("torch")
+    size = 129 * MIB + MIB // 2
+    pinned = torch.ones(size, dtype=torch.uint8, pin_memory=True)
+    assert pinned.is_pinned()
+    assert millpond.default_pool("cuda:0", pinned=True).stats().committed_bytes == size
+    side = torch.cuda.Stream(device=torch.cuda.device_count() - 1)
+    with stalled(side.cuda_stream, str(side.device)), torch.cuda.stream(side):
+        on_gpu = pinned.to(side.device, non_blocking=True)
+        del pinned
+        torch.zeros(size, dtype=torch.uint8, pin_memory=True)
+    side.synchronize()
+    assert int(on_gpu.cpu().min()) == 1
+
+
+@pytest.mark.gpu
+def test_what_is_not_done_says_so():
+    import torch
+
+    millpond.install("torch")
+    tensor = torch.empty(10, device="cuda")
+    for feature, attempt in {
+        "MemPool": torch.cuda.MemPool,
+        "reduce-overhead": lambda: torch._C._cuda_getCheckpointState(0, (0, 1)),
+        "CUDA IPC": lambda: tensor.untyped_storage()._share_cuda_(),
+    }.items():
+        with pytest.raises(NotImplementedError, match=f"{feature}.*torch.cpu"):
+            attempt()
+
+
+@pytest.mark.gpu
+def test_it_is_too_late_once_cuda_is_initialised():
+    import torch
+
+    torch.cuda.init()
+    with pytest.raises(millpond.FailedPreconditionError, match="already initialised CUDA"):
+        millpond.install("torch")
+    assert millpond.install("torch.cpu")
+
+
+@pytest.mark.gpu
+def test_headroom_is_left_and_cudnn_is_told_what_it_could_have():
+    import ctypes
+    import pathlib
+    import subprocess
+
+    import torch
+
+    from millpond import _shims
+
+    millpond.install("torch")
+    millpond.set_headroom("200MiB")
+    left = torch.cuda.mem_get_info()[0]
+    with pytest.raises(torch.OutOfMemoryError, match="headroom"):
+        torch.empty(left - 100 * MIB, dtype=torch.uint8, device="cuda")
+    torch.empty(left - 300 * MIB, dtype=torch.uint8, device="cuda")
+
+    # This is the one call that cudnn.benchmark makes, and Python has no binding for it.
+    root = pathlib.Path(torch.__file__).parent
+    pathlib.Path("probe.cc").write_text(
+        "#include <c10/cuda/CUDACachingAllocator.h>\n"
+        'extern "C" size_t probe() { size_t n = 0; c10::cuda::CUDACachingAllocator::cacheInfo(0, &n); return n; }'
+    )
+    flags = [f"-I{root}/include", *_shims._cuda_flags(root.parent), f"-L{root}/lib", "-lc10_cuda"]
+    subprocess.run(["c++", "-std=c++20", "-shared", "-fPIC", "probe.cc", *flags], check=True)
+    probe = ctypes.CDLL("./a.out").probe
+    probe.restype = ctypes.c_size_t
+    assert left - 210 * MIB <= probe() <= left - 200 * MIB
+
+
+def train_with_changing_lengths(ours):
+    import torch
+
+    if ours:
+        millpond.install("torch")
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(256, 8, 1024, dropout=0, batch_first=True)
+    model = torch.nn.Sequential(
+        layer,
+        *(torch.nn.TransformerEncoderLayer(256, 8, 1024, 0, batch_first=True) for _ in range(3)),
+    ).cuda()
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
+    try:
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            for length in [*range(100, 400, 23), 150, 400, 90, 380]:
+                model(torch.empty(16, length, 256, device="cuda")).sum().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+    except torch.OutOfMemoryError:
+        print("out of memory")
+    else:
+        print(
+            "fits",
+            torch.cuda.max_memory_allocated() // MIB,
+            torch.cuda.max_memory_reserved() // MIB,
+        )
+
+
+@pytest.mark.double_only
+def test_a_transformer_fits_where_pytorchs_own_allocator_runs_out(tmp_path):
+    def outcome(capacity, ours):
+        return call_apart(
+            train_with_changing_lengths, tmp_path, gpu_launcher(capacity), ours=ours
+        ).stdout.split()
+
+    capacity = f"{int(outcome('8GiB', ours=True)[1]) * 105 // 100}MiB"
+    assert outcome(capacity, ours=True)[0] == "fits"
+    assert outcome(capacity, ours=False)[0] == "out"
