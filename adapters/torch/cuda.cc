@@ -458,7 +458,7 @@ SHIM_EXPORT const char *millpond_install(void (*prepare)(int ordinal)) {
     TORCH_CHECK(!cca::get()->initialized(), "CUDA is already initialised");
     Gpu::prepare = prepare;
     cca::allocator.store(&CudaAllocator::get());
-    c10::SetAllocator(c10::kCUDA, &CudaAllocator::get());
+    c10::SetAllocator(c10::kCUDA, &CudaAllocator::get(), UINT8_MAX);  // torch.accelerator asks this
     install_pinned_allocator();
   });
 }

@@ -35,8 +35,8 @@ def _summarise(process: int) -> None:
             limit = f" of a limit of {size(stats.limit_bytes)}" if stats.limit_bytes else ""
             failed = f", {stats.failures:,} out of memory" if stats.failures else ""
             lines.append(
-                f"{name}: peak {size(stats.peak_live_bytes)} live, {size(stats.peak_committed_bytes)} "
-                f"held{limit}; {stats.allocations:,} allocations{failed}"
+                f"{name}: peak {size(stats.peak_live_bytes)} live, "
+                f"{size(stats.peak_committed_bytes)} held{limit}; {stats.allocations:,} allocations{failed}"
             )
     if path := _core.record_path():
         lines.append(f"recorded to {path}")

@@ -72,9 +72,9 @@ int model_enter(const char *name, unsigned rules) {
   model_counts.calls++;
   if (forked && strstr(name, "cuda")) return 3;
   if (forked) return model_breach("the process was forked after the driver started");
-  /* Frameworks do call it then, and expect this answer. Millpond must not. */
+  /* Frameworks do call it then, and expect this answer. Millpond alone pushes a context. */
   if (shut_down)
-    return getenv("MILLPOND_DOUBLE_LENIENT_EXIT") ? 4 : model_breach("it has shut down");
+    return strstr(name, "Push") || strstr(name, "hip") ? model_breach("it has shut down") : 4;
   if (model_in_host_function) return model_breach("a host function may not call the driver");
   if ((rules & UNSAFE) && capture_bans_unsafe_calls()) return model_breach("it ruins a capture");
   if (model_poison && !(rules & LOCAL)) return model_poison;
@@ -112,12 +112,17 @@ int model_attribute(int which) {
   return which == 102 && double_settings.has_virtual_memory;
 }
 
+static int refuse(void) { return E_UNSUPPORTED; }
+
 void *model_find_function(void *driver, const char *name, int version) {
   char newer[128];
   snprintf(newer, sizeof newer, "%s_v2", name);
   bool changed_in_13 = !strcmp(name, "cuCtxGetDevice") || !strcmp(name, "cuCtxSynchronize");
   void *function = changed_in_13 && version < 13000 ? NULL : dlsym(driver, newer);
-  return function ? function : dlsym(driver, name);
+  if (!function) function = dlsym(driver, name);
+  int (*refusal)(void) = refuse; /* some frameworks want every function to be there */
+  if (!function) memcpy(&function, &refusal, sizeof function);
+  return function;
 }
 
 static void resume_child(void) {

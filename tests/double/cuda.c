@@ -161,6 +161,7 @@ CU(cuGetErrorName, LOCAL | RETURNS, (CUresult error, const char **text), model_d
 CU(cuDeviceGetUuid_v2, LOCAL, (CUuuid *out, CUdevice device), DONE(memset(out, device, sizeof *out)))
 CU(cuDevicePrimaryCtxGetState, LOCAL, (CUdevice device, unsigned *flags, int *active),
    IF_DEVICE(device, (*flags = 0, *active = context_is_active(device))))
+CU(cuCtxGetStreamPriorityRange, LOCAL, (int *least, int *greatest), DONE((*least = 0, *greatest = -3)))
 CU(cuCtxGetDevice, LOCAL, (CUdevice *out), HERE < 0 ? CUDA_ERROR_INVALID_CONTEXT : DONE(*out = HERE))
 CU(cuCtxGetDevice_v2, LOCAL, (CUdevice *out, CUcontext context), DONE(*out = context ? context_device(context) : HERE))
 CU(cuCtxSynchronize_v2, UNSAFE, (CUcontext context), device_synchronize(context ? context_device(context) : HERE))

@@ -53,7 +53,7 @@ int model_check_device(int device);
 
 int model_init(void);
 int model_describe(int error, const char **out_text);
-/* CUDA's: a device's attribute, and a function of the driver's by its base name, or NULL. */
+/* CUDA's: a device's attribute, and a function of the driver's by its base name. */
 int model_attribute(int which);
 void *model_find_function(void *driver, const char *name, int version);
 extern double_counts_t model_counts;

@@ -18,7 +18,8 @@ def run(*command, status=0, **options):
     result = subprocess.run(
         [*map(str, command)], capture_output=True, text=True, timeout=600, **options
     )
-    assert result.returncode == status, result.stdout + result.stderr
+    if result.returncode != status:
+        pytest.fail(f"status {result.returncode}\n{result.stdout}{result.stderr}", pytrace=False)
     return result
 
 

@@ -13,7 +13,7 @@ def test_a_failure_carries_its_verdict():
     with millpond.tag("outer"), millpond.tag("inner"):
         address = pool.alloc(6 << 20, library="mine")
     assert pool.blocks() == [(address, 6 << 20, "outer/inner", "mine")]
-    with pytest.raises(MemoryError, match="limit of 10.00 MiB") as caught:
+    with pytest.raises(MemoryError, match=r"limit of 10\.00 MiB") as caught:
         pool.alloc(4 << 20)
     verdict = caught.value.verdict
     assert (verdict.cause, verdict.shortfall_bytes) == ("limit", 2 << 20)

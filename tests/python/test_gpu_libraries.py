@@ -85,17 +85,26 @@ def test_numba_memory_is_safe_on_any_of_its_streams():
 
 
 def test_rmm():
+    """RMM's wheel has its own, stripped CUDA runtime, so only its resource runs on the double."""
     import rmm
+    from gpu import stalled
+    from rmm.pylibrmm.stream import Stream
 
     millpond.install("rmm")
-    buffer = rmm.DeviceBuffer.to_device(b"abc" * MIB)
-    assert millpond.explain("cuda:0").libraries == {"rmm": 3 * MIB}
-    assert buffer.tobytes()[:4] == b"abca"
+    resource, side = rmm.mr.get_per_device_resource(0), millpond.Stream("cuda:0")
+
+    class Side:
+        def __cuda_stream__(self):
+            return 0, side.native
+
+    with stalled(side.native):
+        first = resource.allocate(3 * MIB, Stream(Side()))
+        assert millpond.explain("cuda:0").libraries == {"rmm": 3 * MIB}
+        resource.deallocate(first, 3 * MIB, Stream(Side()))
+        assert resource.allocate(3 * MIB) != first
     millpond.set_limit("8MiB", "cuda:0")
-    with pytest.raises(MemoryError):
-        rmm.DeviceBuffer(size=8 * MIB)
-    del buffer
-    assert millpond.stats("cuda:0").live_bytes == 0
+    with pytest.raises(MemoryError, match="limit is 8"):
+        resource.allocate(8 * MIB)
 
 
 def test_dlpack_orders_the_consumers_stream():

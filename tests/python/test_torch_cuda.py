@@ -210,7 +210,8 @@ def test_headroom_is_left_and_cudnn_is_told_what_it_could_have():
     root = pathlib.Path(torch.__file__).parent
     pathlib.Path("probe.cc").write_text(
         "#include <c10/cuda/CUDACachingAllocator.h>\n"
-        'extern "C" size_t probe() { size_t n = 0; c10::cuda::CUDACachingAllocator::cacheInfo(0, &n); return n; }'
+        'extern "C" size_t probe() {'
+        "  size_t n = 0; c10::cuda::CUDACachingAllocator::cacheInfo(0, &n); return n; }"
     )
     flags = [f"-I{root}/include", *_shims._cuda_flags(root.parent), f"-L{root}/lib", "-lc10_cuda"]
     subprocess.run(["c++", "-std=c++20", "-shared", "-fPIC", "probe.cc", *flags], check=True)

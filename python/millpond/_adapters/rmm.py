@@ -8,6 +8,8 @@ import rmm
 from millpond._adapters.gpu import pool_of, stream_of
 from millpond._pool import default_pool
 
+_MOST_GPUS = 64  # counting them would start the driver, which a later fork would not survive
+
 
 def _resource(ordinal: int) -> Any:
     def allocate(size: int, stream: Any) -> int:
@@ -23,10 +25,6 @@ def _resource(ordinal: int) -> Any:
 
 
 def install() -> str:
-    try:
-        count = rmm._cuda.gpu.getDeviceCount()
-    except RuntimeError:  # there is no driver
-        count = 0
-    for ordinal in range(count):
+    for ordinal in range(_MOST_GPUS):
         rmm.mr.set_per_device_resource(ordinal, _resource(ordinal))
-    return f"the memory resources of {count} devices"
+    return "each device's memory resource"
