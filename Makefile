@@ -14,6 +14,7 @@
 JOBS ?= $(shell nproc)
 TEST_DIR ?= build/test
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 10
 
 BUILD_NEEDS := compiler cmake zlib
 TEST_NEEDS := $(BUILD_NEEDS) c++ pkg-config cmocka opencl
@@ -22,7 +23,7 @@ TEST_NEEDS := $(BUILD_NEEDS) c++ pkg-config cmocka opencl
 BERT_CAPACITY := 7389582754
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all run test lint gpu-check clean
+.PHONY: all run test lint fuzz gpu-check clean
 
 all:
 	@scripts/require --no-install $(BUILD_NEEDS)
@@ -52,6 +53,17 @@ gpu-check:
 	@$(MAKE) all
 	cmake --build build --parallel $(JOBS) --target conformance
 	scripts/gpu-check build
+
+fuzz:
+	@scripts/require $(TEST_NEEDS) clang clang-runtime
+	CC=clang CXX=clang++ cmake -S . -B build/fuzz -DMILLPOND_BUILD_TESTS=ON \
+	  -DMILLPOND_SANITIZE=fuzzer-no-link,address,undefined -DCMAKE_BUILD_TYPE=RelWithDebInfo
+	cmake --build build/fuzz --parallel $(JOBS) --target fuzz_shape fuzz_size fuzz_trace
+	for subject in shape size trace; do \
+	  mkdir -p build/fuzz/$$subject && build/fuzz/tests/fuzz/fuzz_$$subject -verbosity=0 -timeout=10 \
+	    -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1 -artifact_prefix=build/fuzz/ \
+	    build/fuzz/$$subject tests/fuzz/corpus/$$subject || exit; \
+	done
 
 clean:
 	rm -rf build

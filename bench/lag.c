@@ -40,7 +40,7 @@ static void run(trace_t *trace, size_t lag) {
 
   size_t rows = 0;
   for (trace_row_t row; trace_next(trace, &row);) {
-    if (row.kind == TRACE_STEP) continue;
+    if (row.kind != TRACE_ALLOC && row.kind != TRACE_FREE) continue;
     if (row.slot >= MAX_LIVE_BLOCKS) {
       fprintf(stderr, "%s: too many live blocks\n", trace_name(trace));
       exit(2);

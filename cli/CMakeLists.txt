@@ -1,14 +1,29 @@
 find_package(ZLIB REQUIRED)
 
-# The trace reader stands alone, since the benchmarks use it too.
-add_library(millpond_trace STATIC id_map.c input.c lines.c table.c trace.c)
-target_include_directories(millpond_trace PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+find_package(Threads REQUIRED)
+
+# The readers stand alone, since the benchmarks and the fuzzers use them too.
+add_library(millpond_trace STATIC read/csv.c read/id_map.c read/input.c read/lines.c read/names.c
+  read/pickle.c read/snapshot.c read/table.c read/trace.c)
+target_include_directories(millpond_trace PUBLIC . read)
 target_link_libraries(millpond_trace PRIVATE ZLIB::ZLIB)
+
+# The report's page, as the bytes of an array.
+set(page "")
+foreach(part report/page.html report/page.js)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${part})
+  file(READ ${part} bytes HEX)
+  string(APPEND page "${bytes}")
+endforeach()
+string(REGEX REPLACE "(..)" "0x\\1," page "${page}")
+file(CONFIGURE OUTPUT page.inc CONTENT "${page}\n")
 
 # Everything but main(), so that tests can link it.
 add_library(millpond_command STATIC
-  checker.c command_devices.c command_replay.c json.c marks.c options.c replay.c size.c summary.c)
-target_link_libraries(millpond_command PUBLIC millpond_trace millpond::millpond_static)
+  checker.c command_devices.c command_replay.c command_report.c json.c ledger.c marks.c options.c
+  progress.c replay.c report/sketch.c run.c size.c spool.c summary.c what_if.c)
+target_include_directories(millpond_command PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(millpond_command PUBLIC millpond_trace millpond::millpond_static Threads::Threads)
 
 add_executable(millpond_cli main.c)
 target_link_libraries(millpond_cli PRIVATE millpond_command)

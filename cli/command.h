@@ -12,6 +12,7 @@ typedef enum exit_status_t {
 } exit_status_t;
 
 exit_status_t command_replay(const options_t *options);
+exit_status_t command_report(const options_t *options);
 exit_status_t command_devices(const options_t *options);
 
 #endif

@@ -1,5 +1,6 @@
 #include "json.h"
 
+#include <inttypes.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -34,4 +35,18 @@ void json_write_string(FILE *out, const char *text) {
     c += length ? length : 1;
   }
   fputc('"', out);
+}
+
+void json_write_text(FILE *out, const char *key, const char *text) {
+  fprintf(out, ", \"%s\": ", key);
+  json_write_string(out, text);
+}
+
+void json_write_number(FILE *out, const char *key, uint64_t number) {
+  fprintf(out, ", \"%s\": %" PRIu64, key, number);
+}
+
+void json_write_optional(FILE *out, const char *key, bool present, uint64_t number) {
+  if (present) json_write_number(out, key, number);
+  if (!present) fprintf(out, ", \"%s\": null", key);
 }

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <millpond/api.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "command.h"
@@ -9,6 +10,8 @@ static exit_status_t run(const options_t *options) {
   switch (options->command) {
     case COMMAND_REPLAY:
       return command_replay(options);
+    case COMMAND_REPORT:
+      return command_report(options);
     case COMMAND_DEVICES:
       return command_devices(options);
     case COMMAND_VERSION:
@@ -22,6 +25,7 @@ static exit_status_t run(const options_t *options) {
 }
 
 int main(int argc, char **argv) {
+  unsetenv("MILLPOND_RECORD"); /* which may well name the trace that is about to be read */
   options_t options;
   if (!options_parse(argc, argv, &options)) return STATUS_BAD_INPUT;
   exit_status_t status = run(&options);

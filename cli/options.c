@@ -9,19 +9,23 @@
 
 void options_print_help(void) {
   puts(
-      "Usage: millpond replay TRACE [--device NAME] [--capacity SIZE] [--json]\n"
+      "Usage: millpond replay TRACE [--device NAME] [--capacity SIZE] [--pool NAME] [--json]\n"
+      "       millpond report TRACE... -o FILE.html [--capacity SIZE] [--pool NAME]\n"
       "       millpond devices [--json]\n"
       "       millpond --help | --version\n"
       "\n"
       "  replay   Run a trace's allocations through a pool, and say what they needed.\n"
-      "           TRACE is CSV with the header op,id,bytes,stream, gzipped or not;\n"
-      "           - is standard input.\n"
+      "           TRACE is a recording, CSV with the header op,id,bytes,stream, a memory\n"
+      "           snapshot of PyTorch's or RMM's log, gzipped or not; - is standard input.\n"
+      "  report   Draw the same as one HTML file. Several traces go side by side.\n"
       "  devices  List the devices, and say why any is unavailable.\n"
       "\n"
       "  --device NAME    sim (the default; needs no memory), host (real memory, with\n"
       "                   every page checked), or a GPU such as cuda:0\n"
       "  --capacity SIZE  the size of the sim device, and elsewhere the pool's limit:\n"
       "                   24GiB, '24 GB', 1.5g, 1073741824 (GB is 10^9; GiB and G, 2^30)\n"
+      "  --pool NAME      of a trace with several devices or pools; by default the one\n"
+      "                   with the highest peak\n"
       "  --json           print one JSON object instead of text\n"
       "\n"
       "Exit status: 0 fitted, 1 out of memory, 2 bad usage or input, 3 other failure.");
@@ -44,21 +48,27 @@ static bool take_capacity(options_t *options, const char *text) {
 }
 
 static bool take_operand(options_t *options, const char *text) {
-  if (options->command != COMMAND_REPLAY) return refuse("unexpected argument '%s'", text);
-  if (options->trace) {
-    return refuse("replay takes one trace, but got '%s' and '%s'%s", options->trace, text,
+  if (options->command == COMMAND_DEVICES) return refuse("unexpected argument '%s'", text);
+  if (options->command == COMMAND_REPLAY && options->trace_count) {
+    return refuse("replay takes one trace, but got '%s' and '%s'%s", options->traces[0], text,
                   options->capacity_bytes ? "; a size with a space in it needs quotes" : "");
   }
-  options->trace = text;
+  if (options->trace_count == OPTIONS_MAX_TRACES)
+    return refuse("report takes at most %d traces", OPTIONS_MAX_TRACES);
+  options->traces[options->trace_count++] = text;
   return true;
 }
 
 /* What getopt_long() returns when its short options begin with "-:". */
 enum { OPERAND = 1, MISSING_VALUE = ':' };
 
-static const struct option replay_options[] = {{"device", required_argument, NULL, 'd'},
+static const struct option replay_options[] = {
+    {"device", required_argument, NULL, 'd'}, {"capacity", required_argument, NULL, 'c'},
+    {"pool", required_argument, NULL, 'p'},   {"json", no_argument, NULL, 'j'},
+    {"help", no_argument, NULL, 'h'},         {0}};
+static const struct option report_options[] = {{"output", required_argument, NULL, 'o'},
                                                {"capacity", required_argument, NULL, 'c'},
-                                               {"json", no_argument, NULL, 'j'},
+                                               {"pool", required_argument, NULL, 'p'},
                                                {"help", no_argument, NULL, 'h'},
                                                {0}};
 static const struct option devices_options[] = {
@@ -68,7 +78,7 @@ static const struct option devices_options[] = {
 static bool parse_command(int argc, char **argv, const struct option *known, options_t *options) {
   for (;;) {
     const char *argument = argv[optind];
-    int found = getopt_long(argc, argv, "-:h", known, NULL);
+    int found = getopt_long(argc, argv, known == report_options ? "-:ho:" : "-:h", known, NULL);
     if (found == -1) break;
     switch (found) {
       case OPERAND:
@@ -79,6 +89,12 @@ static bool parse_command(int argc, char **argv, const struct option *known, opt
         break;
       case 'd':
         options->device = optarg;
+        break;
+      case 'p':
+        options->pool = optarg;
+        break;
+      case 'o':
+        options->output = optarg;
         break;
       case 'j':
         options->json = true;
@@ -95,7 +111,10 @@ static bool parse_command(int argc, char **argv, const struct option *known, opt
   for (int i = optind; i < argc; i++) { /* those after "--" */
     if (!take_operand(options, argv[i])) return false;
   }
-  return options->command != COMMAND_REPLAY || options->trace || refuse("replay needs a trace");
+  if (options->command != COMMAND_DEVICES && !options->trace_count)
+    return refuse("%s needs a trace", argv[0]);
+  return options->command != COMMAND_REPORT || options->output ||
+         refuse("report needs -o FILE.html");
 }
 
 bool options_parse(int argc, char **argv, options_t *out_options) {
@@ -105,17 +124,18 @@ bool options_parse(int argc, char **argv, options_t *out_options) {
     const struct option *known; /* NULL if what follows is ignored */
   } commands[] = {
       {"replay", COMMAND_REPLAY, replay_options},
+      {"report", COMMAND_REPORT, report_options},
       {"devices", COMMAND_DEVICES, devices_options},
       {"--version", COMMAND_VERSION, NULL},
       {"--help", COMMAND_HELP, NULL},
       {"-h", COMMAND_HELP, NULL},
       {"help", COMMAND_HELP, NULL},
   };
-  if (argc < 2) return refuse("expected a command: replay or devices");
+  if (argc < 2) return refuse("expected a command: replay, report or devices");
   for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
     if (strcmp(argv[1], commands[i].name) != 0) continue;
     *out_options = (options_t){.command = commands[i].command, .device = "sim"};
     return !commands[i].known || parse_command(argc - 1, argv + 1, commands[i].known, out_options);
   }
-  return refuse("unknown command '%s'; expected replay or devices", argv[1]);
+  return refuse("unknown command '%s'; expected replay, report or devices", argv[1]);
 }

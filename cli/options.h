@@ -5,11 +5,22 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef enum command_t { COMMAND_HELP, COMMAND_VERSION, COMMAND_REPLAY, COMMAND_DEVICES } command_t;
+typedef enum command_t {
+  COMMAND_HELP,
+  COMMAND_VERSION,
+  COMMAND_REPLAY,
+  COMMAND_REPORT,
+  COMMAND_DEVICES
+} command_t;
+
+enum { OPTIONS_MAX_TRACES = 64 };
 
 typedef struct options_t {
   command_t command;
-  const char *trace;
+  const char *traces[OPTIONS_MAX_TRACES];
+  int trace_count;
+  const char *pool;   /* of the traces; NULL for the one with the highest peak */
+  const char *output; /* of a report */
   const char *device;
   uint64_t capacity_bytes; /* 0 if none was given */
   bool json;

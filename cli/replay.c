@@ -2,16 +2,20 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "checker.h"
+#include "grow.h"
+#include "progress.h"
 
 _Static_assert(SIZE_MAX >= UINT64_MAX, "a trace's sizes are passed to the pool as they are");
 
 typedef struct replay_t {
   replay_result_t *result;
-  pond_device_t *device;
+  const run_t *run;
+  const replay_plan_t *plan;
+  ledger_t ledger;
+  pond_tag_t (*tags)[2]; /* by name: as a tag and as a library */
+  size_t tag_room;
   pond_pool_t *pool;
   checker_t *checker; /* NULL if the CPU cannot reach the device's memory */
   block_t *blocks;    /* by slot; `ptr` is NULL in a spare one */
@@ -36,39 +40,61 @@ static bool require(replay_t *replay, uint64_t line, pond_status_t status) {
 
 static bool start(replay_t *replay, uint64_t limit_bytes) {
   pond_device_info_t info = {.struct_size = sizeof info};
-  if (!require(replay, 0, pond_device_get_info(replay->device, &info))) return false;
+  if (!require(replay, 0, pond_device_get_info(replay->plan->device, &info))) return false;
   if (info.flags & POND_DEVICE_HOST_ACCESSIBLE) {
     replay->checker = checker_create();
     if (!replay->checker) return stop(replay, REPLAY_FAILED, 0, "the heap is full");
   }
   pond_pool_options_t options = {.struct_size = sizeof options, .limit_bytes = limit_bytes};
-  return require(replay, 0, pond_pool_create(replay->device, &options, &replay->pool));
+  return require(replay, 0, pond_pool_create(replay->plan->device, &options, &replay->pool));
 }
 
 /* Makes sure that the row's stream and slot exist. */
 static bool prepare(replay_t *replay, const trace_row_t *row) {
   pond_stream_t **stream = &replay->streams[row->stream];
   if (row->stream != 0 && !*stream &&
-      !require(replay, row->line, pond_stream_create(replay->device, stream))) {
+      !require(replay, row->line, pond_stream_create(replay->plan->device, stream))) {
     return false;
   }
-  if (row->slot < replay->block_capacity) return true;
-  size_t capacity = 2 * (size_t)row->slot + 64;
-  block_t *blocks = realloc(replay->blocks, capacity * sizeof *blocks);
-  if (!blocks) return stop(replay, REPLAY_FAILED, row->line, "the heap is full");
-  memset(blocks + replay->block_capacity, 0, (capacity - replay->block_capacity) * sizeof *blocks);
-  replay->blocks = blocks;
-  replay->block_capacity = capacity;
-  return true;
+  return GROW(replay->blocks, replay->block_capacity, (size_t)row->slot + 1) ||
+         stop(replay, REPLAY_FAILED, row->line, "the heap is full");
+}
+
+/* For the verdict, which does without a name that the library has no room for. */
+static pond_tag_t tag_for(replay_t *replay, uint32_t name, bool is_library) {
+  if (!name || replay->plan->is_trial || !GROW(replay->tags, replay->tag_room, (size_t)name + 1))
+    return 0;
+  pond_tag_t *tag = &replay->tags[name][is_library];
+  if (!*tag && is_library) pond_tag_create_library(run_name(replay->run, name), tag);
+  if (!*tag && !is_library) pond_tag_create(0, run_name(replay->run, name), tag);
+  return *tag;
+}
+
+/* Returns whether a trial may ask again. Pages come whole, so a limit between two gains nothing. */
+static bool raise_limit(replay_t *replay, const pond_verdict_t *verdict) {
+  uint64_t pages =
+      (verdict->limit_bytes + verdict->shortfall_bytes + REPLAY_PAGE - 1) / REPLAY_PAGE;
+  return replay->plan->is_trial && verdict->remedy == POND_REMEDY_RAISE_LIMIT &&
+         pond_pool_set_limit(replay->pool, pages * REPLAY_PAGE) == POND_OK;
 }
 
 static void alloc_block(replay_t *replay, const trace_row_t *row) {
+  replay_result_t *result = replay->result;
   block_t *block = &replay->blocks[row->slot];
   *block = (block_t){
       .size = row->bytes, .stream = replay->streams[row->stream], .id = row->id, .line = row->line};
-  pond_status_t status = pond_pool_alloc(replay->pool, block->size, block->stream, &block->ptr);
+  const pond_alloc_options_t options = {
+      .struct_size = sizeof options,
+      .tag =
+          tag_for(replay, replay->run->facts.has_tags ? row->label.tag : row->label.origin, false),
+      .library = tag_for(replay, row->label.library, true)};
+  pond_status_t status;
+  do {
+    status = pond_pool_alloc_with(replay->pool, block->size, block->stream, &options, &block->ptr);
+  } while (status == POND_OUT_OF_MEMORY && pond_last_verdict(&result->verdict) == POND_OK &&
+           raise_limit(replay, &result->verdict));
   if (status == POND_OUT_OF_MEMORY) {
-    replay->result->request_bytes = row->bytes;
+    result->request_bytes = row->bytes;
     stop(replay, REPLAY_OUT_OF_MEMORY, row->line, pond_last_error());
   } else if (require(replay, row->line, status) && replay->checker) {
     require(replay, row->line, checker_mark(replay->checker, block));
@@ -102,6 +128,15 @@ static void play(replay_t *replay, const trace_row_t *row) {
         free_block(replay, &replay->blocks[row->slot], replay->streams[row->stream], row->line);
       }
       break;
+    case TRACE_USE:
+      if (prepare(replay, row)) {
+        require(replay, row->line,
+                pond_pool_record_use(replay->pool, replay->blocks[row->slot].ptr,
+                                     replay->streams[row->stream]));
+      }
+      break;
+    case TRACE_OOM: /* the program went on without that block, if it went on */
+      break;
     case TRACE_STEP:
       replay->result->in_step = true;
       replay->result->step = row->id;
@@ -126,20 +161,43 @@ static void finish(replay_t *replay) {
   require(replay, 0, pond_pool_get_stats(replay->pool, &result->stats));
 }
 
-void replay_run(trace_t *trace, pond_device_t *device, uint64_t limit_bytes,
-                replay_result_t *out_result) {
-  *out_result = (replay_result_t){.outcome = REPLAY_FITTED};
-  replay_t replay = {.result = out_result, .device = device};
-  if (start(&replay, limit_bytes)) {
-    trace_row_t row;
-    while (out_result->outcome != REPLAY_FAILED && trace_next(trace, &row)) {
-      if (out_result->outcome == REPLAY_FITTED) play(&replay, &row);
-    }
-    if (trace_error(trace)) stop(&replay, REPLAY_BAD_TRACE, 0, "");
+static bool account(replay_t *replay, const trace_row_t *row, uint64_t number, pond_pool_t *pool) {
+  const replay_plan_t *plan = replay->plan;
+  const run_facts_t *facts = &replay->run->facts;
+  progress_note("replaying", number, facts->rows);
+  return ledger_add(&replay->ledger, row) &&
+         (number != facts->last_step_row ||
+          ledger_piles(&replay->ledger, &replay->result->piles)) &&
+         (!plan->watch || plan->watch(plan->arg, row, &replay->ledger, pool, replay->result));
+}
+
+static void play_all(replay_t *replay) {
+  spool_reader_t *reader = run_start(replay->run);
+  bool has_memory = reader != NULL;
+  uint64_t number = 0;
+  for (const trace_row_t *row; has_memory && replay->result->outcome != REPLAY_FAILED &&
+                               (row = run_next(replay->run, reader));) {
+    pond_pool_t *pool = replay->result->outcome == REPLAY_FITTED ? replay->pool : NULL;
+    if (pool) play(replay, row);
+    if (!replay->plan->is_trial) has_memory = account(replay, row, ++number, pool);
+  }
+  if (!has_memory) stop(replay, REPLAY_FAILED, 0, "the heap is full");
+  if (reader && reader->failed) stop(replay, REPLAY_FAILED, 0, "the temporary file cannot be read");
+  free(reader);
+}
+
+void replay_run(const run_t *run, const replay_plan_t *plan, replay_result_t *out_result) {
+  *out_result =
+      (replay_result_t){.outcome = REPLAY_FITTED, .verdict.struct_size = sizeof(pond_verdict_t)};
+  replay_t replay = {.result = out_result, .run = run, .plan = plan};
+  if (start(&replay, plan->limit_bytes)) {
+    play_all(&replay);
     finish(&replay);
   }
   checker_destroy(replay.checker);
   for (size_t i = 0; i < TRACE_MAX_STREAMS; i++) pond_stream_release(replay.streams[i]);
   pond_pool_release(replay.pool);
   free(replay.blocks);
+  free(replay.tags);
+  free(replay.ledger.entries);
 }

@@ -2,16 +2,18 @@
 #ifndef MILLPOND_CLI_REPLAY_H
 #define MILLPOND_CLI_REPLAY_H
 
-#include <millpond/pool.h>
+#include <millpond/verdict.h>
 
-#include "trace.h"
+#include "ledger.h"
+#include "run.h"
+
+#define REPLAY_PAGE (UINT64_C(2) << 20)
 
 /* From best to worst. A replay that meets several reports the worst. */
 typedef enum replay_outcome_t {
   REPLAY_FITTED,
   REPLAY_OUT_OF_MEMORY,
-  REPLAY_BAD_TRACE, /* trace_error() says why */
-  REPLAY_FAILED,    /* a block was overwritten, or the device failed */
+  REPLAY_FAILED, /* a block was overwritten, or the device failed */
 } replay_outcome_t;
 
 typedef struct replay_result_t {
@@ -28,11 +30,25 @@ typedef struct replay_result_t {
   uint64_t request_bytes;
   bool in_step; /* false before the first step */
   uint64_t step;
+  pond_verdict_t verdict;
+
+  groups_t piles; /* at the last step; the caller frees their list */
 } replay_result_t;
 
-/* Stops allocating at the first request that does not fit, but reads on to the end, to find any
- * fault and the trace's own peak. Leaves no block allocated. A `limit_bytes` of 0 is none. */
-void replay_run(trace_t *trace, pond_device_t *device, uint64_t limit_bytes,
-                replay_result_t *out_result);
+typedef struct replay_plan_t {
+  pond_device_t *device;
+  uint64_t limit_bytes; /* 0 is none */
+  /* A trial only looks for a limit. When a request does not fit, it raises that by what the verdict
+   * says is lacking, and goes on. */
+  bool is_trial;
+  /* Optional. Called after each row; `pool` is NULL after the first that ran out of memory. Returns
+   * false if the heap is full. */
+  bool (*watch)(void *arg, const trace_row_t *row, const ledger_t *ledger, pond_pool_t *pool,
+                const replay_result_t *result);
+  void *arg;
+} replay_plan_t;
+
+/* Stops allocating at the first request that does not fit, and leaves no block allocated. */
+void replay_run(const run_t *run, const replay_plan_t *plan, replay_result_t *out_result);
 
 #endif

@@ -1,7 +1,7 @@
 #include "summary.h"
 
 #include <inttypes.h>
-#include <stdio.h>
+#include <string.h>
 
 #include "json.h"
 #include "size.h"
@@ -25,80 +25,155 @@ static void print_out_of_memory(const replay_result_t *result) {
   puts(result->message);
 }
 
-void summary_print_text(const summary_t *summary) {
-  const replay_result_t *result = summary->result;
+static void print_ratio(uint64_t bytes, uint64_t peak) {
+  if (peak) printf(", %.3f x peak live", (double)bytes / (double)peak);
+  putchar('\n');
+}
+
+static void print_other_pools(const run_t *run) {
+  uint32_t count = trace_pool_count(run->trace);
+  if (!run->pool.name && count < 2) return;
+  print_label("pool");
+  fputs(run_name(run, run->pool.name), stdout);
+  for (uint32_t i = 0, shown = 0; i < count && shown < 8; i++) {
+    const trace_pool_t *pool = trace_pool(run->trace, i);
+    if (i == run->pool_index) continue;
+    printf("%s%s (%s)", shown++ ? ", " : "; --pool also takes ", run_name(run, pool->name),
+           size_format(pool->peak_live_bytes).text);
+  }
+  putchar('\n');
+}
+
+static void print_needs(const what_if_t *what_if) {
+  const run_t *run = &what_if->run;
+  uint64_t peak = run->pool.peak_live_bytes;
+  print_bytes("trace needs", peak);
+  puts(" live at its peak, the least for any allocator");
+  if (what_if->smallest_capacity_bytes) {
+    print_bytes("millpond needs", what_if->smallest_capacity_bytes);
+    print_ratio(what_if->smallest_capacity_bytes, peak);
+  }
+  if (run->pool.peak_reserved_bytes) {
+    print_bytes("PyTorch held", run->pool.peak_reserved_bytes);
+    print_ratio(run->pool.peak_reserved_bytes, peak);
+  }
+  if (!run->facts.failures) return;
+  print_label("the run failed");
+  printf("%" PRIu64 " time%s, last for %s; to go on it needed at least %s\n", run->facts.failures,
+         run->facts.failures == 1 ? "" : "s", size_format(run->facts.failed_bytes).text,
+         size_format(run->facts.wanted_bytes).text);
+}
+
+static void print_piles(const run_t *run, const groups_t *piles) {
+  for (size_t i = 0; i < piles->count && i < 5; i++) {
+    const group_t *pile = &piles->list[i];
+    print_label(i ? "" : "piling up");
+    printf("%s in %s blocks, left by %" PRIu64 " steps", size_format(pile->bytes).text,
+           size_format_count(pile->blocks).text, pile->steps);
+    if (pile->label.tag) printf(", tag %s", run_name(run, pile->label.tag));
+    if (pile->label.origin) printf(", from %s", run_name(run, pile->label.origin));
+    putchar('\n');
+  }
+}
+
+void summary_print_text(const what_if_t *what_if) {
+  const replay_result_t *result = &what_if->result;
   const pond_pool_stats_t *stats = &result->stats;
 
   print_label("trace");
-  puts(summary->trace_name);
+  puts(trace_name(what_if->run.trace));
+  print_other_pools(&what_if->run);
   print_label("device");
-  fputs(summary->device_name, stdout);
-  if (summary->capacity_bytes) printf(", capacity %s", size_format(summary->capacity_bytes).text);
+  fputs(what_if->device_name, stdout);
+  if (what_if->capacity_bytes) printf(", capacity %s", size_format(what_if->capacity_bytes).text);
   putchar('\n');
   print_label("outcome");
   if (result->outcome == REPLAY_FITTED) {
     puts("fitted");
   } else {
     print_out_of_memory(result);
-    print_bytes("trace needs", summary->trace_peak_live_bytes);
-    puts(" live at its peak");
   }
-
+  print_needs(what_if);
   print_label("allocations");
   puts(size_format_count(stats->allocations).text);
   print_bytes("peak live", stats->peak_live_bytes);
   putchar('\n');
   print_bytes("peak committed", stats->peak_committed_bytes);
-  if (stats->peak_live_bytes) {
-    printf(", %.3f x peak live",
-           (double)stats->peak_committed_bytes / (double)stats->peak_live_bytes);
-  }
-  putchar('\n');
+  print_ratio(stats->peak_committed_bytes, stats->peak_live_bytes);
   print_label("moved");
   puts(size_format(stats->moved_bytes).text);
   if (result->marked) {
     print_label("pages verified");
     puts(size_format_count(result->verified_pages).text);
   }
+  print_piles(&what_if->run, &result->piles);
+  const char *account = strchr(what_if->verdict, '\n');
+  if (account) puts(account);
 }
 
-static void print_json_number(const char *key, uint64_t number) {
-  printf(", \"%s\": %" PRIu64, key, number);
+static void print_json_out_of_memory(FILE *out, const what_if_t *what_if) {
+  const replay_result_t *result = &what_if->result;
+  fprintf(out, "{\"line\": %" PRIu64, result->line);
+  json_write_optional(out, "step", result->in_step, result->step);
+  json_write_number(out, "request_bytes", result->request_bytes);
+  json_write_text(out, "message", result->message);
+  json_write_number(out, "shortfall_bytes", result->verdict.shortfall_bytes);
+  json_write_text(out, "verdict", what_if->verdict);
+  fputc('}', out);
 }
 
-static void print_json_out_of_memory(const replay_result_t *result) {
-  printf("{\"line\": %" PRIu64, result->line);
-  if (result->in_step) {
-    print_json_number("step", result->step);
-  } else {
-    fputs(", \"step\": null", stdout);
+void summary_write_groups(FILE *out, const char *key, const run_t *run, const groups_t *groups,
+                          size_t most) {
+  fprintf(out, ", \"%s\": [", key);
+  for (size_t i = 0; i < groups->count && i < most; i++) {
+    const group_t *group = &groups->list[i];
+    fprintf(out, "%s{\"bytes\": %" PRIu64, i ? ", " : "", group->bytes);
+    json_write_number(out, "blocks", group->blocks);
+    json_write_number(out, "steps", group->steps);
+    json_write_text(out, "tag", run_name(run, group->label.tag));
+    json_write_text(out, "library", run_name(run, group->label.library));
+    json_write_text(out, "origin", run_name(run, group->label.origin));
+    fputc('}', out);
   }
-  print_json_number("request_bytes", result->request_bytes);
-  fputs(", \"message\": ", stdout);
-  json_write_string(stdout, result->message);
-  putchar('}');
+  fputc(']', out);
 }
 
-void summary_print_json(const summary_t *summary) {
-  const replay_result_t *result = summary->result;
+void summary_write_json(FILE *out, const what_if_t *what_if) {
+  const replay_result_t *result = &what_if->result;
+  const run_t *run = &what_if->run;
   bool completed = result->outcome == REPLAY_FITTED;
 
-  fputs("{\"trace\": ", stdout);
-  json_write_string(stdout, summary->trace_name);
-  fputs(", \"device\": ", stdout);
-  json_write_string(stdout, summary->device_name);
-  printf(", \"completed\": %s", completed ? "true" : "false");
-  print_json_number("allocations", result->stats.allocations);
-  print_json_number("peak_live_bytes", result->stats.peak_live_bytes);
-  print_json_number("peak_committed_bytes", result->stats.peak_committed_bytes);
-  print_json_number("trace_peak_live_bytes", summary->trace_peak_live_bytes);
-  print_json_number("moved_bytes", result->stats.moved_bytes);
-  print_json_number("verified_pages", result->verified_pages);
-  fputs(", \"out_of_memory\": ", stdout);
-  if (completed) {
-    fputs("null", stdout);
-  } else {
-    print_json_out_of_memory(result);
+  fputs("{\"trace\": ", out);
+  json_write_string(out, trace_name(run->trace));
+  json_write_text(out, "device", what_if->device_name);
+  fprintf(out, ", \"completed\": %s", completed ? "true" : "false");
+  json_write_number(out, "allocations", result->stats.allocations);
+  json_write_number(out, "peak_live_bytes", result->stats.peak_live_bytes);
+  json_write_number(out, "peak_committed_bytes", result->stats.peak_committed_bytes);
+  json_write_number(out, "trace_peak_live_bytes", run->pool.peak_live_bytes);
+  json_write_number(out, "moved_bytes", result->stats.moved_bytes);
+  json_write_number(out, "verified_pages", result->verified_pages);
+  json_write_optional(out, "smallest_capacity_bytes", what_if->smallest_capacity_bytes,
+                      what_if->smallest_capacity_bytes);
+  json_write_optional(out, "pytorch_reserved_bytes", run->pool.peak_reserved_bytes,
+                      run->pool.peak_reserved_bytes);
+  json_write_optional(out, "failed_run_needed_bytes", run->facts.failures, run->facts.wanted_bytes);
+  json_write_number(out, "steps", run->facts.steps);
+  json_write_text(out, "pool", run_name(run, run->pool.name));
+  fputs(", \"pools\": [", out);
+  for (uint32_t i = 0; i < trace_pool_count(run->trace); i++) {
+    fprintf(out, "%s{\"peak_bytes\": %" PRIu64, i ? ", " : "",
+            trace_pool(run->trace, i)->peak_live_bytes);
+    json_write_text(out, "name", run_name(run, trace_pool(run->trace, i)->name));
+    fputc('}', out);
   }
-  puts("}");
+  fputc(']', out);
+  summary_write_groups(out, "piling_up", run, &result->piles, 100);
+  fputs(", \"out_of_memory\": ", out);
+  if (completed) {
+    fputs("null", out);
+  } else {
+    print_json_out_of_memory(out, what_if);
+  }
+  fputc('}', out);
 }

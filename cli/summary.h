@@ -2,17 +2,15 @@
 #ifndef MILLPOND_CLI_SUMMARY_H
 #define MILLPOND_CLI_SUMMARY_H
 
-#include "replay.h"
+#include <stdio.h>
 
-typedef struct summary_t {
-  const char *trace_name;
-  uint64_t trace_peak_live_bytes;
-  const char *device_name;
-  uint64_t capacity_bytes; /* as asked for; 0 if it was not */
-  const replay_result_t *result;
-} summary_t;
+#include "what_if.h"
 
-void summary_print_text(const summary_t *summary);
-void summary_print_json(const summary_t *summary);
+void summary_print_text(const what_if_t *what_if);
+void summary_write_json(FILE *out, const what_if_t *what_if);
+
+/* A further member of a JSON object: a list of the first `most` groups. */
+void summary_write_groups(FILE *out, const char *key, const run_t *run, const groups_t *groups,
+                          size_t most);
 
 #endif

@@ -34,10 +34,9 @@ def _summarise(process: int) -> None:
         if stats.allocations or stats.failures:
             limit = f" of a limit of {size(stats.limit_bytes)}" if stats.limit_bytes else ""
             failed = f", {stats.failures:,} out of memory" if stats.failures else ""
-            lines.append(
-                f"{name}: peak {size(stats.peak_live_bytes)} live, "
-                f"{size(stats.peak_committed_bytes)} held{limit}; {stats.allocations:,} allocations{failed}"
-            )
+            live, held = size(stats.peak_live_bytes), size(stats.peak_committed_bytes)
+            calls = f"{stats.allocations:,} allocations{failed}"
+            lines.append(f"{name}: peak {live} live, {held} held{limit}; {calls}")
     if path := _core.record_path():
         lines.append(f"recorded to {path}")
     print(*(f"millpond: {line}" for line in lines), sep="\n", file=sys.stderr)

@@ -21,6 +21,8 @@ POND_PRINTF(2, 3) static void say(page_t *page, const char *format, ...) {
   va_end(args);
 }
 
+enum { BLOCKS_SHOWN = 4 };
+
 #define BYTES(n) pond_bytes(n).text
 
 static void say_cause(page_t *page, const pond_verdict_t *v) {
@@ -130,10 +132,10 @@ static void say_account(page_t *page, const pond_verdict_t *v) {
     say(page, "\nOutside the pool, %s of the device's %s is in use.", BYTES(v->outside_bytes),
         BYTES(v->capacity_bytes));
   }
-  for (size_t i = 0; i < POND_VERDICT_SHARES && v->blocks[i].bytes; i++) {
+  if (v->live_blocks) say(page, "\nThe largest blocks:");
+  for (size_t i = 0; i < BLOCKS_SHOWN && v->blocks[i].bytes; i++) {
     const char *tag = pond_tag_name((pond_tag_t)v->blocks[i].id);
-    say(page, "%s%s%s%.60s%s", i ? ", " : "\nThe largest blocks: ", BYTES(v->blocks[i].bytes),
-        *tag ? " (" : "", tag, *tag ? ")" : "");
+    say(page, "\n%14s%s%.200s", BYTES(v->blocks[i].bytes), *tag ? "  " : "", tag);
   }
 }
 

@@ -9,7 +9,7 @@ target_link_libraries(cli_trace_test PRIVATE ZLIB::ZLIB)
 # The command over a pool that misbehaves, to show that replay notices.
 add_executable(cli_faulty_millpond faulty_pool.c ${PROJECT_SOURCE_DIR}/cli/main.c)
 target_link_libraries(cli_faulty_millpond PRIVATE millpond_command)
-target_link_options(cli_faulty_millpond PRIVATE LINKER:--wrap=pond_pool_alloc)
+target_link_options(cli_faulty_millpond PRIVATE LINKER:--wrap=pond_pool_alloc_with)
 
 add_test(NAME cli_command COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/command_test.sh
   $<TARGET_FILE:millpond_cli> $<TARGET_FILE:cli_faulty_millpond> ${PROJECT_SOURCE_DIR}/traces)

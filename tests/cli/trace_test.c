@@ -126,17 +126,22 @@ static void names_the_line_and_cause_of_a_fault(void **state) {
     const char *cause;
   } cases[] = {
       {"", 1, "the file is empty"},
-      {"alloc,1,64,0\n", 1, "no column is named 'op'"},
+      {"alloc,1,64,0\n", 1, "expected the header op,id,bytes,stream"},
       {"op,id,size,stream\n", 1, "no column is named 'bytes'"},
       {"op,id,id,stream\n", 1, "no column is named 'bytes'"},
-      {"op,id,bytes\n", 1, "found 3 columns"},
-      {"op,id,bytes,stream,tag\n", 1, "more columns, from 'tag' on"},
+      {"op,id,bytes\n", 1, "no column is named 'stream'"},
+      {"op,id,bytes,stream,BYTES\n", 1, "two columns are named 'bytes'"},
+      {"A title\nand no header\n", 1, "expected the header"},
+      {HEADER "format,2,0,0\n", 2, "needs a newer millpond"},
+      {HEADER "use,1,64,0\n", 2, "use of block 1, which is not live"},
+      {HEADER "alloc,1,1.2E+09,0", 2, "a spreadsheet may have rounded it"},
+      {"Time,Action,Pointer,Size,Stream\n,allocate,0xZZ,1,0\n", 2, "is not a hexadecimal number"},
       {"op,id,bytes,stream,\nalloc,1,1,024,0\n", 2, "'0' is in a column with no name"},
       {HEADER "malloc,1,64,0\n", 2, "unknown op 'malloc'"},
       {HEADER "\x1b[2J,1,64,0\n", 2, "unknown op '?[2J'"},
       {HEADER "alloc,1,64\n", 2, "expected 4 fields, but found 3"},
       {HEADER "alloc,1,1,024,0\n", 2, "expected 4 fields, but found 5"},
-      {HEADER "alloc,\"1,024\",0\n", 2, "id '\"1' is not a whole number"},
+      {HEADER "alloc,1,\"1,024\",0\n", 2, "bytes '1,024' is not a whole number"},
       {HEADER "alloc,1,,0\n", 2, "bytes '' is not a whole number"},
       {HEADER "alloc,1,1.2E+09,0\n", 2, "bytes '1.2E+09' is not a whole number"},
       {HEADER "alloc,1,1 024,0\n", 2, "bytes '1 024' is not a whole number"},
@@ -178,12 +183,12 @@ static void write_line_of_length(int length) {
 
 static void limits_the_length_of_a_line(void **state) {
   (void)state;
-  write_line_of_length(4096);
+  write_line_of_length(16384);
   assert_rows("a1/64/0/0");
-  write_line_of_length(4097);
-  assert_fault(2, "longer than 4096 bytes");
+  write_line_of_length(16385);
+  assert_fault(2, "longer than 16384 bytes");
   write_line_of_length(1 << 20);
-  assert_fault(2, "longer than 4096 bytes");
+  assert_fault(2, "longer than 16384 bytes");
 }
 
 static void limits_the_number_of_streams(void **state) {
@@ -215,14 +220,14 @@ static void joins_gzip_members(void **state) {
   assert_rows("a1/64/0/0");
 }
 
-static void refuses_gzip_cut_off_anywhere(void **state) {
+static void reads_gzip_that_is_cut_off_as_far_as_it_goes(void **state) {
   (void)state;
   for (off_t size = write_gzip("wb", HEADER "alloc,1,64,0\n") - 1; size >= 2; size--) {
     assert_int_equal(truncate(path, size), 0);
     trace_t *trace = trace_open(path);
     for (trace_row_t row; trace_next(trace, &row);) assert_int_equal(row.bytes, 64);
-    assert_non_null(trace_error(trace));
-    assert_non_null(strstr(trace_error(trace), "the gzip data is cut off"));
+    assert_non_null(strstr(trace_error(trace) ? trace_error(trace) : trace_warnings(trace),
+                           trace_error(trace) ? "empty" : "cut off"));
     trace_close(trace);
   }
 }
@@ -253,7 +258,7 @@ static void says_why_a_file_cannot_be_read(void **state) {
   trace_t *trace = trace_open(".");
   trace_row_t row;
   assert_false(trace_next(trace, &row));
-  assert_string_equal(trace_error(trace), ".:1: cannot read: Is a directory");
+  assert_string_equal(trace_error(trace), ".: cannot read: Is a directory");
   trace_close(trace);
 }
 
@@ -294,7 +299,7 @@ static void tracks_blocks_through_churn(void **state) {
   }
   assert_null(trace_error(trace));
   assert_int_equal(line, CHURN_ROWS + 1);
-  assert_int_equal(trace_peak_live_bytes(trace), peak);
+  assert_int_equal(trace_pool(trace, 0)->peak_live_bytes, peak);
   trace_close(trace);
 }
 
@@ -309,7 +314,7 @@ int main(void) {
       cmocka_unit_test(limits_the_number_of_streams),
       cmocka_unit_test(counts_lines_across_buffers),
       cmocka_unit_test(joins_gzip_members),
-      cmocka_unit_test(refuses_gzip_cut_off_anywhere),
+      cmocka_unit_test(reads_gzip_that_is_cut_off_as_far_as_it_goes),
       cmocka_unit_test(refuses_damaged_gzip),
       cmocka_unit_test(says_why_a_file_cannot_be_read),
       cmocka_unit_test(tracks_blocks_through_churn),

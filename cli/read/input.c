@@ -15,7 +15,8 @@ enum { RAW_BYTES = 64 * 1024, GZIP_WINDOW_BITS = MAX_WBITS + 16 };
 struct input_t {
   FILE *file;
   const char *error;
-  bool is_gzip;
+  uint64_t raw_bytes;
+  bool is_gzip, is_cut_off;
   bool in_member;  /* gzip data that ends now is cut off */
   z_stream stream; /* for plain input too, next_in and avail_in are the unread part of `raw` */
   unsigned char raw[RAW_BYTES];
@@ -27,6 +28,7 @@ static bool refill(input_t *input) {
   if (input->error || feof(input->file)) return false;
   input->stream.next_in = input->raw;
   input->stream.avail_in = (uInt)fread(input->raw, 1, sizeof input->raw, input->file);
+  input->raw_bytes += input->stream.avail_in;
   if (ferror(input->file)) input->error = strerror(errno);
   return input->stream.avail_in > 0;
 }
@@ -65,14 +67,14 @@ static size_t read_gzip(input_t *input, char *buffer, uInt size) {
   z_stream *stream = &input->stream;
   stream->next_out = (Bytef *)buffer;
   stream->avail_out = size;
-  while (stream->avail_out == size && !input->error) {
+  while (stream->avail_out == size && !input->error && !input->is_cut_off) {
     if (!refill(input) && (input->error || !input->in_member)) break;
     int result = inflate(stream, Z_NO_FLUSH);
     input->in_member = result != Z_STREAM_END;
     if (result == Z_STREAM_END) {
       inflateReset(stream); /* another member may follow, as after `cat a.gz b.gz` */
     } else if (result == Z_BUF_ERROR) {
-      input->error = "the gzip data is cut off";
+      input->is_cut_off = true;
     } else if (result != Z_OK) {
       input->error = result == Z_MEM_ERROR ? strerror(ENOMEM) : "the gzip data is damaged";
     }
@@ -86,3 +88,7 @@ size_t input_read(input_t *input, char *buffer, size_t size) {
 }
 
 const char *input_error(const input_t *input) { return input->error; }
+
+bool input_is_cut_off(const input_t *input) { return input->is_cut_off; }
+
+uint64_t input_raw_bytes(const input_t *input) { return input->raw_bytes; }

@@ -15,20 +15,35 @@ bool lines_open(lines_t *lines, const char *path) {
 
 void lines_close(lines_t *lines) { input_close(lines->input); }
 
-bool lines_fail(lines_t *lines, const char *format, ...) {
-  if (lines->error[0]) return false;
-  char cause[200];
-  va_list args;
-  va_start(args, format);
+__attribute__((format(printf, 5, 0))) static void compose(const lines_t *lines, char *text,
+                                                          size_t size, bool warning,
+                                                          const char *format, va_list args) {
+  char cause[240], place[32] = "";
   vsnprintf(cause, sizeof cause, format, args);
-  va_end(args);
   /* A cause may quote the file, whose bytes must not reach a terminal as control codes. */
   for (char *c = cause; *c; c++) {
     if (*c < ' ' || *c > '~') *c = '?';
   }
-  snprintf(lines->error, sizeof lines->error, "%s:%" PRIu64 ": %s", lines->name, lines->number,
-           cause);
+  if (lines->number) snprintf(place, sizeof place, ":%" PRIu64, lines->number);
+  snprintf(text, size, warning ? "%s%s: warning: %s\n" : "%s%s: %s", lines->name, place, cause);
+}
+
+bool lines_fail(lines_t *lines, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  if (!lines->error[0]) compose(lines, lines->error, sizeof lines->error, false, format, args);
+  va_end(args);
   return false;
+}
+
+void lines_warn(lines_t *lines, const char *format, ...) {
+  char text[sizeof lines->warnings];
+  va_list args;
+  va_start(args, format);
+  compose(lines, text, sizeof text, true, format, args);
+  va_end(args);
+  size_t used = strlen(lines->warnings), size = strlen(text) + 1;
+  if (used + size <= sizeof text) memcpy(lines->warnings + used, text, size);
 }
 
 /* Moves the unread bytes to the front and reads more after them. Returns whether any came. */
@@ -42,6 +57,22 @@ static bool refill(lines_t *lines) {
   if (added > 0) return true;
   const char *error = input_error(lines->input);
   return error && lines_fail(lines, "cannot read: %s", error);
+}
+
+int lines_peek(lines_t *lines) {
+  return lines->next < lines->end || refill(lines) ? (unsigned char)*lines->next : -1;
+}
+
+size_t lines_read(lines_t *lines, void *to, size_t size) {
+  size_t done = 0;
+  while (done < size && lines_peek(lines) >= 0) {
+    size_t ready = (size_t)(lines->end - lines->next),
+           part = size - done < ready ? size - done : ready;
+    memcpy((char *)to + done, lines->next, part);
+    lines->next += part;
+    done += part;
+  }
+  return done;
 }
 
 static bool starts_with(const char *text, const char *prefix) {
@@ -75,6 +106,8 @@ char *lines_next(lines_t *lines) {
   size_t length = measure_line(lines);
   if (lines->error[0] || lines->next == lines->end) return NULL;
   char *line = lines->next;
+  lines->unended = line[length] == '\0';
+  if (lines->unended && input_is_cut_off(lines->input)) return NULL;
   lines->after_cr = line[length] == '\r';
   lines->next += line[length] ? length + 1 : length; /* the last line may have no ending */
   line[length] = '\0';

@@ -8,12 +8,14 @@
 
 #include "input.h"
 
-enum { LINES_MAX_LENGTH = 4096, LINES_BUFFER_BYTES = 64 * 1024 };
+enum { LINES_MAX_LENGTH = 16384, LINES_BUFFER_BYTES = 64 * 1024 };
 
 typedef struct lines_t {
   const char *name;           /* of the file, for messages */
   uint64_t number;            /* of the line last asked for, from 1 */
   char error[PATH_MAX + 256]; /* "FILE:LINE: cause", or empty */
+  char warnings[2048];        /* lines of "FILE:LINE: warning: cause", as many as fit */
+  bool unended; /* the last line given had no ending, so the file may have been cut in it */
 
   input_t *input;
   char *next, *end; /* the unread part of `buffer`; `*end` is NUL */
@@ -31,5 +33,10 @@ char *lines_next(lines_t *lines);
 
 /* Records a fault of the current line, unless there is one already. Returns false. */
 __attribute__((format(printf, 2, 3))) bool lines_fail(lines_t *lines, const char *format, ...);
+__attribute__((format(printf, 2, 3))) void lines_warn(lines_t *lines, const char *format, ...);
+
+/* For a file that is not text: its first byte, or -1; and then its bytes, fewer only at the end. */
+int lines_peek(lines_t *lines);
+size_t lines_read(lines_t *lines, void *to, size_t size);
 
 #endif

@@ -2,7 +2,9 @@
 #ifndef MILLPOND_CLI_INPUT_H
 #define MILLPOND_CLI_INPUT_H
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 typedef struct input_t input_t;
 
@@ -15,5 +17,11 @@ size_t input_read(input_t *input, char *buffer, size_t size);
 
 /* After a read of 0 bytes: what went wrong, or NULL if the input ended properly. */
 const char *input_error(const input_t *input);
+
+/* After such a read: whether the data was gzip that ended too soon. That is no error. */
+bool input_is_cut_off(const input_t *input);
+
+/* How much of the file itself has been read. */
+uint64_t input_raw_bytes(const input_t *input);
 
 #endif

@@ -1,7 +1,8 @@
-/* Reads an allocation trace row by row, in memory that follows the live blocks, not the file.
+/* Reads an allocation trace of any kind row by row: ours, RMM's log, or PyTorch's snapshot. Except
+ * for the last, memory follows the live blocks and not the file.
  *
  * Rows come out validated, with ids and streams turned into dense indices, so replaying them takes
- * only an array of pointers by slot and an array of streams. docs/command.md has the format.
+ * only an array of pointers by slot and an array of streams. docs/traces.md has the formats.
  *
  *   trace_t *trace = trace_open(path);
  *   for (trace_row_t row; trace_next(trace, &row);) ...
@@ -12,22 +13,12 @@
 #define MILLPOND_CLI_TRACE_H
 
 #include <stdbool.h>
-#include <stdint.h>
 
-/* The default stream included. On the host each of the others is a thread. */
-enum { TRACE_MAX_STREAMS = 1024 };
+#include "names.h"
+#include "row.h"
 
-typedef enum trace_kind_t { TRACE_ALLOC, TRACE_FREE, TRACE_STEP } trace_kind_t;
-
-typedef struct trace_row_t {
-  trace_kind_t kind;
-  uint64_t line;
-  uint64_t id; /* the block's in the file, or the step's number */
-  /* The rest is 0 in a step. */
-  uint64_t bytes;  /* never 0: rows for empty blocks are left out */
-  uint32_t stream; /* 0 is the default stream; the others count up as they first appear */
-  uint32_t slot;   /* the block's own until its free; a new one is the lowest never used */
-} trace_row_t;
+/* Streams include the default one. On the host each of the others is a thread. */
+enum { TRACE_MAX_STREAMS = 1024, TRACE_MAX_POOLS = 1 << 16, TRACE_MAX_LIVE_BLOCKS = 1 << 26 };
 
 typedef struct trace_t trace_t;
 
@@ -47,7 +38,19 @@ const char *trace_error(const trace_t *trace);
 /* The FILE of messages: the path, or "<stdin>". */
 const char *trace_name(const trace_t *trace);
 
-/* The largest sum of bytes live at once in the rows read so far. */
-uint64_t trace_peak_live_bytes(const trace_t *trace);
+/* Whole lines, for what was odd but could be read; or "". */
+const char *trace_warnings(const trace_t *trace);
+
+const names_t *trace_names(const trace_t *trace);
+
+/* What the rows read so far say of one pool, or device. */
+typedef struct trace_pool_t {
+  uint32_t name;
+  uint64_t live_bytes, peak_live_bytes;
+  uint64_t peak_reserved_bytes; /* by PyTorch, in a snapshot; else 0 */
+} trace_pool_t;
+
+uint32_t trace_pool_count(const trace_t *trace);
+const trace_pool_t *trace_pool(const trace_t *trace, uint32_t index);
 
 #endif

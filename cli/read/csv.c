@@ -1,0 +1,104 @@
+#include "csv.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static bool read_name(csv_t *csv, column_t column, uint32_t *out_number) {
+  const char *text = table_text(&csv->table, column);
+  *out_number = 0;
+  return !*text || names_add(csv->names, text, out_number) ||
+         lines_fail(csv->table.lines, "there are more than %d names, or %d MiB of them", NAMES_MOST,
+                    NAMES_MOST_BYTES >> 20);
+}
+
+enum { FORMAT_ROW = TRACE_OOM + 1, UNKNOWN_ROW };
+
+static int kind_of(const char *op) {
+  static const char *const names[] = {
+      [TRACE_ALLOC] = "alloc", [TRACE_FREE] = "free", [TRACE_STEP] = "step",
+      [TRACE_USE] = "use",     [TRACE_OOM] = "oom",   [FORMAT_ROW] = "format"};
+  int kind = TRACE_ALLOC;
+  while (kind < UNKNOWN_ROW && ((*op | ' ') != *names[kind] || strcasecmp(op, names[kind]) != 0))
+    kind++;
+  return kind;
+}
+
+static bool read_ours(csv_t *csv, int kind, trace_row_t *row) {
+  const table_t *table = &csv->table;
+  if (kind == UNKNOWN_ROW) {
+    return lines_fail(table->lines, "unknown op '%.40s'; expected alloc, free, use, oom or step",
+                      table_text(table, COLUMN_OP));
+  }
+  row->kind = (trace_kind_t)kind;
+  return table_number(table, COLUMN_ID, &row->id) &&
+         table_number(table, COLUMN_BYTES, &row->bytes) &&
+         table_number(table, COLUMN_STREAM, &row->stream_id) &&
+         (!*table_text(table, COLUMN_TIME) || table_number(table, COLUMN_TIME, &row->time)) &&
+         read_name(csv, COLUMN_DEVICE, &row->pool) && read_name(csv, COLUMN_TAG, &row->label.tag) &&
+         read_name(csv, COLUMN_LIBRARY, &row->label.library) &&
+         read_name(csv, COLUMN_ORIGIN, &row->label.origin);
+}
+
+/* ---- RMM ---- */
+
+static bool read_hexadecimal(const table_t *table, column_t column, uint64_t *out_number) {
+  const char *text = table_text(table, column);
+  *out_number = 0;
+  if (strcasecmp(text, "(nil)") == 0) return true;
+  if (strncasecmp(text, "0x", 2) == 0) text += 2;
+  size_t digits = strspn(text, "0123456789abcdefABCDEF");
+  if (digits == 0 || digits > 16 || text[digits])
+    return table_refuse(table, column, "is not a hexadecimal number of 64 bits");
+  *out_number = strtoull(text, NULL, 16);
+  return true;
+}
+
+/* "23:59:59.123456", on whichever day keeps time going forward. A spreadsheet may have cut it
+ * short, and the time only labels a chart, so anything else counts as the last one. */
+static uint64_t read_clock(csv_t *csv) {
+  const uint64_t second = 1000000000, day = 86400 * second;
+  const char *at = table_text(&csv->table, COLUMN_TIME);
+  uint64_t time = 0;
+  for (int part = 0; part < 3; part++, at += 2 + (at[2] != '\0')) {
+    if (strspn(at, "0123456789") != 2) return csv->last_time;
+    time = 60 * time + (uint64_t)(10 * (at[0] - '0') + (at[1] - '0')) * second;
+  }
+  for (uint64_t unit = second / 10; *at >= '0' && *at <= '9'; unit /= 10)
+    time += unit * (uint64_t)(*at++ - '0');
+  time += csv->last_time / day * day;
+  return csv->last_time = time + day / 2 < csv->last_time ? time + day : time;
+}
+
+static bool read_rmms(csv_t *csv, trace_row_t *row) {
+  const table_t *table = &csv->table;
+  const char *action = table_text(table, COLUMN_ACTION);
+  row->kind = !strcasecmp(action, "allocate") ? TRACE_ALLOC
+              : !strcasecmp(action, "free")   ? TRACE_FREE
+                                              : TRACE_OOM;
+  if (row->kind == TRACE_OOM && strcasecmp(action, "allocate failure") != 0) {
+    return table_refuse(table, COLUMN_ACTION, "is not allocate, free or allocate failure");
+  }
+  row->time = read_clock(csv);
+  return read_hexadecimal(table, COLUMN_POINTER, &row->id) &&
+         table_number(table, COLUMN_SIZE, &row->bytes) &&
+         read_hexadecimal(table, COLUMN_STREAM, &row->stream_id);
+}
+
+bool csv_next(csv_t *csv, trace_row_t *out_row) {
+  table_t *table = &csv->table;
+  while (table_next(table)) {
+    *out_row = (trace_row_t){.line = table->lines->number};
+    if (table->is_rmm) return read_rmms(csv, out_row);
+    int kind = kind_of(table_text(table, COLUMN_OP));
+    if (kind != FORMAT_ROW) return read_ours(csv, kind, out_row);
+    if (!table_number(table, COLUMN_ID, &csv->format)) return false;
+    if (csv->format > CSV_FORMAT) {
+      return lines_fail(table->lines,
+                        "this is a recording in format %" PRIu64 ", which needs a newer millpond",
+                        csv->format);
+    }
+  }
+  return false;
+}

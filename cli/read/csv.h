@@ -1,0 +1,21 @@
+/* The rows of a table: one of our traces, or RMM's log. */
+#ifndef MILLPOND_CLI_CSV_H
+#define MILLPOND_CLI_CSV_H
+
+#include "names.h"
+#include "row.h"
+#include "table.h"
+
+enum { CSV_FORMAT = 1 }; /* the newest that this reads */
+
+typedef struct csv_t {
+  table_t table;
+  names_t *names;
+  uint64_t format; /* 0 unless millpond recorded it */
+  uint64_t last_time;
+} csv_t;
+
+/* Returns false at the end, or on a fault. */
+bool csv_next(csv_t *csv, trace_row_t *out_row);
+
+#endif

@@ -1,0 +1,21 @@
+/* The names in a trace (of pools, tags, libraries and source lines), each under a small number. */
+#ifndef MILLPOND_CLI_NAMES_H
+#define MILLPOND_CLI_NAMES_H
+
+#include "id_map.h"
+
+enum { NAMES_MOST = 1 << 20, NAMES_MOST_BYTES = 64 << 20 };
+
+/* Zeroed is empty. The empty name is always 0. */
+typedef struct names_t {
+  id_map_t by_hash;
+  char **texts;
+  size_t count, room, bytes;
+} names_t;
+
+/* Control characters become spaces, so that a name is safe on a terminal. False past the limits. */
+bool names_add(names_t *names, const char *text, uint32_t *out_number);
+const char *names_text(const names_t *names, uint32_t number);
+void names_deinit(names_t *names);
+
+#endif

@@ -1,0 +1,35 @@
+/* One thing that happened, in any kind of trace. */
+#ifndef MILLPOND_CLI_ROW_H
+#define MILLPOND_CLI_ROW_H
+
+#include <stdint.h>
+
+typedef enum trace_kind_t {
+  TRACE_ALLOC,
+  TRACE_FREE,
+  TRACE_STEP,
+  TRACE_USE,
+  TRACE_OOM
+} trace_kind_t;
+
+/* Numbers of names; 0 is none. */
+typedef struct label_t {
+  uint32_t tag, library, origin;
+} label_t;
+
+typedef struct trace_row_t {
+  trace_kind_t kind;
+  uint32_t pool;  /* a reader gives the number of its name, and a trace its index */
+  uint64_t line;  /* in a snapshot, the number of the event */
+  uint64_t id;    /* the block's in the file, or the step's number */
+  uint64_t bytes; /* never 0 from a trace, except in a step */
+  uint64_t time;  /* in nanoseconds from any start, or 0 */
+  uint64_t stream_id;
+  label_t label; /* of an allocation, or of a request that failed */
+
+  /* Only a trace sets these. */
+  uint32_t stream; /* 0 is the default stream; the others count up as they first appear */
+  uint32_t slot;   /* the block's own until its free; a new one is the lowest never used */
+} trace_row_t;
+
+#endif

@@ -1,0 +1,225 @@
+/* The meaning of a trace's rows: which blocks are live, and whether a row agrees with that. */
+#include "trace.h"
+
+#include <inttypes.h>
+
+#include "csv.h"
+#include "grow.h"
+#include "pickle.h"
+#include "snapshot.h"
+
+#define NO_SLOT UINT32_MAX
+
+typedef union slot_t {
+  uint64_t bytes;      /* while it has a block */
+  uint32_t next_spare; /* otherwise */
+} slot_t;
+
+typedef struct {
+  trace_pool_t facts;
+  id_map_t blocks; /* the slots of the live ones */
+} pool_t;
+
+struct trace_t {
+  bool is_snapshot, has_ended;
+  csv_t csv;
+  snapshot_t snapshot;
+  size_t snapshot_rows_read;
+
+  names_t names;
+  id_map_t streams; /* all but the default stream */
+  id_map_t pools_by_name;
+  pool_t *pools;
+  size_t pool_room;
+  uint32_t last_pool;
+  slot_t *slots;
+  size_t slot_room;
+  uint32_t slot_count, first_spare;
+  uint64_t strange_frees;
+  lines_t lines;
+};
+
+trace_t *trace_open(const char *path) {
+  trace_t *trace = calloc(1, sizeof *trace);
+  if (!trace) return NULL;
+  if (!lines_open(&trace->lines, path)) {
+    free(trace);
+    return NULL;
+  }
+  trace->first_spare = NO_SLOT;
+  trace->csv.names = &trace->names;
+  trace->is_snapshot = lines_peek(&trace->lines) == PICKLE_FIRST_BYTE;
+  trace->has_ended =
+      !(trace->is_snapshot ? snapshot_read(&trace->snapshot, &trace->lines, &trace->names)
+                           : table_start(&trace->csv.table, &trace->lines));
+  return trace;
+}
+
+void trace_close(trace_t *trace) {
+  if (!trace) return;
+  lines_close(&trace->lines);
+  for (uint32_t i = 0; i < trace_pool_count(trace); i++) id_map_deinit(&trace->pools[i].blocks);
+  id_map_deinit(&trace->streams);
+  id_map_deinit(&trace->pools_by_name);
+  names_deinit(&trace->names);
+  free(trace->snapshot.rows);
+  free(trace->pools);
+  free(trace->slots);
+  free(trace);
+}
+
+static bool heap_is_full(trace_t *trace) {
+  return lines_fail(&trace->lines, "no memory is left to keep track of the trace");
+}
+
+static bool take_slot(trace_t *trace, uint32_t *out_slot) {
+  if (trace->first_spare != NO_SLOT) {
+    *out_slot = trace->first_spare;
+    trace->first_spare = trace->slots[*out_slot].next_spare;
+    return true;
+  }
+  if (trace->slot_count == TRACE_MAX_LIVE_BLOCKS) {
+    return lines_fail(&trace->lines, "more than %d blocks are live", TRACE_MAX_LIVE_BLOCKS);
+  }
+  *out_slot = trace->slot_count++;
+  return GROW(trace->slots, trace->slot_room, trace->slot_count) || heap_is_full(trace);
+}
+
+/* Each of these may leave the row with no bytes, to have it skipped. */
+
+static bool admit_alloc(trace_t *trace, pool_t *pool, trace_row_t *row) {
+  if (id_map_find(&pool->blocks, row->id, &row->slot)) {
+    return lines_fail(&trace->lines, "alloc of block %" PRIu64 ", which is already live", row->id);
+  }
+  if (row->bytes == 0) return true;
+  trace_pool_t *facts = &pool->facts;
+  if (row->bytes > UINT64_MAX - facts->live_bytes) {
+    return lines_fail(&trace->lines, "the sum of the live blocks' bytes does not fit in 64 bits");
+  }
+  if (!take_slot(trace, &row->slot)) return false;
+  if (!id_map_insert(&pool->blocks, row->id, row->slot)) return heap_is_full(trace);
+  trace->slots[row->slot].bytes = row->bytes;
+  facts->live_bytes += row->bytes;
+  if (facts->live_bytes > facts->peak_live_bytes) facts->peak_live_bytes = facts->live_bytes;
+  return true;
+}
+
+static bool admit_use_or_free(trace_t *trace, pool_t *pool, trace_row_t *row) {
+  const char *op = row->kind == TRACE_FREE ? "free" : "use";
+  if (!id_map_find(&pool->blocks, row->id, &row->slot)) {
+    if (row->bytes && !trace->csv.table.is_rmm) {
+      return lines_fail(&trace->lines, "%s of block %" PRIu64 ", which is not live", op, row->id);
+    }
+    trace->strange_frees += row->bytes > 0; /* RMM's log may begin at any time */
+    row->bytes = 0;
+    return true;
+  }
+  slot_t *slot = &trace->slots[row->slot];
+  if (row->bytes != slot->bytes) {
+    return lines_fail(&trace->lines,
+                      "%s of block %" PRIu64 " with %" PRIu64 " bytes; its alloc had %" PRIu64, op,
+                      row->id, row->bytes, slot->bytes);
+  }
+  if (row->kind == TRACE_USE) return true;
+  id_map_remove(&pool->blocks, row->id);
+  slot->next_spare = trace->first_spare;
+  trace->first_spare = row->slot;
+  pool->facts.live_bytes -= row->bytes;
+  return true;
+}
+
+/* Every recording of ours must open, so there the streams past the limit share the others' places.
+ */
+static bool index_stream(trace_t *trace, trace_row_t *row) {
+  if (row->stream_id == 0 || id_map_find(&trace->streams, row->stream_id, &row->stream))
+    return true;
+  row->stream = (uint32_t)trace->streams.count + 1;
+  if (row->stream < TRACE_MAX_STREAMS)
+    return id_map_insert(&trace->streams, row->stream_id, row->stream) || heap_is_full(trace);
+  row->stream = (uint32_t)(1 + row->stream_id % (TRACE_MAX_STREAMS - 1));
+  return trace->csv.format ||
+         lines_fail(&trace->lines, "more than %d streams besides stream 0", TRACE_MAX_STREAMS - 1);
+}
+
+static bool index_pool(trace_t *trace, trace_row_t *row) {
+  uint32_t name = row->pool, count = trace_pool_count(trace);
+  if (!(count && trace->pools[trace->last_pool].facts.name == name) &&
+      !id_map_find(&trace->pools_by_name, name, &trace->last_pool)) {
+    if (count == TRACE_MAX_POOLS)
+      return lines_fail(&trace->lines, "more than %d devices or pools", TRACE_MAX_POOLS);
+    if (!GROW(trace->pools, trace->pool_room, count + 1) ||
+        !id_map_insert(&trace->pools_by_name, name, count))
+      return heap_is_full(trace);
+    trace_pool_t *facts = &trace->pools[trace->last_pool = count].facts;
+    facts->name = name;
+    if (trace->is_snapshot) {
+      const char *ordinal = strchr(names_text(&trace->names, name), ':') + 1;
+      facts->peak_reserved_bytes = trace->snapshot.peak_reserved_bytes[strtoul(ordinal, NULL, 10)];
+    }
+  }
+  row->pool = trace->last_pool;
+  return true;
+}
+
+static bool admit(trace_t *trace, trace_row_t *row) {
+  if (row->kind == TRACE_STEP) { /* one with no pool is of them all */
+    row->bytes = 0;
+    if (row->pool) return index_pool(trace, row);
+    row->pool = TRACE_MAX_POOLS;
+    return true;
+  }
+  if (!index_pool(trace, row)) return false;
+  pool_t *pool = &trace->pools[row->pool];
+  if (row->kind != TRACE_OOM &&
+      !(row->kind == TRACE_ALLOC ? admit_alloc : admit_use_or_free)(trace, pool, row))
+    return false;
+  return row->bytes == 0 || index_stream(trace, row);
+}
+
+static bool read_row(trace_t *trace, trace_row_t *out_row) {
+  if (!trace->is_snapshot) return csv_next(&trace->csv, out_row);
+  if (trace->snapshot_rows_read == trace->snapshot.count) return false;
+  *out_row = trace->snapshot.rows[trace->snapshot_rows_read++];
+  return true;
+}
+
+/* A last line that is unended and malformed is where the file was cut. Rounding is no such fault.
+ */
+static void end(trace_t *trace, bool row_was_read) {
+  lines_t *lines = &trace->lines;
+  bool cut_in_line =
+      lines->unended && lines->error[0] && !row_was_read && !strstr(lines->error, "rounded");
+  if (cut_in_line && !input_error(lines->input)) lines->error[0] = '\0';
+  if (!trace->is_snapshot && (cut_in_line || input_is_cut_off(lines->input))) {
+    lines_warn(lines, "the file is cut off; it was read as far as it goes");
+  }
+  if (trace->strange_frees) {
+    lines->number = 0;
+    lines_warn(lines, "%" PRIu64 " frees of blocks older than the log were left out",
+               trace->strange_frees);
+  }
+  trace->has_ended = true;
+}
+
+bool trace_next(trace_t *trace, trace_row_t *out_row) {
+  while (!trace->has_ended) {
+    bool read = read_row(trace, out_row);
+    if (!read || !admit(trace, out_row)) {
+      end(trace, read);
+    } else if (out_row->bytes || out_row->kind == TRACE_STEP) {
+      return true;
+    }
+  }
+  return false;
+}
+
+const char *trace_error(const trace_t *trace) {
+  return trace->lines.error[0] ? trace->lines.error : NULL;
+}
+const char *trace_warnings(const trace_t *trace) { return trace->lines.warnings; }
+const char *trace_name(const trace_t *trace) { return trace->lines.name; }
+const names_t *trace_names(const trace_t *trace) { return &trace->names; }
+uint32_t trace_pool_count(const trace_t *trace) { return (uint32_t)trace->pools_by_name.count; }
+const trace_pool_t *trace_pool(const trace_t *trace, uint32_t index) {
+  return &trace->pools[index].facts;
+}

@@ -1,0 +1,16 @@
+// Uses the report as a person would, and leaves what it saw in the page.
+const all = query => [...document.querySelectorAll(query)], texts = query => all(query).map(e => e.textContent);
+const chart = all(".timeline")[0], box = chart.getBoundingClientRect();
+const point = (type, x) => chart.dispatchEvent(new PointerEvent(type, {clientX: box.left + x, clientY: box.top + 99}));
+const names = () => [...all("table")[0].tBodies[0].rows].map(row => row.cells[0].textContent);
+const seen = {whole: +chart.dataset.span, bySize: names(), headings: texts("h2, h3"), verdicts: texts("pre"), leaks: all("table").length};
+point("pointermove", 300); seen.tip = texts("#tip")[0];
+point("pointerdown", 200); point("pointerup", 300); seen.zoomed = +chart.dataset.span;
+chart.dispatchEvent(new MouseEvent("dblclick")); seen.reset = +chart.dataset.span;
+all("th")[1].click(); seen.reversed = names();
+const inks = canvas => new Set(new Uint32Array(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.buffer)).size;
+seen.inks = all("canvas").map(inks);
+seen.tops = all("section").map(e => e.offsetTop);
+seen.images = all("img").length;
+seen.colours = ["color", "backgroundColor"].map(key => getComputedStyle(document.body)[key].match(/\d+/g).reduce((a, b) => +a + +b));
+document.body.append(Object.assign(document.createElement("output"), {textContent: JSON.stringify(seen)}));

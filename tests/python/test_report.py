@@ -1,0 +1,78 @@
+"""The report, in headless Chromium. A script that is added at its end plays the user."""
+
+import html
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, run
+
+MIB = 1 << 20
+NASTY = "</script><img src=x onerror=\"document.title=1\"> & 'é'"
+USER = f"<script>{Path(__file__).with_name('report_user.js').read_text()}</script>"
+
+
+def write_trace(path):
+    quoted = '"' + NASTY.replace('"', '""') + '"'
+    rows = ["op,id,bytes,stream,tag", f"alloc,0,{40 * MIB},0,weights"]
+    for step in range(1, 21):
+        rows += [f"step,{step},0,0,", f"alloc,{step},{MIB},0,{quoted}"]
+        rows += [f"alloc,99,{30 * MIB},0,activations", f"free,99,{30 * MIB},0,"]
+    path.write_text("\n".join(rows))
+
+
+def look_at(page, *flags):
+    browser = shutil.which("chromium") or pytest.skip("Chromium is not installed")
+    page.write_text(page.read_text() + USER)
+    flags += (
+        "--headless",
+        "--no-sandbox",
+        "--window-size=1400,1200",
+        f"--user-data-dir={page.parent}/profile",
+        "--disable-background-networking",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    )
+    dom = run(browser, *flags, "--dump-dom", page.as_uri()).stdout
+    return json.loads(html.unescape(re.search(r"<output>(.*)</output>", dom)[1]))
+
+
+@pytest.mark.parametrize("dark", [False, True])
+def test_it_zooms_hovers_sorts_and_keeps_names_as_text(tmp_path, dark):
+    write_trace(tmp_path / "a.csv")
+    run(BUILD / "millpond", "report", tmp_path / "a.csv", "-o", tmp_path / "a.html")
+    assert not re.search(r"https?:|url\(", (tmp_path / "a.html").read_text())
+    seen = look_at(tmp_path / "a.html", f"--blink-settings=preferredColorScheme={int(not dark)}")
+    assert seen["bySize"] == ["weights", "activations", NASTY] == seen["reversed"][::-1]
+    assert 0 < seen["zoomed"] < seen["whole"] / 4
+    assert seen["reset"] == seen["whole"]
+    assert re.search(r"MiB live.*step \d.*weights: 40 MiB", seen["tip"])
+    assert any(heading.startswith("Live at the peak: 90 MiB") for heading in seen["headings"])
+    assert (seen["images"], seen["leaks"]) == (0, 2)
+    assert min(seen["inks"]) >= 2
+    ink, paper = seen["colours"]
+    assert (ink - paper if dark else paper - ink) > 500
+
+
+def test_ranks_go_side_by_side_and_a_failure_is_marked(tmp_path):
+    write_trace(tmp_path / "a.csv")
+    (tmp_path / "b.csv").write_text("op,id,bytes,stream\n")
+    traces = tmp_path / "a.csv", tmp_path / "b.csv"
+    run(
+        BUILD / "millpond",
+        "report",
+        *traces,
+        "--capacity",
+        "80MiB",
+        "-o",
+        tmp_path / "a.html",
+        status=1,
+    )
+    seen = look_at(tmp_path / "a.html")
+    assert seen["tops"] == [seen["tops"][0]] * 2
+    assert re.search(r"(?s)in step 11.*capacity is 80.*tag weights", seen["verdicts"][0])
+    assert (
+        "overwrite"
+        in run(BUILD / "millpond", "report", traces[0], "-o", traces[0], status=2).stderr
+    )
