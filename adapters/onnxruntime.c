@@ -3,19 +3,16 @@
  * such a library, with none in it. */
 #include <millpond/onnxruntime.h>
 
-#include "runtime/onnxruntime_abi.h"
+static const struct OrtApiBase *their_base;
 
-enum { LOG_WARNINGS = 2 };
-
-static const pond_ort_base_t *their_base;
-
-POND_API void *CreateEpFactories(const char *name, const pond_ort_base_t *base, const void *logger,
-                                 void **factories, size_t room, size_t *out_count);
+POND_API void *CreateEpFactories(const char *name, const struct OrtApiBase *base,
+                                 const void *logger, void **factories, size_t room,
+                                 size_t *out_count);
 POND_API void *ReleaseEpFactory(void *factory);
 /* Returns NULL, or why it failed. */
 POND_API const char *millpond_register(void);
 
-void *CreateEpFactories(const char *name, const pond_ort_base_t *base, const void *logger,
+void *CreateEpFactories(const char *name, const struct OrtApiBase *base, const void *logger,
                         void **factories, size_t room, size_t *out_count) {
   (void)name, (void)logger, (void)factories, (void)room;
   their_base = base;
@@ -28,12 +25,6 @@ void *ReleaseEpFactory(void *factory) {
   return NULL;
 }
 
-/* There is one environment, so "creating" it gives Python's. */
 const char *millpond_register(void) {
-  const pond_ort_function_t *api = their_base ? their_base->get_api(POND_ORT_VERSION) : NULL;
-  void *env = NULL;
-  if (!api || POND_ORT(api, CreateEnv)(LOG_WARNINGS, "millpond", &env))
-    return "it did not share its API";
-  return pond_onnxruntime_register((const void *)their_base, env) == POND_OK ? NULL
-                                                                             : pond_last_error();
+  return pond_onnxruntime_register(their_base, NULL) == POND_OK ? NULL : pond_last_error();
 }

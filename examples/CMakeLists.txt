@@ -8,3 +8,9 @@ target_compile_options(minirt_core PRIVATE -ffp-contract=off)
 
 add_executable(minirt minirt/main.c)
 target_link_libraries(minirt PRIVATE minirt_core)
+
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_C_FOUND)
+  add_executable(exchange mpi/exchange.c)
+  target_link_libraries(exchange PRIVATE millpond::millpond_static MPI::MPI_C)
+endif()

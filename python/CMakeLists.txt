@@ -75,7 +75,6 @@ target_include_directories(millpond_python_core PRIVATE ../cli)
 
 millpond_python_module(millpond_python_numpy _numpy.abi3.so ../adapters/numpy.c)
 millpond_python_module(millpond_python_onnxruntime lib/onnxruntime_plugin.so ../adapters/onnxruntime.c)
-target_include_directories(millpond_python_onnxruntime PRIVATE ../src)
 
 # PyTorch's hooks are C++, so they are compiled against the user's own copy of it.
 file(GLOB shims CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/adapters/torch/*)

@@ -8,7 +8,8 @@ struct OrtApiBase;
 struct OrtEnv;
 
 /* Registers the host's default pool with an environment, for the life of the process. `base` is
- * OrtGetApiBase(). A session uses it if its options set "session.use_env_allocators" to "1", and
+ * OrtGetApiBase(), and a NULL `env` is the process's, which is created if need be.
+ * A session uses it if its options set "session.use_env_allocators" to "1", and
  * then fails with the pool's verdict when memory runs out.
  *
  * Errors: POND_UNAVAILABLE for an ONNX Runtime older than 1.9; POND_FAILED_PRECONDITION, with its

@@ -7,7 +7,7 @@
 
 /* Copies the caller's options, which may be NULL, into `ours`; absent fields become zero. An
  * option that this version does not know is refused if it is set. `first_last` is the last field
- * of the struct as first released, which every caller has. */
+ * that every caller must have. */
 #define POND_OPTIONS_READ(ours, theirs, first_last)                                       \
   pond_options_read(ours, sizeof *(ours),                                                 \
                     (size_t)((char *)(&(ours)->first_last + 1) - (char *)(ours)), theirs, \

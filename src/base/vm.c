@@ -1,5 +1,8 @@
 #include "base/vm.h"
 
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -50,6 +53,39 @@ bool pond_vm_discard(void *address, size_t size) {
 bool pond_vm_move(void *from, void *to, size_t size) {
   int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
   return mremap(from, size, size, flags, to) != MAP_FAILED;
+}
+
+/* Each is 0 if the file cannot be read. */
+
+static uint64_t read_number(const char *path) {
+  char text[32] = "";
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return 0;
+  bool got = read(file, text, sizeof text - 1) > 0;
+  close(file);
+  return got ? strtoull(text, NULL, 10) : 0;
+}
+
+static uint64_t count_lines(const char *path) {
+  char text[4096];
+  uint64_t lines = 0;
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return 0;
+  for (ssize_t size; (size = read(file, text, sizeof text)) > 0;) {
+    while (size > 0) lines += text[--size] == '\n';
+  }
+  close(file);
+  return lines;
+}
+
+bool pond_vm_is_crowded(void) {
+  static atomic_uint questions;
+  static atomic_bool crowded;
+  if (atomic_fetch_add(&questions, 1) % 2048 == 2047) {
+    uint64_t most = read_number("/proc/sys/vm/max_map_count");
+    atomic_store(&crowded, most && count_lines("/proc/self/maps") > most / 2);
+  }
+  return atomic_load(&crowded);
 }
 
 bool pond_vm_pin(void *address, size_t size) { return mlock(address, size) == 0; }

@@ -29,6 +29,10 @@ bool pond_vm_discard(void *address, size_t size);
  * `from` stays committed and reads as zeros, so no other thread's mmap can take it. */
 bool pond_vm_move(void *from, void *to, size_t size);
 
+/* Whether the process has used half of the mappings that the kernel allows it. Counting them is
+ * slow, so the answer is renewed only now and then. */
+bool pond_vm_is_crowded(void);
+
 /* Keeps committed pages in RAM until they are unreserved. */
 bool pond_vm_pin(void *address, size_t size);
 

@@ -69,12 +69,14 @@ static pond_status_t set_up(const pond_ort_function_t *api) {
 pond_status_t pond_onnxruntime_register(const struct OrtApiBase *base, struct OrtEnv *env) {
   static pond_ort_allocator_t allocator = {POND_ORT_VERSION, allocate, give_back, describe, {0}};
   POND_REQUIRE(base);
-  POND_REQUIRE(env);
   const pond_ort_function_t *api = ((const pond_ort_base_t *)base)->get_api(POND_ORT_VERSION);
   if (!api) return POND_FAIL(POND_UNAVAILABLE, "Millpond needs ONNX Runtime 1.9 or later.");
   pond_lock(&setup_lock);
   pond_status_t status = set_up(api);
   pond_unlock(&setup_lock);
   POND_TRY(status);
-  return check(api, POND_ORT(api, RegisterAllocator)(env, &allocator));
+  /* A process has one environment, so "creating" it gives the one that there is. */
+  void *its = env;
+  if (!its) POND_TRY(check(api, POND_ORT(api, CreateEnv)(POND_ORT_LOG_WARNINGS, "millpond", &its)));
+  return check(api, POND_ORT(api, RegisterAllocator)(its, &allocator));
 }

@@ -5,7 +5,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { POND_ORT_VERSION = 9, POND_ORT_DEVICE_ALLOCATOR = 0, POND_ORT_MEMORY_DEFAULT = 0 };
+enum {
+  POND_ORT_VERSION = 9,
+  POND_ORT_DEVICE_ALLOCATOR = 0,
+  POND_ORT_MEMORY_DEFAULT = 0,
+  POND_ORT_LOG_WARNINGS = 2
+};
 
 /* An OrtApi is a table of functions that only ever grows. X(name, index, result, parameters) */
 #define POND_ORT_FUNCTIONS(X)                             \

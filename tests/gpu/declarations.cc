@@ -106,6 +106,7 @@ constexpr auto may_throw(R (*function)(A...)) {
   static_assert(same_call(pond_ort_##name##_t{}, may_throw(decltype(OrtApi::name){})), #name);
 POND_ORT_FUNCTIONS(SLOT)
 SAME(POND_ORT_DEVICE_ALLOCATOR, OrtDeviceAllocator)
+SAME(POND_ORT_LOG_WARNINGS, ORT_LOGGING_LEVEL_WARNING)
 SAME(POND_ORT_MEMORY_DEFAULT, OrtMemTypeDefault)
 SAME(offsetof(pond_ort_allocator_t, alloc), offsetof(OrtAllocator, Alloc))
 SAME(offsetof(pond_ort_allocator_t, free), offsetof(OrtAllocator, Free))

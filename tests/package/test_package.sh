@@ -50,12 +50,24 @@ expect_to_work pkg-config/static
 expect_to_work find_package/shared libmillpond.so.0
 expect_to_work find_package/static
 
-for header in "$prefix"/include/millpond/*.h; do
-  echo "#include <millpond/${header##*/}>
-        int main(void) { return 0; }" |
-    "$CC" "${strict[@]}" -I"$prefix/include" -fsyntax-only -x c -
+for compiler in "gcc -std=c11 -xc" "clang -std=c11 -xc" "g++ -std=c++17 -xc++" "clang++ -std=c++17 -xc++"; do
+  command -v "${compiler%% *}" >/dev/null || { echo "skipped: there is no $compiler"; continue; }
+  for header in "$prefix"/include/millpond/*.h; do
+    echo "#include <millpond/${header##*/}>
+          int main(void) { return 0; }" | $compiler "${strict[@]:1}" -I"$prefix/include" -fsyntax-only -
+  done
+  echo "ok: each header compiles alone with $compiler"
 done
-echo "ok: each header compiles alone"
+
+if command -v bindgen >/dev/null && rustc --version &>/dev/null; then
+  bindgen "$prefix/include/millpond/millpond.h" --no-rustfmt-bindings --allowlist-function 'pond_.*' \
+    -o bindings.rs -- -I"$prefix/include"
+  MILLPOND_BINDINGS=$scratch/bindings.rs rustc --edition 2021 "$consumer/../rust/main.rs" -o rust \
+    -L "$lib" -l millpond -C link-arg=-Wl,-rpath,"$lib"
+  expect_to_work ./rust libmillpond.so.0
+else
+  echo "skipped: there is no bindgen, or no rustc"
+fi
 
 # Preprocessing drops the comments, which also name functions.
 declared=$("$CC" -E -P -I"$prefix/include" "$prefix/include/millpond/millpond.h" |

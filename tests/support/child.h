@@ -2,6 +2,7 @@
 #ifndef POND_TESTS_SUPPORT_CHILD_H
 #define POND_TESTS_SUPPORT_CHILD_H
 
+#include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,17 +18,18 @@
   } while (0)
 
 /* Runs `function` in a forked child, which must end with status 0, and must not hang. */
-static inline void assert_child_succeeds(void (*function)(void)) {
+#define assert_child_succeeds(function) assert_true(child_succeeds(function))
+static inline bool child_succeeds(void (*function)(void)) {
   fflush(NULL);
   pid_t child = fork();
   if (child == 0) {
+    for (int fault = SIGILL; fault <= SIGSEGV; fault++) signal(fault, SIG_DFL); /* not cmocka's */
     alarm(60);
     function();
     _exit(0);
   }
   int status;
-  assert_int_equal(waitpid(child, &status, 0), child);
-  assert_int_equal(status, 0);
+  return waitpid(child, &status, 0) == child && status == 0;
 }
 
 #endif

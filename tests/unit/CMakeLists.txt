@@ -1,4 +1,4 @@
-foreach(topic alloc_options arguments callback common_case devices debug failures
+foreach(topic abi alloc_options arguments callback common_case devices debug failures
        last_resorts lifetimes limits native_streams placement pointers processes
     recording resize reuse self_wait sim statistics streams
     threads tide verdict)

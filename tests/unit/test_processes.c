@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "support/child.h"
@@ -95,9 +96,52 @@ static void a_limit_on_addresses_is_lived_within_and_named(void **state) {
   assert_child_succeeds(allocate_under_a_limit);
 }
 
+static size_t count_mappings(void) {
+  FILE *file = fopen("/proc/self/maps", "r");
+  size_t lines = 0;
+  for (int c; file && (c = getc(file)) != EOF;) lines += c == '\n';
+  child_check(file && fclose(file) == 0);
+  return lines;
+}
+
+static size_t most_mappings(void) {
+  char text[32] = "";
+  FILE *file = fopen("/proc/sys/vm/max_map_count", "r");
+  if (file && fgets(text, sizeof text, file)) fclose(file);
+  return strtoull(text, NULL, 10);
+}
+
+/* Unchecked, 3,500 scattered pages and their holes would add 10,000 mappings. */
+static void scatter_pages_among_many_mappings(void) {
+  enum { PAGES = 7000 };
+  for (size_t i = most_mappings() / 2; i > 0; i--) {
+    child_check(mmap(NULL, 1, i % 2 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) !=
+                MAP_FAILED);
+  }
+  size_t before = count_mappings();
+  static void *blocks[PAGES];
+  child_check(pond_pool_create(host, NULL, &pool) == POND_OK);
+  for (size_t i = 0; i < PAGES; i++)
+    child_check(pond_pool_alloc(pool, PAGE, NULL, &blocks[i]) == POND_OK);
+  for (size_t i = 0; i < PAGES; i += 2)
+    child_check(pond_pool_free(pool, blocks[i], NULL) == POND_OK);
+  for (size_t i = 0; i < PAGES; i += 4)
+    child_check(pond_pool_alloc(pool, 2 * PAGE, NULL, &blocks[i]) == POND_OK);
+  child_check(count_mappings() < before + 4200);
+}
+
+TEST(moves_stop_adding_mappings_at_half_of_the_kernels_limit) {
+  if (device_info(host).capacity_bytes < 15 * GIB || most_mappings() > 1 << 21) skip();
+#if defined(UNDER_TSAN) || defined(UNDER_ASAN)
+  skip();
+#endif
+  assert_child_succeeds(scatter_pages_among_many_mappings);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_limit_on_addresses_is_lived_within_and_named),
+      cmocka_unit_test(moves_stop_adding_mappings_at_half_of_the_kernels_limit),
       cmocka_unit_test(a_pool_works_in_a_child_whatever_other_threads_were_doing),
       cmocka_unit_test(in_a_child_old_streams_fail_and_their_frees_count_as_finished),
   };

@@ -46,12 +46,13 @@ static void host_page_destroy(pond_device_t *device, pond_page_t page, uint64_t 
 
 /* Pages go one by one, since kernels before 6.17 cannot move a range that was itself put together
  * by moves. Only idle pages move, so where the kernel cannot (before 5.7, or under Valgrind) a
- * fresh page serves as well, and costs only its faults. */
+ * fresh page serves as well, and costs only its faults. So it does in a process that is short of
+ * mappings, since each moved page is one, and so is each hole that it leaves. */
 static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t size,
                               pond_page_t *page) {
   (void)device;
   /* A failed move may already have unmapped its target, so that is reserved again. */
-  if (*page && !pond_vm_move((void *)*page, (void *)address, size) &&
+  if (*page && !pond_vm_is_crowded() && !pond_vm_move((void *)*page, (void *)address, size) &&
       !pond_vm_decommit((void *)address, size)) {
     return refused("move", size);
   }
@@ -67,6 +68,7 @@ static pond_status_t host_grant(pond_device_t *device, uint64_t address, uint64_
 static pond_status_t host_unmap(pond_device_t *device, uint64_t address, uint64_t size) {
   (void)device;
   pond_memory_unpoison(address, size); /* or the next to map these addresses would inherit that */
+  if (pond_vm_is_crowded() && pond_vm_discard((void *)address, size)) return POND_OK;
   return pond_vm_decommit((void *)address, size) ? POND_OK : refused("take back", size);
 }
 

@@ -1,0 +1,13 @@
+# Thousands of forks under ThreadSanitizer would take all of CI's time, and it is not about races.
+if(MILLPOND_SANITIZE MATCHES thread)
+  return()
+endif()
+add_executable(faults_test script.c sweep.c ../random/breach.c ../random/structure.c)
+target_include_directories(faults_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(faults_test PRIVATE millpond_support double_model)
+foreach(call mmap mremap mprotect madvise mlock open pthread_create)
+  target_link_options(faults_test PRIVATE LINKER:--wrap=${call})
+endforeach()
+foreach(platform host cuda hip)
+  millpond_device_test(faults_${platform} ${platform} env MILLPOND_DEBUG=0 $<TARGET_FILE:faults_test> ${platform})
+endforeach()

@@ -1,0 +1,27 @@
+/* Making the Nth heap allocation, system call or driver call fail. */
+#ifndef POND_TESTS_FAULTS_FAULTS_H
+#define POND_TESTS_FAULTS_FAULTS_H
+
+#include <millpond/millpond.h>
+
+typedef enum { FAULT_HEAP, FAULT_SYSTEM, FAULT_DRIVER } fault_t;
+
+/* Whether a call has to be repeated. If so, the fault must be why; it then ends, and the pools that
+ * are listed must be sound. */
+bool was_hit(pond_status_t status, const char *call);
+extern pond_pool_t *listed_pools[2];
+
+/* A driver that fails when asked about an event fails that event for good, and so what follows. */
+pond_status_t unless_lost(pond_status_t status);
+
+#define STEP(call) \
+  if (was_hit(call, #call)) child_check((call) == POND_OK)
+#define STEP_ON_OUTCOME(call) \
+  if (was_hit(call, #call)) child_check(unless_lost(call) == POND_OK)
+
+void faults_end(void);
+
+/* Makes every public call that can fail, on one device, and lets go of all that it can. */
+void script_run(const char *device_name);
+
+#endif

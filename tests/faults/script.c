@@ -1,0 +1,240 @@
+/* A call that reports the fault is repeated and must then succeed, so whatever it had lost, locked
+ * or half done would show. tests/buffer and tests/tracker sweep more of their own calls' cases. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "buffer/dlpack_abi.h"
+#include "faults.h"
+#include "support/child.h"
+
+static pond_device_t *device;
+static pond_pool_t *pool;
+static pond_stream_t *a, *b;
+static pond_shape_t *shape;
+static bool is_host;
+
+static void do_nothing(void *arg) { (void)arg; }
+static void ignore_outcome(pond_status_t status, void *arg) { (void)status, (void)arg; }
+static void ignore_range(const pond_range_info_t *info, void *arg) { (void)info, (void)arg; }
+static void ignore_handle(const pond_handle_info_t *info, void *arg) { (void)info, (void)arg; }
+
+static int usable_ranges;
+static void count_range(pond_device_t *its, void *address, size_t size, void *step) {
+  (void)its, (void)address, (void)size;
+  __atomic_fetch_add(&usable_ranges, (int)(intptr_t)step, __ATOMIC_RELAXED);
+}
+
+static void use_pool(void) {
+  pond_alloc_options_t options = {
+      .struct_size = sizeof options, .alignment = 4096, .flags = POND_ALLOC_ZEROED};
+  STEP(pond_tag_create(0, "tag", &options.tag));
+  STEP(pond_tag_create_library("library", &options.library));
+  void *blocks[4], *large, *small, *resized;
+  STEP(pond_pool_alloc_with(pool, 100, a, &options, &small));
+  for (size_t i = 0; i < 4; i++) STEP(pond_pool_alloc(pool, PAGE, a, &blocks[i]));
+  STEP(pond_stream_fill(a, blocks[1], 7, 8));
+  STEP(pond_stream_wait_stream(b, a));
+  STEP(pond_stream_copy(b, blocks[0], blocks[1], 8));
+  STEP(pond_pool_record_use(pool, blocks[1], b));
+  STEP(pond_pool_free(pool, blocks[0], b));
+  STEP(pond_pool_free(pool, blocks[2], a));
+  STEP(pond_pool_alloc(pool, 2 * PAGE, a, &large)); /* at the limit, so by moving and waiting */
+  STEP(pond_pool_free(pool, large, a));
+  STEP(pond_pool_free(pool, blocks[3], a));
+  STEP(pond_pool_realloc(pool, blocks[1], PAGE + 1, a, &resized));
+  uint8_t byte = 0;
+  STEP(pond_stream_copy(a, &byte, resized, 1));
+  STEP(pond_stream_synchronize(a));
+  child_check(byte == 7);
+
+  pond_verdict_t verdict = {.struct_size = sizeof verdict};
+  STEP(pond_pool_explain(pool, &verdict));
+  child_check(verdict.live_bytes == PAGE + 101);
+  STEP(pond_pool_list(pool, ignore_range, NULL));
+  STEP(pond_pool_reset_peaks(pool));
+  STEP(pond_pool_set_headroom(pool, is_host ? 0 : 1));
+  STEP(pond_pool_free(pool, resized, a));
+  STEP(pond_pool_free(pool, small, a));
+  STEP(pond_pool_trim(pool, 0));
+  STEP(pond_pool_set_limit(pool, PAGE));
+  STEP(pond_pool_set_limit(pool, 0));
+}
+
+static void *lend(pond_device_t *its, size_t size, size_t alignment, void *source) {
+  (void)its;
+  void *ptr;
+  pond_source_alloc(source, size, alignment, &ptr, NULL);
+  return ptr;
+}
+
+static void take_back(pond_device_t *its, void *ptr, size_t size, void *source) {
+  (void)its, (void)size;
+  STEP(pond_source_free(source, ptr));
+}
+
+static void end_lending(void *source) { pond_source_release(source); }
+
+static void use_sources(void) {
+  pond_lender_options_t lending = {sizeof lending, lend, take_back,
+                                   end_lending,    NULL, POND_MEMORY_PINNED};
+  pond_pool_options_t options = {.struct_size = sizeof options};
+  pond_source_t *source;
+  pond_lender_t *lender;
+  pond_pool_t *borrower;
+  void *ptr;
+  STEP(pond_source_create(device, POND_MEMORY_PINNED, &source));
+  STEP(pond_source_add_visitor(source, count_range, NULL, (void *)1));
+  STEP(pond_source_add_visitor(source, NULL, count_range, (void *)-1));
+  STEP(pond_source_alloc(source, 100, 0, &ptr, NULL));
+  STEP(pond_source_free(source, ptr));
+  lending.arg = source;
+  STEP(pond_lender_create(&lending, &lender));
+  STEP(pond_lender_source(lender, device, &options.source));
+  STEP(pond_pool_create(device, &options, &borrower));
+  listed_pools[1] = borrower;
+  STEP(pond_pool_alloc(borrower, 100, a, &ptr));
+  STEP(pond_pool_free(borrower, ptr, a));
+  listed_pools[1] = NULL;
+  STEP(pond_pool_set_limit(borrower, 1));
+  child_check(usable_ranges == 0);
+  pond_pool_release(borrower);
+  pond_source_release(options.source);
+  pond_lender_release(lender);
+}
+
+static void use_graph(void) {
+  pond_graph_t *graph;
+  void *before, *inside;
+  STEP(pond_graph_create(device, &graph));
+  STEP(pond_pool_alloc(pool, 100, b, &before));
+  STEP(pond_graph_begin_capture(graph, b));
+  STEP(pond_pool_alloc(pool, 100, b, &inside));
+  STEP(pond_pool_free(pool, before, b));
+  STEP(pond_graph_end_capture(graph));
+  STEP(pond_pool_free(pool, inside, b));
+  STEP(pond_graph_release(graph, b));
+}
+
+static pond_status_t compile(void *arg, pond_creation_t *creation) {
+  creation->value = arg;
+  return POND_OK;
+}
+
+static void use_resources(void) {
+  pond_resource_manager_t *shared, *manager;
+  pond_resource_t *resource;
+  pond_cache_t *cache;
+  pond_cache_entry_t *entry;
+  STEP(pond_resource_manager_open("host", &shared));
+  STEP(pond_resource_manager_create(&manager));
+  STEP(pond_resource_create(manager, "c", "t", "one", &shape, NULL, NULL));
+  STEP(pond_resource_lookup_or_create(manager, "c", "t", "two", compile, &shape, &resource));
+  pond_resource_release(resource);
+  STEP(pond_resource_lookup(manager, "c", "t", "one", &resource));
+  pond_resource_release(resource);
+  STEP(pond_resource_delete(manager, "c", "t", "two"));
+  STEP(pond_resource_manager_clear(manager, "c"));
+  STEP(pond_cache_open(manager, "cache", NULL, &cache));
+  STEP(pond_cache_lookup_or_compile(cache, "key", 3, compile, &shape, &entry));
+  uint64_t id = pond_cache_entry_id(entry);
+  STEP(pond_cache_retain_id(cache, id));
+  pond_cache_entry_release(entry);
+  STEP(pond_cache_lookup_id(cache, id, &entry));
+  pond_cache_entry_release(entry);
+  STEP(pond_cache_release_id(cache, id));
+  pond_cache_release(cache);
+  pond_resource_manager_release(manager);
+  pond_resource_manager_release(shared);
+}
+
+static void use_scopes(void) {
+  pond_scope_t *scope;
+  pond_pool_t *pinned;
+  void *ptr;
+  STEP(pond_default_pool_configure(device, NULL));
+  STEP(pond_default_pinned_pool(device, &pinned));
+  STEP(pond_scope_create(device, a, &scope));
+  STEP(pond_scope_alloc(scope, 100, &ptr));
+  STEP(pond_scope_free(scope, ptr));
+  STEP(pond_pool_set_limit(pond_scope_pool(scope), 1));
+  pond_scope_release(scope);
+}
+
+static void use_events(void) {
+  pond_event_t *events[3], *all;
+  void *native;
+  STEP(pond_event_create(&events[0]));
+  STEP(pond_stream_wait_event(a, events[0]));
+  STEP(pond_stream_launch(a, do_nothing, NULL));
+  STEP(pond_event_record(a, &events[1]));
+  STEP(pond_event_complete(events[0], POND_OK, NULL));
+  STEP(pond_event_native(events[1], &native));
+  STEP(pond_event_import(device, native, &events[2]));
+  STEP(pond_event_join(3, events, &all));
+  STEP(pond_event_on_done(all, ignore_outcome, NULL));
+  STEP_ON_OUTCOME(pond_event_query(all, &(bool){false}));
+  STEP_ON_OUTCOME(pond_event_wait(all, POND_NO_TIMEOUT));
+  for (size_t i = 0; i < 3; i++) pond_event_release(events[i]);
+  pond_event_release(all);
+}
+
+static void use_buffers(void) {
+  static const int32_t data = 5;
+  pond_argument_t argument = {.access = POND_DONATE};
+  pond_buffer_t *output, *view, *tuple, *element, *imported;
+  pond_launch_t *launch;
+  pond_tracker_t *tracker;
+  pond_handle_t handle, part;
+  struct DLManagedTensorVersioned *tensor;
+  STEP(pond_buffer_create(pool, shape, a, &argument.buffer));
+  STEP(pond_buffer_copy_from_host(argument.buffer, &data, sizeof data, a, NULL));
+  STEP(pond_launch_begin(b, 1, &argument, &launch));
+  STEP(pond_launch_commit(launch, NULL, &output, NULL));
+  STEP(pond_buffer_on_delete(output, do_nothing, NULL));
+  STEP(pond_buffer_create_view(output, 0, shape, &view));
+  STEP(pond_buffer_create_tuple(pool, 1, &view, a, &tuple));
+  STEP(pond_buffer_element(tuple, 1, &(size_t){0}, &element));
+  STEP(pond_buffer_export_dlpack(element, a, &tensor));
+  STEP(pond_buffer_import_dlpack(tensor, a, &imported));
+  STEP(pond_tracker_create(&tracker));
+  STEP(pond_tracker_register(tracker, tuple, "tuple", &handle));
+  STEP(pond_tracker_deconstruct(tracker, handle, 1, &part, &(size_t){0}));
+  STEP(pond_tracker_list(tracker, ignore_handle, NULL));
+  STEP(pond_tracker_unregister(tracker, handle));
+  pond_tracker_release(tracker);
+  pond_buffer_t *all[] = {argument.buffer, output, view, tuple, element, imported};
+  for (size_t i = 0; i < COUNT_OF(all); i++) pond_buffer_release(all[i]);
+}
+
+void script_run(const char *device_name) {
+  const pond_pool_options_t options = {.struct_size = sizeof options, .limit_bytes = 5 * PAGE};
+  pond_stream_t *owned;
+  is_host = strcmp(device_name, "host") == 0;
+  STEP(pond_record_start("/dev/null", NULL));
+  STEP(pond_device_open(device_name, &device));
+  STEP(pond_pool_create(device, &options, &pool));
+  STEP(pond_stream_create(device, &a));
+  STEP(pond_stream_create(device, &owned));
+  STEP(pond_stream_import(device, pond_stream_native(owned), 0, &b));
+  STEP(pond_shape_parse("s32[1]", &shape));
+  listed_pools[0] = pool;
+  use_pool();
+  use_sources();
+  use_graph();
+  use_resources();
+  use_scopes();
+  listed_pools[0] = NULL; /* from here on, other threads may be at work in it */
+  use_buffers();
+  use_events();
+  STEP(pond_pool_set_idle_time(pool, is_host));
+
+  pond_shape_release(shape);
+  pond_pool_release(pool);
+  pond_stream_release(b);
+  STEP_ON_OUTCOME(pond_stream_synchronize(owned));
+  pond_stream_release(owned);
+  faults_end();
+  child_check(unless_lost(pond_stream_synchronize(a)) == POND_OK && pond_record_stop() == POND_OK);
+  pond_stream_release(a);
+  pond_device_release(device);
+}
