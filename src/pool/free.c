@@ -128,7 +128,9 @@ static pond_status_t end_block(pond_pool_t *pool, pond_range_t **link,
   }
   pond_range_own_by_uses(pool, block);
   pond_idle_put(pool, block);
-  if (pool->passes_through) pond_shrink(pool, 0); /* if that fails, the next call tries again */
+  /* The work may have finished already. If these fail, the next call tries again. */
+  if (pool->passes_through) pond_shrink(pool, 0);
+  if (pool->poisons) pond_owners_poll(pool, NULL);
   return POND_OK;
 }
 

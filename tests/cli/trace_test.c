@@ -207,7 +207,7 @@ static void counts_lines_across_buffers(void **state) {
   FILE *file = open_file("w");
   fputs(HEADER, file);
   for (int i = 0; i < ROWS; i++) fputs("step,10,0,0\r\n", file);
-  fputs("end", file);
+  fputs("end\n", file);
   fclose(file);
   assert_fault(ROWS + 2, "found 1");
 }

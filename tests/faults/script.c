@@ -181,7 +181,7 @@ static void use_events(void) {
 static void use_buffers(void) {
   static const int32_t data = 5;
   pond_argument_t argument = {.access = POND_DONATE};
-  pond_buffer_t *output, *view, *tuple, *element, *imported;
+  pond_buffer_t *output, *view, *tuple, *element, *imported = NULL;
   pond_launch_t *launch;
   pond_tracker_t *tracker;
   pond_handle_t handle, part;
@@ -194,8 +194,8 @@ static void use_buffers(void) {
   STEP(pond_buffer_create_view(output, 0, shape, &view));
   STEP(pond_buffer_create_tuple(pool, 1, &view, a, &tuple));
   STEP(pond_buffer_element(tuple, 1, &(size_t){0}, &element));
-  STEP(pond_buffer_export_dlpack(element, a, &tensor));
-  STEP(pond_buffer_import_dlpack(tensor, a, &imported));
+  STEP_ON_OUTCOME(pond_buffer_export_dlpack(element, a, &tensor));
+  if (tensor) STEP(pond_buffer_import_dlpack(tensor, a, &imported));
   STEP(pond_tracker_create(&tracker));
   STEP(pond_tracker_register(tracker, tuple, "tuple", &handle));
   STEP(pond_tracker_deconstruct(tracker, handle, 1, &part, &(size_t){0}));
@@ -206,12 +206,21 @@ static void use_buffers(void) {
   for (size_t i = 0; i < COUNT_OF(all); i++) pond_buffer_release(all[i]);
 }
 
+/* HIP's streams are recycled and never destroyed. With enough in stock, a call that is repeated
+ * does not look like a leak. */
+static void stock_streams(void) {
+  pond_stream_t *streams[6];
+  for (size_t i = 0; i < COUNT_OF(streams); i++) STEP(pond_stream_create(device, &streams[i]));
+  for (size_t i = 0; i < COUNT_OF(streams); i++) pond_stream_release(streams[i]);
+}
+
 void script_run(const char *device_name) {
   const pond_pool_options_t options = {.struct_size = sizeof options, .limit_bytes = 5 * PAGE};
   pond_stream_t *owned;
   is_host = strcmp(device_name, "host") == 0;
   STEP(pond_record_start("/dev/null", NULL));
   STEP(pond_device_open(device_name, &device));
+  stock_streams();
   STEP(pond_pool_create(device, &options, &pool));
   STEP(pond_stream_create(device, &a));
   STEP(pond_stream_create(device, &owned));
@@ -236,5 +245,8 @@ void script_run(const char *device_name) {
   faults_end();
   child_check(unless_lost(pond_stream_synchronize(a)) == POND_OK && pond_record_stop() == POND_OK);
   pond_stream_release(a);
+  /* The default pool lasts for good, and forgets the streams that have gone when it next looks. */
+  child_check(pond_default_pool(device, &pool) == POND_OK);
+  child_check(unless_lost(pond_pool_trim(pool, 0)) == POND_OK);
   pond_device_release(device);
 }

@@ -157,10 +157,10 @@ static void measure(uint64_t *most) {
   DIR *folder = opendir("/proc/self/fd");
   if (!file || !folder || !fgets(text, sizeof text, file)) die("/proc");
   uint64_t now[MEASURES] = {
-      [ADDRESS_GIB] = strtoull(text, &rest, 10) * (uint64_t)getpagesize() >> 30,
+      [ADDRESS_GIB] = (uint64_t)strtoull(text, &rest, 10) * (uint64_t)getpagesize() >> 30,
       [MAPPINGS] = count_lines("/proc/self/maps"),
       [DRIVER_OBJECTS] = double_objects()};
-  now[RESIDENT_MIB] = strtoull(rest, NULL, 10) * (uint64_t)getpagesize() >> 20;
+  now[RESIDENT_MIB] = (uint64_t)strtoull(rest, NULL, 10) * (uint64_t)getpagesize() >> 20;
   while (readdir(folder)) now[DESCRIPTORS]++;
   fclose(file);
   closedir(folder);
