@@ -12,6 +12,7 @@ option(MILLPOND_BUILD_EXAMPLES "Build the example runtime" ON)
 option(MILLPOND_BUILD_PYTHON "Build the Python package into python/ (needs Python's headers)" OFF)
 option(MILLPOND_BUILD_TESTS "Build the tests (needs cmocka)" OFF)
 option(MILLPOND_WERROR "Treat warnings as errors" OFF)
+option(MILLPOND_COVERAGE "Count the branches that run, for gcov" OFF)
 set(MILLPOND_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES
@@ -34,6 +35,10 @@ if(MILLPOND_SANITIZE)
   add_compile_options(-fsanitize=${MILLPOND_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${MILLPOND_SANITIZE})
+endif()
+if(MILLPOND_COVERAGE)
+  add_compile_options(--coverage -O0 -fprofile-update=atomic)
+  add_link_options(--coverage)
 endif()
 
 add_subdirectory(src)

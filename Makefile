@@ -1,29 +1,37 @@
-# The entry points. CMake does the building; see README.md for using it directly.
+# The entry points. CMake does the building; README.md shows how to use it directly.
 #
-#   make        build the libraries and the command into build/
-#   make run    replay two real models' allocations
-#   make test   build with warnings as errors, and run the tests
-#   make lint   check all C with clang-format and clang-tidy
-#   make gpu-check  check and time millpond on this machine's GPUs, with no network
-#   make clean  remove build/
+#   make              build the libraries and the command into build/
+#   make run          run a NumPy job with and without millpond, and replay two models' allocations
+#   make test         build with warnings as errors, and run test-c and test-python
+#   make lint         check formats, clang-tidy, ruff, mypy, the layers and the ABI
+#   make fuzz         fuzz each reader for FUZZ_SECONDS
+#   make soak         run 100 million mixed operations, and see that nothing grows
+#   make coverage     report the branch coverage of src/
+#   make numpy-suite  run NumPy's own core tests with and without millpond
+#   make gpu-check    check and time millpond on this machine's GPUs, with no network
+#   make clean        remove build/
 #
-# On Debian, run, test and lint first install whatever they lack. For another variant of the tests:
+# On Debian, all but the first and gpu-check install what they lack. For a variant of the C tests:
 #
-#   make test TEST_DIR=build/tsan CMAKE_FLAGS=-DMILLPOND_SANITIZE=thread
+#   make test-c TEST_DIR=build/tsan CMAKE_FLAGS=-DMILLPOND_SANITIZE=thread
 
 JOBS ?= $(shell nproc)
 TEST_DIR ?= build/test
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 10
+PYTHON ?= python3
 
 BUILD_NEEDS := compiler cmake zlib
-TEST_NEEDS := $(BUILD_NEEDS) c++ pkg-config cmocka opencl
+TEST_NEEDS := $(BUILD_NEEDS) c++ pkg-config cmocka opencl python valgrind mpicc bindgen rustc
+WITH_TESTS := -DMILLPOND_BUILD_TESTS=ON -DMILLPOND_BUILD_PYTHON=ON
+ON_THE_BUILD := scripts/with-env env MILLPOND_BUILD=$(TEST_DIR) PYTHONPATH=$(abspath $(TEST_DIR))/python
 
 # 1% more than the 7,316,418,568 bytes that the trace has live at its peak.
 BERT_CAPACITY := 7389582754
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all run test lint fuzz gpu-check clean
+.NOTPARALLEL:
+.PHONY: all run build-tests test test-c test-python lint fuzz soak coverage numpy-suite gpu-check clean
 
 all:
 	@scripts/require --no-install $(BUILD_NEEDS)
@@ -31,28 +39,37 @@ all:
 	cmake --build build --parallel $(JOBS)
 
 run:
-	@scripts/require $(BUILD_NEEDS)
-	@$(MAKE) all
+	@scripts/require $(BUILD_NEEDS) python
+	@build/venv/bin/python -c 'import numpy' 2>/dev/null || \
+	  { $(PYTHON) -m venv build/venv && build/venv/bin/pip install -q --disable-pip-version-check numpy; }
+	@$(MAKE) all CMAKE_FLAGS="-DMILLPOND_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/venv/bin/python"
+	@echo
+	PYTHONPATH=build/python build/venv/bin/python bench/python/compare.py numpy_images --only glibc,millpond
 	@echo
 	build/millpond replay traces/resnet18_train_varsize.csv.gz --device host
 	@echo
 	build/millpond replay traces/bert_large_serve.csv.gz --device sim --capacity $(BERT_CAPACITY)
 
-test:
+build-tests:
 	@scripts/require $(TEST_NEEDS)
-	cmake -S . -B $(TEST_DIR) -DMILLPOND_BUILD_TESTS=ON -DMILLPOND_WERROR=ON $(CMAKE_FLAGS)
+	scripts/with-env cmake -S . -B $(TEST_DIR) $(WITH_TESTS) -DMILLPOND_WERROR=ON $(CMAKE_FLAGS)
 	cmake --build $(TEST_DIR) --parallel $(JOBS)
+
+test: test-c test-python
+
+test-c: build-tests
 	cd $(TEST_DIR) && ctest --output-on-failure --parallel $(JOBS)
 
-lint:
-	@scripts/require $(TEST_NEEDS) clang clang-format clang-tidy
-	CC=clang CXX=clang++ cmake -S . -B build/lint -DMILLPOND_BUILD_TESTS=ON
-	scripts/lint build/lint $(JOBS)
+test-python: build-tests
+	@scripts/require chromium git
+	$(ON_THE_BUILD) pytest
 
-gpu-check:
-	@$(MAKE) all
-	cmake --build build --parallel $(JOBS) --target conformance
-	scripts/gpu-check build
+lint:
+	@scripts/require $(TEST_NEEDS) clang clang-format clang-tidy abidiff
+	scripts/with-env sh -c 'ruff format --check . && ruff check . && mypy'
+	scripts/abi
+	CC=clang CXX=clang++ scripts/with-env cmake -S . -B build/lint $(WITH_TESTS)
+	scripts/lint build/lint $(JOBS)
 
 fuzz:
 	@scripts/require $(TEST_NEEDS) clang clang-runtime
@@ -64,6 +81,23 @@ fuzz:
 	    -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1 -artifact_prefix=build/fuzz/ \
 	    build/fuzz/$$subject tests/fuzz/corpus/$$subject || exit; \
 	done
+
+soak: build-tests
+	$(TEST_DIR)/tests/soak/soak host 100000000
+	$(TEST_DIR)/tests/with-double $(TEST_DIR)/tests/soak/soak cuda 100000000
+
+coverage:
+	$(MAKE) test-c TEST_DIR=build/coverage CMAKE_FLAGS=-DMILLPOND_COVERAGE=ON
+	scripts/with-env gcovr build/coverage/src --filter src/ --txt-metric branch --print-summary \
+	  --merge-mode-functions merge-use-line-min --gcov-ignore-parse-errors all --txt
+
+numpy-suite: build-tests
+	$(ON_THE_BUILD) scripts/numpy-suite python
+
+gpu-check:
+	@$(MAKE) all
+	cmake --build build --parallel $(JOBS) --target conformance
+	scripts/gpu-check build $(PYTHON)
 
 clean:
 	rm -rf build

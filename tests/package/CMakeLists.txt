@@ -1,5 +1,5 @@
-# A sanitized library needs its sanitizer's runtime, so it is not the one that users get.
-if(NOT MILLPOND_SANITIZE)
+# An instrumented library needs its instrument's runtime, so it is not the one that users get.
+if(NOT MILLPOND_SANITIZE AND NOT MILLPOND_COVERAGE)
   add_test(NAME package COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/test_package.sh
     ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR} ${PROJECT_VERSION})
   set_tests_properties(package PROPERTIES TIMEOUT 300 ENVIRONMENT

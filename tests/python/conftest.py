@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -18,6 +19,9 @@ def run(*command, status=0, **options):
     result = subprocess.run(
         [*map(str, command)], capture_output=True, text=True, timeout=600, **options
     )
+    missing = re.search(r"No module named '\w+'", result.stderr)
+    if result.returncode != status and missing and ON_REAL_GPU:  # whose machine has what it has
+        pytest.skip(missing[0])
     if result.returncode != status:
         pytest.fail(f"status {result.returncode}\n{result.stdout}{result.stderr}", pytrace=False)
     return result

@@ -7,18 +7,28 @@ import socket
 import sys
 
 import pytest
-from conftest import BUILD, run
+from conftest import BUILD, ON_REAL_GPU, run
 
 TRAINING = """
-import torch, torch.distributed as dist
-dist.init_process_group("gloo")
+import os, sys, torch, torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+device, wrapper = sys.argv[1:]
+if device == "cuda":
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+dist.init_process_group("nccl" if device == "cuda" else "gloo")
 torch.manual_seed(0)
-layers = torch.nn.Linear(256, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, 1)
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+layers = torch.nn.Linear(256, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, 2)
+model = torch.nn.Sequential(*layers).to(device)
+if wrapper == "fsdp":
+    mesh = dist.init_device_mesh(device, (dist.get_world_size(),))
+    for module in (model[0], model[2], model):
+        fully_shard(module, mesh=mesh)
+else:
+    model = torch.nn.parallel.DistributedDataParallel(model)
 optimizer, losses = torch.optim.Adam(model.parameters()), []
 torch.manual_seed(dist.get_rank())
 for size in range(64, 1024, 96):
-    loss = (model(torch.rand(size, 256)) - 1).square().mean()
+    loss = (model(torch.rand(size, 256).to(device)) - 1).square().mean()
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
@@ -28,43 +38,39 @@ dist.destroy_process_group()
 """
 
 
+def losses(folder, device, wrapper, *python_arguments):
+    (folder / "train.py").write_text(TRAINING)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    processes = "gpu" if device == "cuda" else 2
+    torchrun = f"--nproc-per-node={processes} --master-addr=127.0.0.1 --master-port={port}"
+    command = f"-m torch.distributed.run {torchrun} train.py {device} {wrapper}".split()
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    run(sys.executable, *python_arguments, *command, cwd=folder, env=environment)
+    return [file.read_text() for file in sorted(folder.glob("losses*"))]
+
+
 def test_data_parallel_training_gives_the_same_losses_and_one_report(tmp_path):
-    (tmp_path / "train.py").write_text(TRAINING)
-
-    def losses(*wrapper):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-        run(
-            sys.executable,
-            *wrapper,
-            *torchrun,
-            f"--master-port={port}",
-            "train.py",
-            cwd=tmp_path,
-            env=environment,
-        )
-        return [(tmp_path / f"losses{rank}").read_text() for rank in (0, 1)]
-
-    assert losses() == losses("-m", "millpond", "--record", "run.csv")
-    run(
-        BUILD / "millpond",
-        "report",
-        "run.rank0.csv",
-        "run.rank1.csv",
-        "-o",
-        "ranks.html",
-        cwd=tmp_path,
-    )
+    recorded = losses(tmp_path, "cpu", "ddp", "-m", "millpond", "--record", "run.csv")
+    assert len(recorded) == 2
+    assert recorded == losses(tmp_path, "cpu", "ddp")
+    files = ["run.rank0.csv", "run.rank1.csv"]
+    run(BUILD / "millpond", "report", *files, "-o", "ranks.html", cwd=tmp_path)
     shown = re.findall(
         r'"trace": "(.*?)".*?"peak_live_bytes": (\d+).*?"steps": (\d+)',
         (tmp_path / "ranks.html").read_text(),
     )
     assert [(name, int(peak) > 4 << 20, steps) for name, peak, steps in shown] == [
-        ("run.rank0.csv", True, "10"),
-        ("run.rank1.csv", True, "10"),
+        (name, True, "10") for name in files
     ]
+
+
+@pytest.mark.skipif(not ON_REAL_GPU, reason="NCCL needs a real GPU")
+@pytest.mark.parametrize("wrapper", ["ddp", "fsdp"])
+def test_training_over_nccl_gives_the_same_losses(tmp_path, wrapper):
+    ours = losses(tmp_path, "cuda", wrapper, "-m", "millpond")
+    assert ours
+    assert ours == losses(tmp_path, "cuda", wrapper)
 
 
 def test_mpi_ranks_exchange_data_through_visitors():

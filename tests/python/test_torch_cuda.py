@@ -50,6 +50,7 @@ def everything_visible(ours):
         copy = tensors[-1].clone()
     tensors.pop().record_stream(side)
     side.synchronize()
+    torch.cuda.empty_cache()  # PyTorch's own counts a block as requested until it sees its uses end
     print(int(copy.cpu().sum()))
     torch.cuda.reset_peak_memory_stats()
     show("streams")
