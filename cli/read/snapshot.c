@@ -21,9 +21,11 @@ typedef struct {
   int64_t reserved, most_reserved; /* against the start of the history */
 } reader_t;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `item` */
 #define EACH(item, list)                                                              \
   for (const value_t *item = (list).type == VALUE_LIST ? (list).object->items : NULL; \
        (item) && (item) < (list).object->items + (list).object->count; (item)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static const char *text_of(value_t value) {
   return value.type == VALUE_TEXT ? value.object->text : "";

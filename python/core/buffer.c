@@ -36,7 +36,7 @@ static pond_status_t create(pond_pool_t *pool, const char *text, pond_stream_t *
 FUNCTION(buffer_create) {
   pond_pool_t *pool;
   pond_stream_t *stream;
-  pond_buffer_t *buffer;
+  pond_buffer_t *buffer = NULL;
   const char *shape;
   Py_buffer data = {0};
   if (!PyArg_ParseTuple(args, "O&sO&|y*", to_pool, &pool, &shape, to_stream, &stream, &data))

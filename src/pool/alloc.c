@@ -241,7 +241,7 @@ pond_status_t pond_pool_alloc_with(pond_pool_t *pool, size_t size, pond_stream_t
   POND_REQUIRE(pool);
   pond_alloc_options_t ours;
   if (POND_UNLIKELY(!options || options->struct_size != sizeof ours)) {
-    POND_TRY(POND_OPTIONS_READ(&ours, options, alignment));
+    POND_TRY(POND_OPTIONS_READ(&ours, options, library));
     options = &ours;
   }
   POND_TRY(check_options(options));

@@ -99,7 +99,7 @@ pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t 
   POND_REQUIRE_OUT(out_pool);
   POND_REQUIRE(device);
   pond_pool_options_t ours;
-  POND_TRY(POND_OPTIONS_READ(&ours, options, limit_bytes));
+  POND_TRY(POND_OPTIONS_READ(&ours, options, flags));
   POND_TRY(check_options(&ours, device));
   pond_before_pool_create();
   pond_pool_t *pool = pond_heap_alloc(sizeof *pool);

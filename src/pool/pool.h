@@ -77,6 +77,7 @@ typedef struct {
 typedef struct pond_segment_t pond_segment_t;
 typedef struct pond_leases_t pond_leases_t;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are grouped by their use */
 struct pond_pool_t {
   /* What every call reads without the lock, kept a cache line away from what calls write. */
   pond_device_t *device;

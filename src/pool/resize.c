@@ -64,7 +64,8 @@ static bool grow(pond_pool_t *pool, pond_range_t *block, uint64_t size, pond_str
 static pond_status_t resize(pond_pool_t *pool, uint64_t address, uint64_t requested,
                             pond_stream_t *stream, pond_range_t *out_old, bool *out_done) {
   pond_range_t *block = *pond_table_find(&pool->blocks, address);
-  if (!pond_block_is_held(pool, block)) return pond_refuse_address(pool, "resize", address);
+  if (!block || !pond_block_is_held(pool, block))
+    return pond_refuse_address(pool, "resize", address);
   *out_old = *block;
   uint64_t size = pond_round_up(requested, pool->alignment);
   unsigned family = block->arena < POND_ARENA_REGIONS ? POND_ARENA_PAGES : POND_ARENA_REGIONS;

@@ -23,9 +23,10 @@ static void rank(pond_share_t *list, pond_share_t share) {
   if (at < POND_VERDICT_SHARES) list[at] = share;
 }
 
-#define EACH_BLOCK(block, pool)                                   \
-  for (size_t bucket = 0; bucket < (pool)->blocks.size; bucket++) \
-    for (const pond_range_t *block = (pool)->blocks.buckets[bucket]; block; (block) = (block)->link)
+#define EACH_BLOCK(block, pool)                                               \
+  for (size_t bucket = 0; bucket < (pool)->blocks.size; bucket++)             \
+    for (const pond_range_t *(block) = (pool)->blocks.buckets[bucket]; block; \
+         (block) = (block)->link)
 
 static void rank_by_label(const pond_pool_t *pool, pond_share_t *list, bool by_library) {
   pond_lock(&pond_tags_lock);

@@ -140,7 +140,8 @@ static void say_account(page_t *page, const pond_verdict_t *v) {
 }
 
 size_t pond_verdict_print(const pond_verdict_t *verdict, char *text, size_t size) {
-  page_t page = {text, text ? size : 0, 0};
+  page_t page = {NULL, text ? size : 0, 0};
+  page.text = text;
   say(&page, "%s", "");
   if (!verdict) return 0;
   pond_verdict_t ours = {0};

@@ -17,7 +17,7 @@ _Noreturn void fail(const char *claim, const char *file, int line);
 typedef struct {
   const char *name;
   pond_memory_kind_t kind;
-  uint64_t pool_flags;
+  uint32_t pool_flags;
   bool borrowed; /* from an allocator that ignores alignment */
 } way_t;
 

@@ -128,7 +128,7 @@ static void *hurry(void *arg) {
   stream_t *stream = arg;
   model_lock();
   queue_run_unblocked(stream, stream->hurried);
-  stream->hurried = 0;
+  stream->hurried = 0; /* NOLINT(clang-analyzer-unix.Malloc): this thread holds a reference */
   queue_release(stream);
   model_unlock();
   return NULL;

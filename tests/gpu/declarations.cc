@@ -35,9 +35,10 @@ constexpr bool same_call(R (* /*ours*/)(A...), S (* /*theirs*/)(B...)) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define FUNCTION(result, name, parameters) \
   static_assert(same_call(static_cast<result(*) parameters>(nullptr), decltype(&name){}), #name);
+// NOLINTEND(bugprone-macro-parentheses)
 #define OWN(name, parameters) FUNCTION(int, name, parameters)
 #define SAME(ours, theirs) static_assert(int64_t(ours) == int64_t(theirs), #ours);
 

@@ -397,7 +397,9 @@ static void assert_visits_leave_nothing(visit_t plan, bool on_threads) {
     early_books = pool_stats(pool).bookkeeping_bytes;
   }
   assert_at_most(heap_stats().live, early_heap + ALLOWANCE);
-  assert_at_most(pool_stats(pool).bookkeeping_bytes, early_books + 64 * KIB);
+  /* The table of the threads' caches is made once, whenever they first contend. */
+  const uint64_t table = on_threads ? 560 * KIB : 0;
+  assert_at_most(pool_stats(pool).bookkeeping_bytes, early_books + table + 64 * KIB);
   /* The streams of one round are unordered, so each may take a page of its own. */
   assert_at_most(pool_stats(pool).committed_bytes, THREADS * PAGE);
   assert_int_equal(pool_stats(pool).live_blocks, 0);

@@ -141,7 +141,7 @@ static void a_forgotten_or_garbage_size_is_refused(void **state) {
   rig_t *rig = *state;
   static const size_t sizes[] = {0, 1, sizeof(size_t) - 1, sizeof(size_t) + 1, GIB, SIZE_MAX};
   for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-    const pond_pool_options_t pool_options = {sizes[i], .limit_bytes = GIB};
+    const pond_pool_options_t pool_options = {sizes[i], .flags = POND_POOL_SMALL_PAGES};
     const pond_alloc_options_t alloc_options = {sizes[i], .flags = POND_ALLOC_ZEROED};
     const pond_sim_options_t sim_options = {sizes[i], .capacity_bytes = GIB};
     pond_pool_t *pool;

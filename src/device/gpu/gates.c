@@ -37,13 +37,13 @@ static pond_status_t add_batch(pond_gpu_t *gpu) {
     pond_gpu_region_free(&gpu->device, gpu->vendor->words_kind, words, 0);
     return POND_OUT_OF_MEMORY;
   }
-  memset((void *)words, 0, count * sizeof(uint64_t));
   pond_lock(&gpu->lock);
   batch->words = words;
   batch->next = gpu->gate_batches;
   gpu->gate_batches = batch;
   for (size_t i = 0; i < count; i++) {
     batch->gates[i].openings = (_Atomic uint32_t *)(words + i * sizeof(uint64_t));
+    atomic_init(batch->gates[i].openings, 0);
     keep(gpu, &batch->gates[i]);
   }
   pond_unlock(&gpu->lock);
