@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <strings.h>
 
 #include "grow.h"
 #include "progress.h"
@@ -47,7 +48,7 @@ static bool choose_pool(run_t *run, const char *name) {
   bool found = !name;
   for (uint32_t i = 0; i < trace_pool_count(run->trace); i++) {
     const trace_pool_t *pool = trace_pool(run->trace, i);
-    if (name ? strcmp(name, run_name(run, pool->name)) != 0
+    if (name ? strcasecmp(name, run_name(run, pool->name)) != 0
              : i && pool->peak_live_bytes <= run->pool.peak_live_bytes)
       continue;
     run->pool = *pool;

@@ -13,6 +13,14 @@ static bool read_name(csv_t *csv, column_t column, uint32_t *out_number) {
                     NAMES_MOST_BYTES >> 20);
 }
 
+/* Letter case makes no difference to a pool's name, or its blocks would be split between two. */
+static bool read_pool(csv_t *csv, uint32_t *out_number) {
+  for (char *at = (char *)table_text(&csv->table, COLUMN_DEVICE); *at; at++) {
+    if (*at >= 'A' && *at <= 'Z') *at |= ' ';
+  }
+  return read_name(csv, COLUMN_DEVICE, out_number);
+}
+
 enum { FORMAT_ROW = TRACE_OOM + 1, UNKNOWN_ROW };
 
 static int kind_of(const char *op) {
@@ -36,7 +44,7 @@ static bool read_ours(csv_t *csv, int kind, trace_row_t *row) {
          table_number(table, COLUMN_BYTES, &row->bytes) &&
          table_number(table, COLUMN_STREAM, &row->stream_id) &&
          (!*table_text(table, COLUMN_TIME) || table_number(table, COLUMN_TIME, &row->time)) &&
-         read_name(csv, COLUMN_DEVICE, &row->pool) && read_name(csv, COLUMN_TAG, &row->label.tag) &&
+         read_pool(csv, &row->pool) && read_name(csv, COLUMN_TAG, &row->label.tag) &&
          read_name(csv, COLUMN_LIBRARY, &row->label.library) &&
          read_name(csv, COLUMN_ORIGIN, &row->label.origin);
 }

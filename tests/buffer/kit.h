@@ -10,10 +10,8 @@
 #include "support/heap_spy.h"
 #include "support/rig.h"
 
-#define WITH_SIM(test) \
-  { #test " on sim", test, rig_up_on_sim, kit_down, NULL }
-#define WITH_HOST(test) \
-  { #test " on host", test, rig_up_on_host, kit_down, NULL }
+#define WITH_SIM(test) TEST_ON(sim, test, rig, kit_down)
+#define WITH_HOST(test) TEST_ON(host, test, rig, kit_down)
 #define WITH_BOTH(test) WITH_SIM(test), WITH_HOST(test)
 
 int kit_down(void **state);

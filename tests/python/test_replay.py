@@ -120,6 +120,11 @@ def test_a_recording_in_format_1_opens(replay):
     )
 
 
+def test_a_devices_letter_case_does_not_split_its_pool(replay):
+    rows = "op,id,bytes,stream,device\nalloc,1,64,0,CUDA:0\nalloc,2,64,0,cuda:0\n"
+    assert replay(rows, "--pool", "Cuda:0")["pools"] == [{"name": "cuda:0", "peak_bytes": 128}]
+
+
 def test_titles_extra_columns_and_a_cut_last_row(replay):
     result = replay(
         'My run, of Tuesday\nsep=;\n\nnote;Bytes;op;id;stream\n"a;b";64;alloc;1;0\n;64;all'

@@ -22,10 +22,8 @@ typedef struct {
 } rig_t;
 
 /* Entries for a table of cmocka tests, whose `*state` is then a rig. */
-#define ON_SIM(test) \
-  { #test " on sim", test, rig_up_on_sim, rig_down, NULL }
-#define ON_HOST(test) \
-  { #test " on host", test, rig_up_on_host, rig_down, NULL }
+#define ON_SIM(test) TEST_ON(sim, test, rig, rig_down)
+#define ON_HOST(test) TEST_ON(host, test, rig, rig_down)
 #define ON_BOTH(test) ON_SIM(test), ON_HOST(test)
 
 int rig_up_on_sim(void **state);

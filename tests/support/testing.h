@@ -19,6 +19,9 @@
 #define LARGE_POOL (32 * GIB) /* enough for a pool on `sim` to use its largest pages */
 
 #define TEST(name) static void name(void **state __attribute__((unused)))
+/* An entry for a table of tests, set up by FIXTURE_up_on_DEVICE(). */
+#define TEST_ON(device, test, fixture, down) \
+  { #test " on " #device, test, fixture##_up_on_##device, down, NULL }
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* A wrong status is reported with the library's sentence. */

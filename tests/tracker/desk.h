@@ -24,10 +24,8 @@ typedef struct {
 } desk_t;
 
 /* Entries for a table of cmocka tests, whose `*state` is then a desk. */
-#define DESK_ON_SIM(test) \
-  { #test " on sim", test, desk_up_on_sim, desk_down, NULL }
-#define DESK_ON_HOST(test) \
-  { #test " on host", test, desk_up_on_host, desk_down, NULL }
+#define DESK_ON_SIM(test) TEST_ON(sim, test, desk, desk_down)
+#define DESK_ON_HOST(test) TEST_ON(host, test, desk, desk_down)
 #define DESK_ON_BOTH(test) DESK_ON_SIM(test), DESK_ON_HOST(test)
 
 int desk_up_on_sim(void **state);
