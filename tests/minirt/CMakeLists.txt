@@ -16,6 +16,7 @@ endif()
 # glibc would count the freed blocks in its per-thread caches as in use.
 set_tests_properties(minirt_memory minirt_command PROPERTIES TIMEOUT 300
   ENVIRONMENT "CC=${kernel_cc};GLIBC_TUNABLES=glibc.malloc.tcache_count=0")
+set_property(TEST minirt_memory APPEND PROPERTY ENVIRONMENT MILLPOND_DEBUG=0)
 
 foreach(platform opencl cuda hip)
   millpond_device_test(minirt_${platform} ${platform}
