@@ -4,9 +4,11 @@
 #include <c10/cuda/CUDAFunctions.h>
 
 #include <chrono>
+#include <utility>
 
 #include "graphs.h"
 #include "history.h"
+#include "parked.h"
 
 namespace millpond {
 namespace {
@@ -76,12 +78,15 @@ class CudaAllocator final : public cca::CUDAAllocator {
     history_.add(Action::FREE_COMPLETED, ptr, block, context ? context : block.context);
     report(ptr, -int64_t(block.size), block.stream.device);
     for (const auto &user : block.users) graphs_.notice(user);
-    graphs_.notice(block.stream);
+    Gpu &gpu = Gpu::at(block.stream.device);
+    bool is_alive = gpu.is_known_alive(block.stream);
+    if (is_alive) graphs_.notice(block.stream);
     lock.unlock();
 
-    Gpu &gpu = Gpu::at(block.stream.device);
     for (const auto &user : block.users) gpu.protect(gpu.pool, ptr, user);
-    check(pond_pool_free(gpu.pool, ptr, gpu.import(block.stream).get()));
+    if (is_alive) return check(pond_pool_free(gpu.pool, ptr, gpu.import(block.stream).get()));
+    lock.lock();
+    parked_.add(ptr, gpu.index, block.stream_id);
   }
 
   c10::DeleterFnPtr raw_deleter() const override { return free_block; }
@@ -119,12 +124,15 @@ class CudaAllocator final : public cca::CUDAAllocator {
       std::lock_guard lock(mutex_);
       if (graphs_.capturing()) return;
       graphs_.reclaim();
+      parked_.free_all();
     }
     // PyTorch's own waits for the device too, to get back what is still in use.
     for (Gpu *gpu : Gpu::opened()) {
       c10::cuda::CUDAGuard guard(gpu->index);
       C10_CUDA_CHECK(cudaDeviceSynchronize());
       check(pond_pool_trim(gpu->pool, 0));
+      std::lock_guard lock(mutex_);
+      note_pool(*gpu);
     }
   }
 
@@ -137,18 +145,22 @@ class CudaAllocator final : public cca::CUDAAllocator {
     return limit ? double(limit) / double(gpu.capacity) : 1.0;
   }
 
-  // The fraction may be below what is live. It then takes effect when enough has been freed.
+  // The fraction may be below what is live. It then takes effect when enough has been freed. A
+  // limit that was set through millpond is never raised.
   void setMemoryFraction(double fraction, DeviceIndex device) override {
     TORCH_CHECK(0 <= fraction && fraction <= 1, "invalid fraction:", fraction,
                 ". Please set within [0, 1].");
     Gpu &gpu = Gpu::at(device);
     auto limit =
         fraction == 1 ? 0 : std::max<uint64_t>(1, uint64_t(fraction * double(gpu.capacity)));
-    bool due = pond_pool_set_limit(gpu.pool, limit) != POND_OK;
     std::lock_guard lock(mutex_);
-    states_[device].fraction = fraction;
-    states_[device].limit = limit;
-    states_[device].limit_is_due = due;
+    State &state = states_[device];
+    uint64_t now = stats_of(gpu.pool).limit_bytes;
+    if (now != state.applied_limit) state.outer_limit = state.applied_limit = now;
+    bool is_capped = state.outer_limit && (!limit || state.outer_limit < limit);
+    state.limit = is_capped ? state.outer_limit : limit;
+    state.fraction = is_capped ? double(state.limit) / double(gpu.capacity) : fraction;
+    apply_limit(gpu, state);
   }
 
   // cuDNN's search wants the largest workspace that it could get. Idle pages all count.
@@ -185,6 +197,7 @@ class CudaAllocator final : public cca::CUDAAllocator {
     Context context = history_.gather(cca::RecordContext::STATE);
     std::lock_guard lock(mutex_);
     for (Gpu *gpu : Gpu::opened()) {
+      note_pool(*gpu);
       describe_segments(*gpu, blocks_, snapshot.segments);
       size_t live = size_t(states_[gpu->index].stats.allocated_bytes[0].current);
       history_.add(Action::SNAPSHOT, nullptr, {live, live, {gpu->index, nullptr}, {}, id, {}},
@@ -207,6 +220,7 @@ class CudaAllocator final : public cca::CUDAAllocator {
                      cca::RecordContext when, bool clear, const std::vector<std::string> &skipped) {
     std::lock_guard lock(mutex_);
     history_.configure(enabled, gather, most, when, clear, skipped);
+    for (Gpu *gpu : Gpu::opened()) history_.start_from_pages(*gpu);
   }
   void recordHistory(bool enabled, cca::CreateContextFn gather, size_t most,
                      cca::RecordContext when, bool clear) {
@@ -319,7 +333,7 @@ class CudaAllocator final : public cca::CUDAAllocator {
   struct State {
     cca::DeviceStats stats;
     double fraction = 1;
-    uint64_t limit = 0;
+    uint64_t limit = 0, applied_limit = 0, outer_limit = 0;  // wanted; last set; set by others
     bool limit_is_due = false;
     Clock::time_point headroom_checked;
   };
@@ -330,21 +344,28 @@ class CudaAllocator final : public cca::CUDAAllocator {
     warn_on_failure([ptr] { get().raw_delete(ptr); });
   }
 
-  // The caller of these four holds the lock.
+  // The caller of these five holds the lock.
+
+  static void apply_limit(Gpu &gpu, State &state) {
+    state.limit_is_due = pond_pool_set_limit(gpu.pool, state.limit) != POND_OK;
+    if (!state.limit_is_due) state.applied_limit = state.limit;
+  }
 
   State &state_of(DeviceIndex device) {
     TORCH_CHECK(0 <= device && device < device_count_, "Invalid device argument ", int(device),
                 ": did you call init?");
     State &state = states_[device];
     for (Gpu *gpu : Gpu::opened()) {
-      if (gpu->index == device) note_pool(state, stats_of(gpu->pool));
+      if (gpu->index == device) note_pool(*gpu);
     }
     return state;
   }
 
   // Pages serve blocks of any size, so all that is reserved counts as the large pool's.
-  static void note_pool(State &state, const pond_pool_stats_t &pool) {
-    cca::DeviceStats &stats = state.stats;
+  void note_pool(const Gpu &gpu) {
+    pond_pool_stats_t pool = stats_of(gpu.pool);
+    history_.follow_pages(gpu, pool);
+    cca::DeviceStats &stats = states_[gpu.index].stats;
     follow(stats.reserved_bytes[size_t(StatType::AGGREGATE)], int64_t(pool.committed_bytes),
            stats.num_device_alloc, stats.num_device_free);
     stats.reserved_bytes[size_t(StatType::LARGE_POOL)] =
@@ -384,15 +405,21 @@ class CudaAllocator final : public cca::CUDAAllocator {
   }
 
   // What has to come before a request: the capture that it is in, a limit that was waiting for
-  // frees, the memory of graphs that are gone, and the headroom.
+  // frees, the memory of graphs that are gone and of its stream, and the headroom.
   pond_status_t prepare(Gpu &gpu, Block &block) {
     std::lock_guard lock(mutex_);
     State &state = states_[gpu.index];
     block.graph_pool = graphs_.notice(block.stream);
     if (graphs_.capturing()) return POND_OK;
     graphs_.reclaim();
-    if (state.limit_is_due)
-      state.limit_is_due = pond_pool_set_limit(gpu.pool, state.limit) != POND_OK;
+    if (block.stream.external) {
+      block.stream_id = ParkedBlocks::id_of(block.stream);
+      parked_.free_behind(block.stream, block.stream_id);
+    }
+    if (state.limit_is_due) {
+      parked_.free_all();
+      apply_limit(gpu, state);
+    }
     if (state.limit_is_due) return POND_FAILED_PRECONDITION;
     if (auto now = Clock::now(); now - state.headroom_checked > kHeadroomInterval) {
       state.headroom_checked = now;
@@ -401,22 +428,37 @@ class CudaAllocator final : public cca::CUDAAllocator {
     return POND_OK;
   }
 
+  bool free_parked() {
+    std::lock_guard lock(mutex_);
+    return !graphs_.capturing() && parked_.free_all();
+  }
+
   void *take(size_t requested, const TorchStream &stream) {
     Gpu &gpu = Gpu::at(stream.device);
     size_t size = requested > SIZE_MAX - kRounding
                       ? requested
                       : (requested + kRounding - 1) / kRounding * kRounding;
     Block block{requested, size, stream, {}, {0, 0}, history_.gather(cca::RecordContext::STATE)};
-    if (prepare(gpu, block) != POND_OK) fail(gpu, block, pond_last_error());
+    // Programs count on the context that PyTorch's own first request leaves current.
+    static thread_local DeviceIndex has_context = -1;
+    if (std::exchange(has_context, gpu.index) != gpu.index)
+      C10_CUDA_CHECK(cudaSetDevice(gpu.index));
+    if (prepare(gpu, block) != POND_OK) {
+      fail(gpu, block,
+           c10::str("Cannot allocate ", size, " bytes, as more than the process's fraction is in ",
+                    "use. ", pond_last_error()));
+    }
     void *ptr;
-    pond_status_t status =
-        pond_pool_alloc_with(gpu.pool, size, gpu.import(stream).get(), &options_, &ptr);
+    pond_status_t status;
+    do {
+      status = pond_pool_alloc_with(gpu.pool, size, gpu.import(stream).get(), &options_, &ptr);
+    } while (status == POND_OUT_OF_MEMORY && free_parked());
     if (status == POND_OUT_OF_MEMORY) fail(gpu, block, last_failure(status));
     check(status);
 
     std::lock_guard lock(mutex_);
     count(block, &Stat::increase);
-    note_pool(states_[gpu.index], stats_of(gpu.pool));
+    note_pool(gpu);
     history_.add(Action::ALLOC, ptr, block, block.context);
     report(ptr, int64_t(size), gpu.index);
     blocks_.emplace(ptr, std::move(block));
@@ -446,6 +488,7 @@ class CudaAllocator final : public cca::CUDAAllocator {
   Blocks blocks_;
   std::unordered_map<int, State> states_;
   GraphPools graphs_;
+  ParkedBlocks parked_;
   History history_;
   std::vector<cca::OutOfMemoryObserver> observers_;
 };

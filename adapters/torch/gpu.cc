@@ -52,6 +52,13 @@ Stream Gpu::import(const TorchStream &stream) {
   return own(imported);
 }
 
+bool Gpu::is_known_alive(const TorchStream &stream) {
+  if (!stream.external || c10::cuda::getCurrentCUDAStream(index).stream() == stream.native)
+    return true;
+  std::lock_guard lock(mutex_);
+  return long_lived_.count(stream.native) > 0;
+}
+
 void Gpu::protect(pond_pool_t *its_pool, void *ptr, const TorchStream &stream) {
   Stream user = at(stream.device).import(stream);
   if (stream.device != index) {  // a pool knows only its own device's streams, so one stands in

@@ -42,6 +42,9 @@ class Gpu {
 
   Stream import(const TorchStream &stream);
 
+  // Whether it is one of PyTorch's own, or this thread's current one.
+  bool is_known_alive(const TorchStream &stream);
+
   // Keeps a block of one of this GPU's pools until the work now queued on a stream, of any GPU,
   // ends.
   void protect(pond_pool_t *its_pool, void *ptr, const TorchStream &stream);

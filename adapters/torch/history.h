@@ -19,8 +19,20 @@ struct Block {
   std::vector<TorchStream> users;  // whose recorded use is repeated at the free
   c10::MempoolId_t graph_pool;
   Context context;
+  unsigned long long stream_id = 0;  // if that is external
 };
 using Blocks = std::unordered_map<void *, Block>;
+
+inline std::vector<pond_range_info_t> ranges_of(const Gpu &gpu) {
+  std::vector<pond_range_info_t> ranges;
+  check(pond_pool_list(
+      gpu.pool,
+      [](const pond_range_info_t *info, void *list) {
+        static_cast<decltype(ranges) *>(list)->push_back(*info);
+      },
+      &ranges));
+  return ranges;
+}
 
 // The allocator's lock guards it, except where noted.
 class History {
@@ -60,6 +72,21 @@ class History {
     trace.push_back(std::move(entry));
   }
 
+  void start_from_pages(const Gpu &gpu) {
+    if (enabled_) pages_[gpu.index] = pages_of(gpu, stats_of(gpu.pool));
+  }
+
+  // Adds an event for each stretch of addresses that has gained or lost its pages.
+  void follow_pages(const Gpu &gpu, const pond_pool_stats_t &stats) {
+    if (!enabled_) return;
+    Pages &known = pages_[gpu.index];
+    if (known.committed == stats.committed_bytes && known.moved == stats.moved_bytes) return;
+    Pages now = pages_of(gpu, stats);
+    add_difference(cca::TraceEntry::SEGMENT_UNMAP, gpu, known.edges, now.edges);
+    add_difference(cca::TraceEntry::SEGMENT_MAP, gpu, now.edges, known.edges);
+    known = std::move(now);
+  }
+
   void describe(cca::SnapshotInfo &snapshot, int device_count) {
     auto to_nanoseconds = clock_.makeConverter();
     snapshot.device_traces.resize(size_t(device_count));
@@ -82,6 +109,39 @@ class History {
   static inline thread_local std::string user_metadata;
 
  private:
+  using Edges = std::vector<size_t>;  // where mapped memory starts and ends, in turn
+  struct Pages {
+    uint64_t committed = 0, moved = 0;
+    Edges edges;
+  };
+
+  static Pages pages_of(const Gpu &gpu, const pond_pool_stats_t &stats) {
+    Pages pages{stats.committed_bytes, stats.moved_bytes, {}};
+    for (const auto &range : ranges_of(gpu)) {
+      auto start = reinterpret_cast<size_t>(range.address);
+      if (pages.edges.empty() || pages.edges.back() != start)
+        pages.edges.insert(pages.edges.end(), 2, start);
+      pages.edges.back() += range.size;
+    }
+    return pages;
+  }
+
+  void add_difference(cca::TraceEntry::Action action, const Gpu &gpu, const Edges &in,
+                      const Edges &not_in) {
+    auto covers = [](const Edges &edges, size_t address) {
+      return (std::upper_bound(edges.begin(), edges.end(), address) - edges.begin()) % 2 == 1;
+    };
+    Edges all;
+    std::set_union(in.begin(), in.end(), not_in.begin(), not_in.end(), std::back_inserter(all));
+    for (size_t i = 0; i + 1 < all.size(); i++) {
+      if (!covers(in, all[i]) || covers(not_in, all[i])) continue;
+      size_t size = all[i + 1] - all[i];
+      add(action, reinterpret_cast<void *>(all[i]), {size, size, {gpu.index, nullptr}, {}, {}, {}},
+          nullptr);
+    }
+  }
+
+  std::unordered_map<int, Pages> pages_;
   std::atomic<bool> enabled_{false};
   std::atomic<cca::CreateContextFn> gather_{nullptr};
   std::atomic<cca::RecordContext> when_{cca::RecordContext::NEVER};
@@ -96,15 +156,8 @@ class History {
 // changes. Other libraries' blocks are there too, with no frames.
 inline void describe_segments(const Gpu &gpu, const Blocks &blocks,
                               std::vector<cca::SegmentInfo> &segments) {
-  std::vector<pond_range_info_t> ranges;
-  check(pond_pool_list(
-      gpu.pool,
-      [](const pond_range_info_t *info, void *list) {
-        static_cast<decltype(ranges) *>(list)->push_back(*info);
-      },
-      &ranges));
   cca::SegmentInfo *segment = nullptr;
-  for (const auto &range : ranges) {
+  for (const auto &range : ranges_of(gpu)) {
     auto found = blocks.find(range.address);
     const Block *block =
         range.use == POND_USE_LIVE && found != blocks.end() ? &found->second : nullptr;

@@ -137,6 +137,7 @@ RT(cudaStreamCreateWithFlags, PLAIN, (cudaStream_t *out, unsigned flags), stream
 RT(cudaStreamCreateWithPriority, PLAIN, (cudaStream_t *out, unsigned flags, int priority), stream_create(here(), !flags, out))
 RT(cudaStreamGetPriority, PLAIN, (cudaStream_t stream, int *out), DONE(*out = 0))
 RT(cudaStreamDestroy, RETURNS, (cudaStream_t stream), stream_destroy(stream))
+RT(cudaStreamGetId, PLAIN, (cudaStream_t stream, unsigned long long *out), stream_describe(here(), stream, NULL, out))
 RT(cudaStreamQuery, PLAIN, (cudaStream_t stream), stream_query(here(), stream))
 RT(cudaStreamSynchronize, PLAIN, (cudaStream_t stream), stream_synchronize(here(), stream))
 RT(cudaStreamWaitEvent, PLAIN, (cudaStream_t stream, cudaEvent_t event, unsigned flags), stream_wait(here(), stream, event))

@@ -124,3 +124,37 @@ def test_dlpack_orders_the_consumers_stream():
         assert array.data.ptr == tensor.data_ptr()
         assert not any(consumer.done for _ in range(50))
     assert array.get(stream=consumer).min() == 1
+
+
+def test_cupys_own_pool_calls_reach_the_shared_pool():
+    import cupy
+
+    millpond.install("cupy")
+    pool, array = cupy.get_default_memory_pool(), cupy.empty(50 * MIB, "u1")
+    assert pool.total_bytes() - pool.free_bytes() == pool.used_bytes() == 50 * MIB
+    stream = cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        stream.begin_capture()
+        del array  # which has to wait for the capture's end
+        stream.end_capture()
+    pool.free_all_blocks()
+    assert pool.total_bytes() == 0
+
+    pool.set_limit(size=64 * MIB)
+    assert millpond.stats("cuda:0").limit_bytes == pool.get_limit() == 64 * MIB
+    gc.disable()
+    for _ in range(3):
+        cycle = [cupy.empty(40 * MIB, "u1")]
+        cycle.append(cycle)
+        del cycle
+
+
+def test_resetting_numbas_context_frees_its_arrays_once():
+    from numba import cuda
+
+    millpond.install("numba")
+    old = cuda.device_array(MIB, "u1")
+    cuda.current_context().reset()
+    new = cuda.device_array(MIB, "u1")
+    del old
+    assert millpond.stats("cuda:0").live_bytes == new.nbytes

@@ -147,6 +147,51 @@ def test_record_stream_protects_a_tensor_and_nothing_else_does():
 
 
 @pytest.mark.gpu
+def test_a_tensor_may_outlive_its_external_stream():
+    import ctypes
+
+    import torch
+
+    millpond.install("torch")
+    torch.empty(1, device="cuda")  # and now there is a context
+    driver, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert driver.cuStreamCreate(ctypes.byref(handle), 1) == 0
+    for _ in range(4):
+        with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
+            tensor = torch.empty(40 * MIB, dtype=torch.uint8, device="cuda")
+            assert millpond.stats("cuda:0").live_bytes == 40 * MIB
+        del tensor
+    with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
+        tensor = torch.empty(40 * MIB, dtype=torch.uint8, device="cuda")
+    assert driver.cuStreamDestroy_v2(handle) == 0
+    del tensor
+    millpond.set_limit("64MiB", "cuda:0")
+    torch.empty(60 * MIB, dtype=torch.uint8, device="cuda")
+
+
+@pytest.mark.gpu
+def test_a_snapshots_history_has_the_pages_and_a_fraction_raises_no_limit():
+    import torch
+
+    millpond.install("torch")
+    millpond.set_limit("200MiB", "cuda:0")
+    torch.cuda.set_per_process_memory_fraction(0.9)
+    assert millpond.stats("cuda:0").limit_bytes == 200 * MIB
+
+    torch.cuda.memory._record_memory_history()
+    torch.empty(100 * MIB, dtype=torch.uint8, device="cuda")
+    torch.cuda.empty_cache()
+    (events, *_), most = (
+        torch.cuda.memory._snapshot()["device_traces"],
+        torch.cuda.max_memory_reserved(),
+    )
+    assert [(e["action"], e["size"]) for e in events if "segment" in e["action"]] == [
+        ("segment_map", most),
+        ("segment_unmap", most),
+    ]
+
+
+@pytest.mark.gpu
 def test_pinned_tensors_have_their_own_size_and_wait_for_their_copies():
     import torch
     from gpu import stalled
@@ -167,9 +212,17 @@ def test_pinned_tensors_have_their_own_size_and_wait_for_their_copies():
 
 @pytest.mark.gpu
 def test_what_is_not_done_says_so():
+    import os
+
     import torch
 
-    millpond.install("torch")
+    os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
+    with pytest.raises(millpond.FailedPreconditionError, match="caching off"):
+        millpond.install("torch")
+    del os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"]
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    with pytest.warns(RuntimeWarning, match="no effect"):
+        millpond.install("torch")
     tensor = torch.empty(10, device="cuda")
     for feature, attempt in {
         "MemPool": torch.cuda.MemPool,

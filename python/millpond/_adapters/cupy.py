@@ -4,13 +4,16 @@ CuPy's hook passes no stream. A block belongs to the stream that was current whe
 as in CuPy's own pool, and its free also waits for the one that is current then.
 """
 
+import contextlib
+import os
 import sys
 import threading
+import warnings
 from typing import Any
 
 import cupy
 
-from millpond._adapters.gpu import pool_of, stream_of
+from millpond._adapters.gpu import allocate, pool_of, stream_of
 from millpond._errors import FailedPreconditionError, OutOfMemoryError
 from millpond._pool import Pool, default_pool
 from millpond._stream import Stream
@@ -20,7 +23,7 @@ _PER_THREAD = 2
 
 def _allocate(pool: Pool, size: int, stream: Stream | None) -> int:
     try:
-        return pool.alloc(size, stream, library="cupy")
+        return allocate(pool, size, stream, "cupy")
     except OutOfMemoryError as error:
         stats = pool.stats()
         theirs = cupy.cuda.memory.OutOfMemoryError(size, stats.live_bytes, stats.limit_bytes)
@@ -48,9 +51,7 @@ class _Block:
         is_foreign = isinstance(self._stream, cupy.cuda.ExternalStream)
         return not is_foreign or current is self._stream
 
-    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if not self.ptr or is_finalizing():
-            return
+    def free(self) -> None:
         pool, current = self._pool, cupy.cuda.get_current_stream(self._ordinal)
         try:
             if not self._can_name_its_stream(current):
@@ -58,8 +59,21 @@ class _Block:
             elif current.ptr != self._stream.ptr:
                 pool.record_use(self.ptr, stream_of(pool.device, self._stream.ptr))
             pool.free(self.ptr, stream_of(pool.device, current.ptr))
-        except FailedPreconditionError:
-            pass  # in a forked child; or in a capture, whose graph may use the block for good
+        except FailedPreconditionError:  # in a capture, or a forked child
+            _postponed.append(self)
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if self.ptr and not is_finalizing():
+            self.free()
+
+
+_postponed: list[_Block] = []  # a finalizer runs only once, so these are freed by hand
+
+
+def _free_postponed() -> None:
+    with contextlib.suppress(IndexError):  # another thread is at it too
+        for _ in range(len(_postponed)):
+            _postponed.pop(0).free()
 
 
 class _PinnedBlock:
@@ -68,25 +82,81 @@ class _PinnedBlock:
     ptr = 0
 
     def __init__(self, size: int) -> None:
-        self._pool = default_pool(f"cuda:{cupy.cuda.runtime.getDevice()}", pinned=True)
+        self._pool = _current_pool(pinned=True)
         self.size, self.ptr = size, _allocate(self._pool, size, None)
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self.ptr and not is_finalizing():
-            self._pool.free(self.ptr)
+            with contextlib.suppress(FailedPreconditionError):  # in a forked child
+                self._pool.free(self.ptr)
 
 
-def _allocate_on_device(size: int) -> Any:
-    ordinal = cupy.cuda.runtime.getDevice()
-    if size == 0:
-        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(0), 0)
-    block = _Block(size, ordinal)
-    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.ptr, size, block, ordinal), 0)
+def _current_pool(*, pinned: bool = False) -> Pool:
+    return default_pool(f"cuda:{cupy.cuda.runtime.getDevice()}", pinned=pinned)
+
+
+class _SharedPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
+    """What cupy.get_default_memory_pool() gives. Only used_bytes() is of CuPy's blocks alone."""
+
+    earlier = cupy.get_default_memory_pool()
+
+    def malloc(self, size: int) -> Any:
+        ordinal = cupy.cuda.runtime.getDevice()
+        if size == 0:
+            return cupy.cuda.MemoryPointer(cupy.cuda.Memory(0), 0)
+        if _postponed:
+            _free_postponed()
+        block = _Block(size, ordinal)
+        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.ptr, size, block, ordinal), 0)
+
+    def free_all_blocks(self, stream: Any = None) -> None:
+        self.earlier.free_all_blocks(stream)
+        _free_postponed()
+        cupy.cuda.Device().synchronize()  # as CuPy's own does, in cudaFree()
+        _current_pool().trim()
+
+    def used_bytes(self) -> int:
+        return _current_pool().explain().libraries.get("cupy", 0)
+
+    def free_bytes(self) -> int:
+        stats = _current_pool().stats()
+        return stats.committed_bytes - stats.live_bytes
+
+    def total_bytes(self) -> int:
+        return _current_pool().stats().committed_bytes
+
+    def n_free_blocks(self) -> int:
+        return int(self.free_bytes() > 0)  # idle pages serve as one
+
+    def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
+        if size is not None and fraction is not None:
+            raise ValueError("size and fraction cannot be specified at one time")
+        _current_pool().set_limit(f"{100 * fraction}%" if fraction else size or None)
+
+    def get_limit(self) -> int:
+        return _current_pool().stats().limit_bytes
+
+
+class _SharedPinnedPool(cupy.cuda.PinnedMemoryPool):  # type: ignore[misc]
+    earlier = cupy.get_default_pinned_memory_pool()
+
+    def malloc(self, size: int) -> Any:
+        return cupy.cuda.PinnedMemoryPointer(_PinnedBlock(size), 0)
+
+    def free_all_blocks(self) -> None:
+        self.earlier.free_all_blocks()
+        _current_pool(pinned=True).trim()
+
+    def n_free_blocks(self) -> int:
+        return int(_current_pool(pinned=True).explain().idle_bytes > 0)
 
 
 def install() -> str:
-    cupy.cuda.set_allocator(_allocate_on_device)
-    cupy.cuda.set_pinned_memory_allocator(
-        lambda size: cupy.cuda.PinnedMemoryPointer(_PinnedBlock(size), 0)
-    )
+    if os.environ.get("CUPY_GPU_MEMORY_LIMIT"):
+        message = "millpond: CUPY_GPU_MEMORY_LIMIT has no effect; set MILLPOND_LIMIT."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    cupy._default_memory_pool = _SharedPool()
+    cupy._default_pinned_memory_pool = _SharedPinnedPool()
+    cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    cupy.cuda.set_pinned_memory_allocator(cupy.get_default_pinned_memory_pool().malloc)
     return "device and pinned arrays"

@@ -1,8 +1,10 @@
 """What the hooks of CuPy, Numba and RMM share."""
 
 import functools
+import gc
 import time
 
+from millpond._errors import OutOfMemoryError
 from millpond._pool import Pool, default_pool
 from millpond._stream import Stream
 
@@ -17,6 +19,16 @@ def pool_of(ordinal: int) -> Pool:
         _checked[ordinal] = now
         pool.set_headroom(pool.stats().headroom_bytes)
     return pool
+
+
+def allocate(pool: Pool, size: int, stream: Stream | None, library: str) -> int:
+    """Arrays that only garbage holds are given up before a request fails."""
+    try:
+        return pool.alloc(size, stream, library=library)
+    except OutOfMemoryError:
+        if not gc.collect():
+            raise
+    return pool.alloc(size, stream, library=library)
 
 
 @functools.lru_cache(maxsize=256)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from numba import cuda
 from numba.cuda.cudadrv import driver
 
-from millpond._adapters.gpu import pool_of, stream_of
+from millpond._adapters.gpu import allocate, pool_of, stream_of
 from millpond._errors import FailedPreconditionError, OutOfMemoryError, UnavailableError
 from millpond._pool import Pool
 from millpond._stream import Stream
@@ -27,6 +27,10 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
 
     has_external_streams = False
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._live: dict[object, tuple[Pool, int]] = {}  # an address could recur after a reset
+
     def initialize(self) -> None:
         """Numba calls this whenever the context becomes current."""
 
@@ -37,19 +41,26 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     def memalloc(self, size: int) -> Any:
         pool = pool_of(self.context.device.id)
         try:
-            address = pool.alloc(size, self._own_stream, library="numba")
+            address = allocate(pool, size, self._own_stream, "numba")
         except OutOfMemoryError as error:
             theirs = driver.CudaAPIError(_OUT_OF_MEMORY, f"CUDA_ERROR_OUT_OF_MEMORY: {error}")
             theirs.verdict = error.verdict
             raise theirs from None
         self._own_stream.synchronize()  # it has work only if the pool made it wait
-        free = functools.partial(self._free, pool, address)
+        self._live[key := object()] = pool, address
+        free = functools.partial(self._free, key)
         return cuda.MemoryPointer(
             weakref.proxy(self.context), ctypes.c_void_p(address), size, finalizer=free
         )
 
-    def _free(self, pool: Pool, address: int) -> None:
-        if not address or sys.is_finalizing():
+    def reset(self) -> None:
+        super().reset()
+        for key in list(self._live):
+            self._free(key)
+
+    def _free(self, key: object) -> None:
+        pool, address = self._live.pop(key, (None, 0))
+        if not pool or not address or sys.is_finalizing():
             return
         with contextlib.suppress(FailedPreconditionError):  # in a forked child
             if self.has_external_streams:  # which may be gone, and so cannot be named

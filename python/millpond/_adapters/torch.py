@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import os
+import warnings
 import weakref
 from typing import Any
 
@@ -63,6 +65,14 @@ def install() -> str:
             "PyTorch has already initialised CUDA, so its allocator cannot be changed. Call "
             'millpond.install() before the first use of CUDA, or install("torch.cpu").'
         )
+    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") not in ("", "0"):
+        raise FailedPreconditionError(
+            "PYTORCH_NO_CUDA_MEMORY_CACHING is set, and millpond cannot turn caching off. Look for "
+            'bugs with MILLPOND_DEBUG=1, or install("torch.cpu").'
+        )
+    for variable in filter(os.environ.get, ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"]):
+        message = f"millpond: {variable} has no effect, as PyTorch's own allocator is not in use."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     install_cpu()
     _shims.install("cuda", _prepare_gpu)
     return "CPU, CUDA and pinned tensors"
