@@ -17,8 +17,9 @@ typedef struct replay_t {
   pond_tag_t (*tags)[2]; /* by name: as a tag and as a library */
   size_t tag_room;
   pond_pool_t *pool;
-  checker_t *checker; /* NULL if the CPU cannot reach the device's memory */
-  block_t *blocks;    /* by slot; `ptr` is NULL in a spare one */
+  pond_pool_stats_t before_fatal; /* all 0 unless that request fitted */
+  checker_t *checker;             /* NULL if the CPU cannot reach the device's memory */
+  block_t *blocks;                /* by slot; `ptr` is NULL in a spare one */
   size_t block_capacity;
   pond_stream_t *streams[TRACE_MAX_STREAMS]; /* created at first use; the first stays NULL */
 } replay_t;
@@ -78,9 +79,8 @@ static bool raise_limit(replay_t *replay, const pond_verdict_t *verdict) {
          pond_pool_set_limit(replay->pool, pages * REPLAY_PAGE) == POND_OK;
 }
 
-static void alloc_block(replay_t *replay, const trace_row_t *row) {
+static bool request(replay_t *replay, const trace_row_t *row, block_t *block) {
   replay_result_t *result = replay->result;
-  block_t *block = &replay->blocks[row->slot];
   *block = (block_t){
       .size = row->bytes, .stream = replay->streams[row->stream], .id = row->id, .line = row->line};
   const pond_alloc_options_t options = {
@@ -93,12 +93,31 @@ static void alloc_block(replay_t *replay, const trace_row_t *row) {
     status = pond_pool_alloc_with(replay->pool, block->size, block->stream, &options, &block->ptr);
   } while (status == POND_OUT_OF_MEMORY && pond_last_verdict(&result->verdict) == POND_OK &&
            raise_limit(replay, &result->verdict));
-  if (status == POND_OUT_OF_MEMORY) {
-    result->request_bytes = row->bytes;
-    stop(replay, REPLAY_OUT_OF_MEMORY, row->line, pond_last_error());
-  } else if (require(replay, row->line, status) && replay->checker) {
+  if (status != POND_OUT_OF_MEMORY) return require(replay, row->line, status);
+  result->request_bytes = row->bytes;
+  return stop(replay, REPLAY_OUT_OF_MEMORY, row->line, pond_last_error());
+}
+
+static void alloc_block(replay_t *replay, const trace_row_t *row) {
+  block_t *block = &replay->blocks[row->slot];
+  if (request(replay, row, block) && replay->checker) {
     require(replay, row->line, checker_mark(replay->checker, block));
   }
+}
+
+/* Sees whether the request that ended the run would fit. It counts in no figure. */
+static void try_fatal_request(replay_t *replay, const trace_row_t *row) {
+  pond_pool_stats_t before = {.struct_size = sizeof before};
+  block_t block;
+  if (!require(replay, 0, pond_pool_get_stats(replay->pool, &before)) ||
+      !request(replay, row, &block)) {
+    return;
+  }
+  replay->before_fatal = before;
+  require(replay, row->line, pond_pool_free(replay->pool, block.ptr, block.stream));
+  require(replay, row->line,
+          pond_pool_trim(replay->pool, before.committed_bytes - before.live_bytes));
+  require(replay, row->line, pond_pool_reset_peaks(replay->pool));
 }
 
 static void report_damage(replay_t *replay) {
@@ -135,7 +154,11 @@ static void play(replay_t *replay, const trace_row_t *row) {
                                      replay->streams[row->stream]));
       }
       break;
-    case TRACE_OOM: /* the program went on without that block, if it went on */
+    case TRACE_OOM: /* any other, the program went on without */
+      if (row->line == replay->run->facts.fatal_line && replay->plan->is_bounded &&
+          prepare(replay, row)) {
+        try_fatal_request(replay, row);
+      }
       break;
     case TRACE_STEP:
       replay->result->in_step = true;
@@ -159,6 +182,13 @@ static void finish(replay_t *replay) {
   }
   result->stats.struct_size = sizeof result->stats;
   require(replay, 0, pond_pool_get_stats(replay->pool, &result->stats));
+  const pond_pool_stats_t *before = &replay->before_fatal;
+  pond_pool_stats_t *stats = &result->stats;
+  stats->allocations -= before->struct_size != 0;
+  if (before->peak_live_bytes > stats->peak_live_bytes)
+    stats->peak_live_bytes = before->peak_live_bytes;
+  if (before->peak_committed_bytes > stats->peak_committed_bytes)
+    stats->peak_committed_bytes = before->peak_committed_bytes;
 }
 
 static bool account(replay_t *replay, const trace_row_t *row, uint64_t number, pond_pool_t *pool) {

@@ -46,6 +46,8 @@ typedef struct replay_plan_t {
   bool (*watch)(void *arg, const trace_row_t *row, const ledger_t *ledger, pond_pool_t *pool,
                 const replay_result_t *result);
   void *arg;
+  bool
+      is_bounded; /* by a limit or a capacity, in which the request that ended a run must fit too */
 } replay_plan_t;
 
 /* Stops allocating at the first request that does not fit, and leaves no block allocated. */

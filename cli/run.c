@@ -7,10 +7,12 @@
 #include "grow.h"
 #include "progress.h"
 
+#define LARGEST_SANE_REQUEST (UINT64_C(1) << 40)
+
 typedef struct {
   run_facts_t facts;
-  uint64_t peak;
-  uint64_t shared_steps; /* that its rows include */
+  uint64_t peak, since_failure; /* the second in bytes allocated */
+  uint64_t shared_steps;        /* that its rows include */
 } tally_t;
 
 /* Counts the steps of all pools that have come since this one's last row. */
@@ -27,6 +29,8 @@ static void count(tally_t *tally, const trace_row_t *row, const trace_pool_t *po
   facts->rows++;
   if (!facts->first_time) facts->first_time = row->time;
   if (row->kind == TRACE_ALLOC) {
+    tally->since_failure += row->bytes;
+    if (tally->since_failure >= facts->failed_bytes) facts->fatal_line = 0;
     facts->has_tags |= row->label.tag != 0;
     facts->has_origins |= row->label.origin != 0;
     if (pool->live_bytes > tally->peak) facts->peak_row = facts->rows;
@@ -40,6 +44,8 @@ static void count(tally_t *tally, const trace_row_t *row, const trace_pool_t *po
     facts->failures++;
     facts->failure_row = facts->rows;
     facts->failed_bytes = row->bytes;
+    facts->fatal_line = row->bytes <= LARGEST_SANE_REQUEST ? row->line : 0;
+    tally->since_failure = 0;
     if (wanted > facts->wanted_bytes) facts->wanted_bytes = wanted;
   }
 }
@@ -89,6 +95,8 @@ static exit_status_t read_all(run_t *run, const char *pool_name, tally_t **talli
   }
   fputs(trace_warnings(run->trace), stderr);
   if (!choose_pool(run, pool_name)) return STATUS_BAD_INPUT;
+  /* Less means that the snapshot was told to leave out the segments' events. */
+  if (run->pool.peak_reserved_bytes < run->pool.peak_live_bytes) run->pool.peak_reserved_bytes = 0;
   catch_up(&(*tallies)[run->pool_index], shared_steps);
   run->facts = (*tallies)[run->pool_index].facts;
   return STATUS_OK;

@@ -14,6 +14,7 @@ typedef struct run_facts_t {
    * included. */
   uint64_t failures, failure_row, failed_bytes, wanted_bytes;
   bool has_tags, has_origins;
+  uint64_t fatal_line; /* of the last failure, if the run allocated less than that after it */
 } run_facts_t;
 
 typedef struct run_t {

@@ -51,7 +51,11 @@ static void print_needs(const what_if_t *what_if) {
   puts(" live at its peak, the least for any allocator");
   if (what_if->smallest_capacity_bytes) {
     print_bytes("millpond needs", what_if->smallest_capacity_bytes);
-    print_ratio(what_if->smallest_capacity_bytes, peak);
+    if (run->facts.fatal_line) {
+      puts(", with the request that ended the run");
+    } else {
+      print_ratio(what_if->smallest_capacity_bytes, peak);
+    }
   }
   if (run->pool.peak_reserved_bytes) {
     print_bytes("PyTorch held", run->pool.peak_reserved_bytes);

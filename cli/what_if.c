@@ -44,7 +44,8 @@ static void *find_smallest_capacity(void *arg) {
   what_if_t *what_if = arg;
   uint64_t peak = what_if->run.pool.peak_live_bytes;
   replay_plan_t plan = {.limit_bytes = (peak + REPLAY_PAGE - 1) / REPLAY_PAGE * REPLAY_PAGE,
-                        .is_trial = true};
+                        .is_trial = true,
+                        .is_bounded = true};
   if (plan.limit_bytes == 0 || pond_sim_create(NULL, &plan.device) != POND_OK) return NULL;
   for (uint64_t trial = 0; !what_if->smallest_capacity_bytes; trial++) {
     replay_result_t result;
@@ -85,6 +86,7 @@ exit_status_t what_if_replay(what_if_t *what_if, const options_t *options, repla
   what_if->capacity_bytes = options->capacity_bytes;
   plan.device = target.device;
   plan.limit_bytes = target.limit_bytes;
+  plan.is_bounded = options->capacity_bytes != 0;
 
   pthread_t searcher;
   bool beside = pthread_create(&searcher, NULL, find_smallest_capacity, what_if) == 0;

@@ -98,9 +98,12 @@ bool csv_next(csv_t *csv, trace_row_t *out_row) {
   table_t *table = &csv->table;
   while (table_next(table)) {
     *out_row = (trace_row_t){.line = table->lines->number};
-    if (table->is_rmm) return read_rmms(csv, out_row);
-    int kind = kind_of(table_text(table, COLUMN_OP));
-    if (kind != FORMAT_ROW) return read_ours(csv, kind, out_row);
+    int kind = table->is_rmm ? UNKNOWN_ROW : kind_of(table_text(table, COLUMN_OP));
+    if (kind != FORMAT_ROW) {
+      if (!(table->is_rmm ? read_rmms(csv, out_row) : read_ours(csv, kind, out_row))) return false;
+      table->looks_cut = false;
+      return true;
+    }
     if (!table_number(table, COLUMN_ID, &csv->format)) return false;
     if (csv->format > CSV_FORMAT) {
       return lines_fail(table->lines,

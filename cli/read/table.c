@@ -79,7 +79,12 @@ static column_t column_named(const char *name) {
   return column;
 }
 
-/* Takes a line for the header, and returns how many of its fields name columns. */
+static bool is_optional(column_t column) {
+  return column == COLUMN_DEVICE || column == COLUMN_TIME || column == COLUMN_TAG ||
+         column == COLUMN_LIBRARY || column == COLUMN_ORIGIN;
+}
+
+/* Takes a line for the header, and returns how many of its fields name required columns. */
 static size_t locate_columns(table_t *table, char *line) {
   table->separator = separator_of(line);
   table->named = TABLE_MAX_WIDTH;
@@ -91,7 +96,7 @@ static size_t locate_columns(table_t *table, char *line) {
   for (size_t position = 0; position < table->named; position++) {
     column_t column = column_named(table->fields[position]);
     if (column < COLUMN_COUNT) table->positions[column] = position;
-    known += column < COLUMN_COUNT;
+    known += column < COLUMN_COUNT && !is_optional(column);
   }
   return known;
 }
@@ -145,6 +150,9 @@ bool table_next(table_t *table) {
   char *line = next_filled_line(table->lines);
   if (!line) return false;
   size_t count = split(table, line);
+  const char *last = table->fields[table->named - 1];
+  table->looks_cut = count < table->width || (!*last && !has(table, COLUMN_ORIGIN)) ||
+                     !strcmp(last, "0x") || !strncmp(last, "(n", 2);
   if (count != table->width) {
     return lines_fail(table->lines, "expected %zu fields, but found %zu", table->width, count);
   }

@@ -36,6 +36,7 @@ typedef struct table_t {
   size_t positions[COLUMN_COUNT];          /* of each in a record, or TABLE_MAX_WIDTH */
   const char *fields[TABLE_MAX_WIDTH + 1]; /* of the current record; the last is always empty */
   const char *surplus; /* its first field after the named ones that is not empty */
+  bool looks_cut;      /* more characters might have made it whole */
 } table_t;
 
 /* Reads up to the header. Borrows `lines`. */

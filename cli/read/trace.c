@@ -116,6 +116,10 @@ static bool admit_use_or_free(trace_t *trace, pool_t *pool, trace_row_t *row) {
   }
   slot_t *slot = &trace->slots[row->slot];
   if (row->bytes != slot->bytes) {
+    table_t *table = &trace->csv.table;
+    uint64_t start = slot->bytes;
+    while (start > row->bytes) start /= 10;
+    table->looks_cut = start == row->bytes && table->positions[COLUMN_BYTES] + 1 == table->width;
     return lines_fail(&trace->lines,
                       "%s of block %" PRIu64 " with %" PRIu64 " bytes; its alloc had %" PRIu64, op,
                       row->id, row->bytes, slot->bytes);
@@ -183,12 +187,10 @@ static bool read_row(trace_t *trace, trace_row_t *out_row) {
   return true;
 }
 
-/* A last line that is unended and malformed is where the file was cut. Rounding is no such fault.
- */
-static void end(trace_t *trace, bool row_was_read) {
+/* A last line that is unended, and lacks only an end, is where the file was cut. */
+static void end(trace_t *trace) {
   lines_t *lines = &trace->lines;
-  bool cut_in_line =
-      lines->unended && lines->error[0] && !row_was_read && !strstr(lines->error, "rounded");
+  bool cut_in_line = lines->unended && lines->error[0] && trace->csv.table.looks_cut;
   if (cut_in_line && !input_error(lines->input)) lines->error[0] = '\0';
   if (!trace->is_snapshot && (cut_in_line || input_is_cut_off(lines->input))) {
     lines_warn(lines, "the file is cut off; it was read as far as it goes");
@@ -203,9 +205,8 @@ static void end(trace_t *trace, bool row_was_read) {
 
 bool trace_next(trace_t *trace, trace_row_t *out_row) {
   while (!trace->has_ended) {
-    bool read = read_row(trace, out_row);
-    if (!read || !admit(trace, out_row)) {
-      end(trace, read);
+    if (!read_row(trace, out_row) || !admit(trace, out_row)) {
+      end(trace);
     } else if (out_row->bytes || out_row->kind == TRACE_STEP) {
       return true;
     }

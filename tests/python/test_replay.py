@@ -163,3 +163,24 @@ def test_a_long_run_shows_progress_on_a_terminal():
             shown += os.read(ours, 1000)
     command.communicate()
     assert command.returncode == 0
+
+
+@pytest.mark.parametrize("row", ["alloc,3,-5,0", "malloc,3,5,0", "alloc,3,1.5GB,0", "free,1,6,0"])
+def test_a_whole_last_row_is_judged_even_without_its_newline(replay, row):
+    assert ":3: " in replay(f"{HEADER}alloc,1,64,0\n{row}", status=2)["stderr"]
+
+
+def test_a_size_that_is_cut_short_and_a_title_that_names_columns(replay):
+    result = replay("Memory, device, time\nop,id,stream,bytes\nalloc,1,0,640\nfree,1,0,64")
+    assert result["peak_live_bytes"] == 640
+    assert "cut off" in result["stderr"]
+
+
+def test_the_request_that_ended_a_run_must_fit_but_counts_in_no_peak(replay):
+    died = f"{HEADER}alloc,1,{40 * MIB},0\noom,0,{40 * MIB},0\nalloc,2,1,0\n"
+    assert replay(died, "--capacity", "64m", status=1)["out_of_memory"]["line"] == 3
+    result = replay(died, "--capacity", "100m")
+    assert (result["peak_live_bytes"], result["allocations"]) == (40 * MIB + 1, 2)
+    assert result["peak_committed_bytes"] < 64 * MIB
+    assert result["smallest_capacity_bytes"] == 80 * MIB
+    assert replay(f"{died}free,1,{40 * MIB},0\nalloc,3,{40 * MIB},0\n", "--capacity", "64m")
