@@ -20,7 +20,7 @@ typedef struct {
 
 static pond_pool_t *pool;
 static pond_alloc_options_t plain = {.struct_size = sizeof plain}, zeroed;
-static PyObject *capsule, *(*set_handler)(PyObject *);
+static PyObject *capsule;
 
 static bool keeping;
 static struct {
@@ -77,19 +77,12 @@ static void numpy_free(void *context, void *ptr, size_t size) {
 static handler_t handler = {"millpond",    1,         NULL, numpy_malloc, numpy_calloc,
                             numpy_realloc, numpy_free};
 
-static int set_here(void *unused) {
-  (void)unused;
-  PyObject *old = set_handler(capsule);
-  Py_XDECREF(old);
-  return old ? 0 : -1;
-}
-
-/* Takes NumPy's table of C functions, and has the main thread use the pool as soon as it next runs.
- */
+/* Takes NumPy's table of C functions, and sets the handler in this context. */
 static PyObject *prepare(PyObject *module, PyObject *table) {
   (void)module;
   void **functions = PyCapsule_GetPointer(table, NULL);
   if (!functions) return NULL;
+  PyObject *(*set_handler)(PyObject *);
   memcpy(&set_handler, &functions[SET_HANDLER_SLOT], sizeof set_handler);
   pond_device_t *host;
   if (pond_device_open("host", &host) || pond_default_pool(host, &pool) ||
@@ -99,13 +92,21 @@ static PyObject *prepare(PyObject *module, PyObject *table) {
   zeroed = plain;
   zeroed.flags = POND_ALLOC_ZEROED;
   capsule = PyCapsule_New(&handler, "mem_handler", NULL);
-  if (capsule) Py_AddPendingCall(set_here, NULL);
-  return capsule ? Py_NewRef(Py_None) : NULL;
+  return capsule ? set_handler(capsule) : NULL;
 }
 
-static PyObject *activate(PyObject *module, PyObject *unused) {
+/* NumPy keeps its handler in a context variable, so that other threads and tasks would go without.
+ * This makes it the variable's default instead. Python has no call for that, so the field is found
+ * by its value, among the `size` bytes of the variable. The old default is never released. */
+static PyObject *make_default(PyObject *module, PyObject *args) {
   (void)module;
-  return set_here(unused) == 0 ? Py_NewRef(Py_None) : NULL;
+  PyObject *variable, *old;
+  Py_ssize_t size;
+  if (!PyArg_ParseTuple(args, "OnO", &variable, &size, &old)) return NULL;
+  PyObject **field = (PyObject **)(variable + 1), **end = (PyObject **)((char *)variable + size);
+  while (field < end && *field != old) field++;
+  if (field < end) *field = Py_NewRef(capsule);
+  return PyBool_FromLong(field < end);
 }
 
 /* Frees the kept blocks, and says whether to keep others from now on. */
@@ -117,7 +118,7 @@ static PyObject *keep(PyObject *module, PyObject *flag) {
 }
 
 static PyMethodDef functions[] = {{"prepare", prepare, METH_O, NULL},
-                                  {"activate", activate, METH_NOARGS, NULL},
+                                  {"make_default", make_default, METH_VARARGS, NULL},
                                   {"keep", keep, METH_O, NULL},
                                   {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "millpond._numpy",

@@ -46,4 +46,8 @@ int to_address(PyObject *number, void *out_address);
 
 extern PyMethodDef buffer_functions[], explain_functions[], pool_functions[], stream_functions[];
 
+/* `prefixes` is a tuple of bytes: the folders whose lines are not the program's own. */
+void origin_prepare(PyObject *prefixes);
+pond_tag_t origin_find(void);
+
 #endif

@@ -92,32 +92,12 @@ FUNCTION(pool_blocks) {
 
 /* ---- Recording ---- */
 
-static PyObject
-    *find_origin; /* never let go, since a pool may ask just after the recording stops */
-
-static pond_tag_t origin(void) {
-  static _Thread_local bool asking;
-  if (asking || !Py_IsInitialized() || !PyGILState_GetThisThreadState()) return 0;
-  asking = true;
-  PyGILState_STATE state = PyGILState_Ensure();
-  PyObject *type, *value, *traceback;
-  PyErr_Fetch(&type, &value, &traceback);
-  PyObject *answer = PyObject_CallNoArgs(find_origin);
-  long tag = answer ? PyLong_AsLong(answer) : 0;
-  Py_XDECREF(answer);
-  if (!answer && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
-  PyErr_Restore(type, value, traceback);
-  PyGILState_Release(state);
-  asking = false;
-  return tag > 0 ? (pond_tag_t)tag : 0;
-}
-
 FUNCTION(record_start) {
   const char *path;
-  PyObject *finder;
-  if (!PyArg_ParseTuple(args, "yO", &path, &finder)) return NULL;
-  if (finder != Py_None) find_origin = Py_NewRef(finder);
-  const pond_record_options_t options = {sizeof options, finder == Py_None ? NULL : origin};
+  PyObject *libraries;
+  if (!PyArg_ParseTuple(args, "yO", &path, &libraries)) return NULL;
+  if (libraries != Py_None) origin_prepare(libraries);
+  const pond_record_options_t options = {sizeof options, libraries == Py_None ? NULL : origin_find};
   return NONE_IF(CALL(pond_record_start(path, &options)));
 }
 

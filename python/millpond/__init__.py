@@ -27,8 +27,9 @@ from millpond._pool import (
     stats,
     trim,
 )
-from millpond._record import record, step, tag
+from millpond._record import record, step
 from millpond._stream import Event, Stream
+from millpond._tag import tag
 from millpond._verdict import Verdict, last_verdict
 
 __all__ = [

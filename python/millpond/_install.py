@@ -12,6 +12,7 @@ from types import ModuleType
 
 from millpond._errors import Error, InvalidArgumentError, UnavailableError
 from millpond._pool import default_pool
+from millpond._record import start_from_environment
 
 # For each name: the module whose import makes it hookable, and the adapter's module and function.
 _LIBRARIES = {
@@ -98,8 +99,9 @@ def install(*names: str) -> dict[str, str]:
     Calling it again, or after arrays exist, is safe.
     """
     for name in names:
-        if name not in _LIBRARIES:
+        if not isinstance(name, str) or name not in _LIBRARIES:
             raise InvalidArgumentError(f"Cannot hook {name!r}; only {', '.join(_LIBRARIES)}.")
+    start_from_environment()
     default_pool()
     for name in names:
         _hook(name)

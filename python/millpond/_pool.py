@@ -3,7 +3,8 @@
 import builtins
 import os
 import sys
-from typing import TYPE_CHECKING, NamedTuple, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from millpond import _core, _numpy, _verdict
 from millpond._buffer import Buffer
@@ -14,7 +15,7 @@ from millpond._stream import Stream
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-IDLE_SECONDS = 4.0
+IDLE_SECONDS = 4
 MOST_HEADROOM = 512 << 20
 
 
@@ -160,17 +161,25 @@ class Pool:
 default_pools: dict[str, Pool] = {}
 
 
+def _apply(variable: str, default: Size | None, setter: Callable[[Any], None]) -> None:
+    try:
+        setter(os.environ.get(variable) or default)
+    except ValueError as error:
+        raise InvalidArgumentError(f"{variable}: {error}") from None
+
+
 def _set_up(pool: Pool) -> None:
-    pool.set_limit(os.environ.get("MILLPOND_LIMIT") or pool.stats().limit_bytes or None)
+    _apply("MILLPOND_LIMIT", pool.stats().limit_bytes or None, pool.set_limit)
     if pool.device == "host":
-        pool.set_idle_time(float(os.environ.get("MILLPOND_IDLE_TIME") or IDLE_SECONDS) or None)
+        _apply("MILLPOND_IDLE_TIME", IDLE_SECONDS, lambda s: pool.set_idle_time(float(s) or None))
     elif pool._platform in ("cuda", "hip"):
-        usual = min(MOST_HEADROOM, pool._capacity // 64)
-        pool.set_headroom(os.environ.get("MILLPOND_HEADROOM") or usual)
+        _apply("MILLPOND_HEADROOM", min(MOST_HEADROOM, pool._capacity // 64), pool.set_headroom)
 
 
 def default_pool(device: str = "host", *, pinned: bool = False) -> Pool:
     """The pool that all the hooked libraries share on a device, or its pool of pinned memory."""
+    if not isinstance(device, str):
+        raise TypeError(f'A device is a name such as "host" or "cuda:0", not {device!r}.')
     suffix = "/pinned" if pinned else ""
     pool = default_pools.get(device + suffix)
     if pool is None:

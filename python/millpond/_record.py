@@ -1,62 +1,19 @@
-"""Tags, and recording."""
+"""Recording."""
 
 import atexit
 import contextlib
+import functools
 import os
-import sys
 import sysconfig
-import threading
+import warnings
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from typing import NoReturn
 
 from millpond import _core
-from millpond._errors import UnavailableError
+from millpond._errors import FailedPreconditionError, UnavailableError
 from millpond._pool import TinyArrays
 
-
-@contextlib.contextmanager
-def tag(name: str) -> Iterator[None]:
-    """Names the memory that this thread allocates meanwhile. Tags nest, as "outer/inner".
-
-    The main thread's tag also reaches the threads that have none, such as autograd's.
-    """
-    TinyArrays.stop()
-    is_main = threading.current_thread() is threading.main_thread()
-    outer = _core.tag_swap(0, False)
-    try:
-        inner = _core.tag_create(outer, name)
-        _core.tag_swap(inner, False)
-        if is_main:
-            _core.tag_swap(inner, True)
-        yield
-    finally:
-        _core.tag_swap(outer, False)
-        if is_main:
-            _core.tag_swap(outer, True)
-
-
-_LIBRARIES = (sysconfig.get_path("stdlib"), os.path.dirname(__file__), "<frozen")
-_origins: dict[tuple[CodeType, int], int] = {}
-
-
-def _is_programs(frame: FrameType) -> bool:
-    path = frame.f_code.co_filename
-    return not path.startswith(_LIBRARIES) and "-packages/" not in path
-
-
-def _origin() -> int:
-    """The innermost line of the program's own, or failing that of any library."""
-    innermost = frame = sys._getframe().f_back
-    while frame and not _is_programs(frame):
-        frame = frame.f_back
-    frame = frame or innermost
-    if frame is None:
-        return 0
-    key = (frame.f_code, frame.f_lineno)
-    if key not in _origins:
-        place = f"{frame.f_code.co_filename[-200:]}:{frame.f_lineno} ({frame.f_code.co_name[:40]})"
-        _origins[key] = _core.tag_create(0, place.encode(errors="replace").decode())
-    return _origins[key]
+_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
 
 
 def _stop() -> None:
@@ -64,25 +21,52 @@ def _stop() -> None:
         _core.record_stop()
 
 
-def start(path: str | os.PathLike[str], *, lines: bool) -> None:
-    """Records until the process exits."""
-    TinyArrays.stop()
-    _core.record_start(os.fsencode(path), _origin if lines else None)
+@functools.cache
+def _stop_at_any_exit() -> None:
+    """Forked workers leave by os._exit(), which would lose the last rows."""
+    leave = os._exit
+
+    def stop_and_leave(status: int) -> NoReturn:
+        _stop()
+        leave(status)
+
+    os._exit = stop_and_leave
     atexit.register(_stop)  # while threads can still ask for their lines
+
+
+def _start(path: str | os.PathLike[str], *, lines: bool) -> None:
+    TinyArrays.stop()
+    _core.record_start(os.fsencode(path), tuple(map(os.fsencode, _LIBRARIES)) if lines else None)
+    _stop_at_any_exit()
+
+
+@functools.cache
+def start_from_environment() -> None:
+    """The library would do this too, but without lines, and without telling descendants."""
+    if path := os.environ.get("MILLPOND_RECORD"):
+        with contextlib.suppress(FailedPreconditionError):  # it has
+            _start(path, lines=bool(os.environ.get("MILLPOND_RECORD_LINES")))
+        _stop_at_any_exit()
+        taken = [os.environ.get("MILLPOND_RECORD_TAKEN"), _core.record_path()]
+        os.environ["MILLPOND_RECORD_TAKEN"] = os.pathsep.join(filter(None, taken))
 
 
 @contextlib.contextmanager
 def record(path: str | os.PathLike[str], *, lines: bool = False) -> Iterator[None]:
     """Records every pool to a file, for `millpond replay` and `millpond report`.
 
-    With `lines`, each block also gets the Python line that made it, at a few microseconds each.
+    With `lines`, each block also gets the Python line that made it. If the whole process is being
+    recorded already, by MILLPOND_RECORD, that goes on, and this only warns.
     """
-    start(path, lines=lines)
-    try:
+    with contextlib.ExitStack() as stack:
+        try:
+            _start(path, lines=lines)
+            stack.callback(_stop)
+        except FailedPreconditionError as error:
+            if not os.environ.get("MILLPOND_RECORD"):
+                raise
+            warnings.warn(f"millpond: {path} is not written. {error}", RuntimeWarning, stacklevel=3)
         yield
-    finally:
-        atexit.unregister(_stop)
-        _stop()
 
 
 class Steps:

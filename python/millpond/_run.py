@@ -2,26 +2,22 @@
 
 import argparse
 import atexit
+import builtins
 import os
+import pkgutil
 import runpy
 import sys
 import traceback
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 
-from millpond import _core, _install, _pool, _record
+from millpond import _core, _install, _pool
 from millpond._errors import Error, UnavailableError
 from millpond._sizes import to_bytes
 
 USAGE = """python -m millpond [OPTIONS] SCRIPT [ARGS...]
        python -m millpond [OPTIONS] -m MODULE [ARGS...]
        python -m millpond build"""
-
-
-def hook_process() -> None:
-    """What the program, and each Python process that it starts, does first."""
-    path = os.environ.get("MILLPOND_RECORD")
-    if path and not _core.record_path():
-        _record.start(path, lines=bool(os.environ.get("MILLPOND_RECORD_LINES")))
-    _install.install()
 
 
 def _summarise(process: int) -> None:
@@ -66,6 +62,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     options.program = (options.module or []) + options.script
+    if options.program[:1] == ["--"]:
+        del options.program[0]
     if not options.program:
         parser.error("name a script or a module")
     if options.lines and not options.record:
@@ -97,22 +95,39 @@ def _prepare(options: argparse.Namespace) -> None:
         "PYTHONPATH": os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")])),
     }
     os.environ.update({name: value for name, value in settings.items() if value})
-    hook_process()
+    _install.install()
     atexit.register(_summarise, os.getpid())
 
 
-def _execute(options: argparse.Namespace) -> None:
+def _run_as_main(options: argparse.Namespace) -> None:
+    """As Python itself does. runpy's public calls would take __main__ away at the last line, from
+    under the threads and exit handlers that still pickle its functions."""
     sys.argv = options.program
+    sys.modules["__main__"] = main = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    run_module = vars(runpy)["_run_module_as_main"]
+    if options.module is not None:
+        run_module(sys.argv[0])
+        return
+    path = os.path.abspath(sys.argv[0])
+    if pkgutil.get_importer(path):  # a folder or a zip file
+        sys.path[: int(not sys.flags.safe_path)] = [path]
+        run_module("__main__", False)
+        return
+    if not sys.flags.safe_path:
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
+    vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    with open(path, "rb") as file:
+        code = pkgutil.read_code(file) if path.endswith(".pyc") else file.read()
+    exec(compile(code, path, "exec") if isinstance(code, bytes) else code or "", vars(main))
+
+
+def _execute(options: argparse.Namespace) -> None:
     try:
-        if options.module is not None:
-            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-        else:
-            if not sys.flags.safe_path:
-                sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
-            runpy.run_path(sys.argv[0], run_name="__main__")
+        _run_as_main(options)
     except Exception as error:  # its traceback starts where the program does
         trace = error.__traceback__
-        while trace and trace.tb_frame.f_globals.get("__name__") in (__name__, "runpy", "pkgutil"):
+        while trace and trace.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
             trace = trace.tb_next
         if sys.excepthook is sys.__excepthook__:
             traceback.print_exception(type(error), error, trace)

@@ -7,6 +7,10 @@ __attribute__((weak, visibility("default"))) void __asan_poison_memory_region(
     void const volatile *address, size_t size);
 __attribute__((weak, visibility("default"))) void __asan_unpoison_memory_region(
     void const volatile *address, size_t size);
+__attribute__((weak, visibility("default"))) void __lsan_register_root_region(const void *address,
+                                                                              size_t size);
+__attribute__((weak, visibility("default"))) void __lsan_unregister_root_region(const void *address,
+                                                                                size_t size);
 /* NOLINTEND(*-reserved-identifier,cert-dcl*) */
 
 enum { IS_VALGRIND = 0x1001, MAKE_INACCESSIBLE = 0x4D430000, MAKE_DEFINED = 0x4D430002 };
@@ -47,4 +51,12 @@ void pond_memory_poison(uint64_t address, uint64_t size) {
 void pond_memory_unpoison(uint64_t address, uint64_t size) {
   if (__asan_unpoison_memory_region) __asan_unpoison_memory_region((void *)address, size);
   ask_valgrind(MAKE_DEFINED, address, size);
+}
+
+void pond_memory_add_roots(uint64_t address, uint64_t size) {
+  if (__lsan_register_root_region) __lsan_register_root_region((void *)address, size);
+}
+
+void pond_memory_remove_roots(uint64_t address, uint64_t size) {
+  if (__lsan_unregister_root_region) __lsan_unregister_root_region((void *)address, size);
 }

@@ -12,4 +12,8 @@ bool pond_memory_is_watched(void);
 void pond_memory_poison(uint64_t address, uint64_t size);
 void pond_memory_unpoison(uint64_t address, uint64_t size);
 
+/* Has LeakSanitizer look for pointers in a range. Remove exactly what was added. */
+void pond_memory_add_roots(uint64_t address, uint64_t size);
+void pond_memory_remove_roots(uint64_t address, uint64_t size);
+
 #endif

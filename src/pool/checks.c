@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/status.h"
 #include "pool/block.h"
@@ -17,7 +18,8 @@ static bool has_guard_bytes(const pond_pool_t *pool) {
 
 void pond_checks_choose(pond_pool_t *pool) {
   const char *setting = getenv("MILLPOND_DEBUG");
-  bool refused = setting && strcmp(setting, "0") == 0;
+  bool refused = setting && (!strcmp(setting, "0") || !strcasecmp(setting, "false") ||
+                             !strcasecmp(setting, "off"));
   pool->debug = (pool->options.flags & POND_POOL_DEBUG) || (setting && *setting && !refused);
   pool->poisons = !refused && pond_memory_is_watched() && !pool->source->lender &&
                   pool->device->traits.platform == POND_PLATFORM_HOST;

@@ -120,7 +120,7 @@ struct pond_pool_t {
   size_t pressed; /* requests that are near failing, for which nothing may be leased */
 
   uint64_t headroom, idle_time; /* the second in nanoseconds */
-  bool has_tide;
+  bool has_tide, was_plain;     /* the second, before the fork that took the tide away */
   pond_cond_t tide_changed;
 
   unsigned serial;

@@ -2,6 +2,7 @@
 
 #include "base/fork.h"
 #include "pool/lease.h"
+#include "pool/tide.h"
 
 static pond_mutex_t roster_lock; /* taken before a pool's */
 static pond_pool_t *pools;
@@ -74,8 +75,7 @@ static void unlock_after_fork(void) {
 static void resume_child(void) {
   for (pond_pool_t *pool = pools; pool; pool = pool->next) {
     if (!pond_busy_here) pool->busy_threads = pool->pressed = 0;
-    pool->calls -= pool->has_tide;
-    pool->has_tide = false;
+    pond_tide_disinherit(pool);
     pond_owners_disinherit(pool);
   }
   unlock_after_fork();

@@ -37,9 +37,19 @@ static void *run(void *arg) {
 
 /* If no thread can be started, the next growth tries again. */
 void pond_tide_start(pond_pool_t *pool) {
+  pool->plain |= pool->was_plain && !pool->released;
+  pool->was_plain = false;
   if (pool->has_tide || !is_needed(pool)) return;
   pool->has_tide = pond_thread_start(run, pool) == POND_OK;
   pool->calls += pool->has_tide;
+}
+
+/* The child's first request takes the slow path, which starts the thread again. */
+void pond_tide_disinherit(pond_pool_t *pool) {
+  if (!pool->has_tide) return;
+  pool->calls--;
+  pool->was_plain = pool->plain;
+  pool->has_tide = pool->plain = false;
 }
 
 pond_status_t pond_pool_set_idle_time(pond_pool_t *pool, uint64_t milliseconds) {

@@ -8,4 +8,7 @@
 /* Starts the thread, if the pool needs it. Call it wherever the pool may have grown. */
 void pond_tide_start(pond_pool_t *pool);
 
+/* In a forked child, which lacks the thread. */
+void pond_tide_disinherit(pond_pool_t *pool);
+
 #endif

@@ -59,6 +59,18 @@ static long rank_in_job(void) {
   return -1;
 }
 
+static void name_for_rank(char *name, const char *path) {
+  snprintf(name, PATH_MAX - 32, "%s", path);
+  if (rank_in_job() >= 0) qualify(name, "rank", rank_in_job());
+}
+
+bool pond_trace_file_is_ancestors(const char *path) {
+  char name[PATH_MAX];
+  name_for_rank(name, path);
+  const char *taken = getenv("MILLPOND_RECORD_TAKEN");
+  return taken && strstr(taken, name);
+}
+
 /* Returns false, with errno EWOULDBLOCK, if another process is writing the file. */
 static bool create(pond_trace_file_t *file) {
   file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
@@ -84,8 +96,7 @@ pond_status_t pond_trace_file_open(pond_trace_file_t *file, const char *path, bo
     return POND_FAIL(POND_INVALID_ARGUMENT, "The path is too long.");
   bool compressed = ends_with(path, strlen(path), ".gz");
   if (compressed) POND_TRY(pond_library_load(&zlib_library, &zlib));
-  snprintf(file->path, sizeof file->path, "%s", path);
-  if (rank_in_job() >= 0) qualify(file->path, "rank", rank_in_job());
+  name_for_rank(file->path, path);
   bool created = !is_child && create(file);
   if (is_child || (!created && errno == EWOULDBLOCK)) {
     qualify(file->path, "pid", getpid());
@@ -101,6 +112,7 @@ pond_status_t pond_trace_file_open(pond_trace_file_t *file, const char *path, bo
   file->error = 0;
   file->used = 0;
   put_text(file, "op,id,bytes,stream,device,time,tag,library,origin\nformat,1,0,0,,,,,\n");
+  pond_trace_file_flush(file);
   return POND_OK;
 }
 

@@ -22,6 +22,9 @@ typedef struct {
   char buffer[1 << 16];
 } pond_trace_file_t;
 
+/* Whether a process that started this one has said that the file is its own. It may have ended. */
+bool pond_trace_file_is_ancestors(const char *path);
+
 /* Creates `path`, or a name like it that no other running process is writing, with a header. */
 pond_status_t pond_trace_file_open(pond_trace_file_t *file, const char *path, bool is_child);
 void pond_trace_file_add(pond_trace_file_t *file, const pond_row_t *row);

@@ -21,7 +21,7 @@ typedef struct {
 static pond_mutex_t control_lock; /* held to start or stop, and taken before a pool's */
 static pond_mutex_t ring_lock;    /* guards the rest */
 static pond_cond_t rows_added, rows_written;
-static enum { OFF, ON, STOPPING, BROKEN, FORKED } state;
+static enum { OFF, ON, STOPPING, BROKEN, IN_CHILD } state;
 static bool writer_runs;
 static session_t *session;
 static char asked_path[PATH_MAX];
@@ -71,7 +71,7 @@ static pond_status_t begin(bool is_child) {
 
 static void add_row(const pond_observation_t *what) {
   pond_lock(&ring_lock);
-  if (POND_UNLIKELY(state == FORKED) && begin(true) != POND_OK) {
+  if (POND_UNLIKELY(state == IN_CHILD) && begin(true) != POND_OK) {
     fprintf(stderr, "millpond: %s\n", pond_last_error());
     state = BROKEN;
   }
@@ -104,7 +104,8 @@ static pond_status_t start(const char *path) {
   session = pond_heap_alloc(sizeof *session);
   if (!session) return POND_OUT_OF_MEMORY;
   steps = 0;
-  pond_status_t status = begin(false);
+  if (pond_trace_file_is_ancestors(asked_path)) state = IN_CHILD;
+  pond_status_t status = state == IN_CHILD ? POND_OK : begin(false);
   if (status != POND_OK) pond_heap_free(session);
   return status;
 }
@@ -166,7 +167,7 @@ static void unlock_ring(void) { pond_unlock(&ring_lock); }
 
 static void resume_child(void) {
   if (writer_runs) pond_trace_file_abandon(&session->file);
-  if (state == ON) state = FORKED;
+  if (state == ON) state = IN_CHILD;
   writer_runs = false;
   pond_unlock(&ring_lock);
 }

@@ -182,3 +182,90 @@ def test_buffers_pass_by_dlpack_without_a_copy():
     del buffer, array, tensor, theirs, source
     gc.collect()
     assert pool.stats().live_bytes == 0
+
+
+def test_numpy_is_hooked_in_older_threads_and_outside_the_task_that_imported_it():
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def load():
+        import numpy as np
+
+        return lambda: np._core.multiarray.get_handler_name(np.ones(5))
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(millpond.install).result()
+        handler = asyncio.run(load())
+        assert handler() == thread.submit(handler).result() == "millpond"
+
+
+def test_tasks_may_leave_their_tags_in_any_order():
+    import asyncio
+
+    pool = millpond.default_pool()
+
+    async def job(name, size):
+        with millpond.tag(name):
+            pool.alloc(size)
+            await asyncio.sleep(0)
+
+    async def both():
+        await asyncio.gather(job("a", 1), job("b", 2))
+
+    asyncio.run(both())
+    pool.alloc(4)
+    assert pool.explain().tags == {"a": 1, "b": 2, "": 4}
+
+
+def test_a_forked_child_gives_back_the_pages_that_it_only_reuses():
+    import os
+    import time
+
+    pool = millpond.default_pool()
+    pool.set_idle_time(0.5)
+    pool.free(pool.alloc(256 * MIB))
+    if os.fork() == 0:
+        pool.free(pool.alloc(128 * MIB))
+        deadline = time.monotonic() + 60
+        while pool.stats().committed_bytes and time.monotonic() < deadline:
+            time.sleep(0.05)
+        os._exit(pool.stats().committed_bytes > 0)
+    assert os.wait()[1] == 0
+
+
+def test_finding_lines_loses_no_signal():
+    import signal
+
+    import numpy as np
+
+    def work():
+        signal.setitimer(signal.ITIMER_REAL, 0.002)
+        while signal.getitimer(signal.ITIMER_REAL)[0]:
+            np.ones(1000)
+        for _ in range(10_000):  # the signal may be on its way to another thread
+            np.ones(1000)
+
+    millpond.install("numpy")
+    signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+    with millpond.record("run.csv", lines=True):
+        for _ in range(20):
+            with pytest.raises(ZeroDivisionError):
+                work()
+
+
+def test_finding_lines_does_not_deadlock_on_a_lock_of_pytorchs():
+    import pathlib
+    import threading
+
+    import torch
+
+    def sample():  # allocates under the generator's lock, which seeding takes under the GIL
+        for _ in range(10):
+            torch.multinomial(torch.ones(1000), 10, replacement=True)
+
+    millpond.install("torch.cpu")
+    with millpond.record("run.csv", lines=True):
+        (sampler := threading.Thread(target=sample)).start()
+        while sampler.is_alive():
+            torch.default_generator.manual_seed(0)
+    assert "(sample)" in pathlib.Path("run.csv").read_text()

@@ -77,3 +77,47 @@ def test_shims_are_built_once_by_racing_processes_and_then_need_no_compiler(tmp_
     assert [racer.wait() for racer in racers] == [0, 0]
     assert (tmp_path / "runs").read_text() == "run\n"
     run(*hook, env=bare)
+
+
+def test_the_script_stays_main_after_its_last_line(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import atexit, os, pickle\n"
+        "class Model: pass\n"
+        "atexit.register(lambda: print(bool(pickle.dumps(Model())), os.path.isabs(__file__)))\n"
+    )
+    (tmp_path / "__main__.py").write_text("print(__name__)")
+    for program in (["job.py"], ["--", "job.py"], ["-m", "job"]):
+        assert on_millpond(*program, cwd=tmp_path).stdout == "True True\n"
+    assert on_millpond(tmp_path).stdout == "__main__\n"
+
+
+def peaks(folder):
+    replays = [run(BUILD / "millpond", "replay", each, "--json") for each in folder.glob("run*")]
+    assert not any(each.stderr for each in replays)
+    return sorted(json.loads(each.stdout)["peak_live_bytes"] >> 20 for each in replays)
+
+
+def test_each_process_has_a_whole_file_even_if_it_outlives_its_parent(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import multiprocessing, subprocess, sys, numpy\n"
+        "multiprocessing.get_context('fork').Process(target=numpy.ones, args=[2 << 20]).start()\n"
+        "numpy.ones(1 << 20)\n"
+        "late = f'read _; exec {sys.executable} -c \"import numpy; numpy.ones(3 << 20)\"'\n"
+        "child = subprocess.Popen(late, shell=True, stdin=subprocess.PIPE)\n"
+    )
+    on_millpond("--record", "run.csv.gz", "job.py", cwd=tmp_path)  # until the child closes stderr
+    assert peaks(tmp_path) == [8, 16, 24]
+
+
+def test_a_script_that_records_itself_can_be_recorded(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import millpond, numpy\nwith millpond.record('inner.csv'): pass\nnumpy.ones(1 << 20)"
+    )
+    result = on_millpond("--record", "run.csv", "job.py", cwd=tmp_path)
+    assert "inner.csv is not written" in result.stderr
+    assert peaks(tmp_path) == [8]
+
+
+def test_a_bad_setting_is_named():
+    environment = os.environ | {"MILLPOND_IDLE_TIME": "4s"}
+    assert "MILLPOND_IDLE_TIME: " in on_millpond(__file__, status=2, env=environment).stderr

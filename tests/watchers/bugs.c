@@ -39,6 +39,7 @@ int main(int argc, char **argv) {
   for (size_t i = 0; i < sizeof bugs / sizeof *bugs; i++) {
     if (strcmp(argv[1], bugs[i].name) == 0) *bugs[i].address = 2;
   }
+  *(void *volatile *)before = malloc(1); /* and this is no leak */
   pond_stream_release(stream);
   return 0;
 }

@@ -1,8 +1,7 @@
 """NumPy's data handler."""
 
-import functools
+import contextvars
 import importlib
-import threading
 from typing import Any
 
 import numpy
@@ -13,23 +12,11 @@ from millpond._pool import TinyArrays
 from millpond._verdict import last_verdict
 
 
-def _hook_new_threads() -> None:
-    """The handler is a context variable, which a new thread does not inherit."""
-    start = threading.Thread.start
-
-    @functools.wraps(start)
-    def start_on_the_pool(self: threading.Thread) -> None:
-        run = self.run
-
-        def run_on_the_pool() -> None:
-            del self.run  # or the two would keep each other alive
-            _numpy.activate()
-            run()
-
-        self.run = run_on_the_pool  # type: ignore[method-assign]
-        start(self)
-
-    threading.Thread.start = start_on_the_pool  # type: ignore[method-assign]
+def _hook_every_context() -> None:
+    variable = next(each for each in contextvars.copy_context() if each.name == "current_allocator")
+    default = contextvars.Context().run(variable.get)
+    if not _numpy.make_default(variable, type(variable).__basicsize__, default):
+        raise UnavailableError("On this Python, NumPy could be hooked in this thread only.")
 
 
 def _explain_failures(error_class: Any) -> None:
@@ -54,8 +41,7 @@ def install() -> str:
         raise UnavailableError(f"NumPy {numpy.__version__} has no data handlers; 1.22 has.")
     core = "numpy._core" if version >= (2, 0) else "numpy.core"
     _numpy.prepare(importlib.import_module(f"{core}._multiarray_umath")._ARRAY_API)
-    _numpy.activate()
     TinyArrays.flush()
-    _hook_new_threads()
+    _hook_every_context()
     _explain_failures(importlib.import_module(f"{core}._exceptions")._ArrayMemoryError)
     return "arrays"

@@ -11,7 +11,7 @@ def _start() -> None:
     sys.path[:] = [folder for folder in sys.path if folder != here]
     # Another Python may not have the package, and then runs as it would have.
     if importlib.util.find_spec("millpond"):
-        importlib.import_module("millpond._run").hook_process()
+        importlib.import_module("millpond").install()
 
     # The environment may have a module of this name of its own.
     ours = sys.modules.pop(__name__)

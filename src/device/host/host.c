@@ -23,13 +23,17 @@ static pond_status_t host_reserve(pond_device_t *device, uint64_t size, uint64_t
                                   uint64_t *out_address) {
   (void)device;
   *out_address = (uintptr_t)pond_vm_reserve(size, alignment);
-  if (*out_address) return POND_OK;
-  refused("reserve addresses for", size);
-  return POND_OUT_OF_MEMORY; /* whatever the code: Valgrind's is EINVAL */
+  if (!*out_address) {
+    refused("reserve addresses for", size);
+    return POND_OUT_OF_MEMORY; /* whatever the code: Valgrind's is EINVAL */
+  }
+  pond_memory_add_roots(*out_address, size);
+  return POND_OK;
 }
 
 static void host_unreserve(pond_device_t *device, uint64_t address, uint64_t size) {
   (void)device;
+  pond_memory_remove_roots(address, size);
   pond_vm_unreserve((void *)address, size);
 }
 
