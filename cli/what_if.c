@@ -9,6 +9,8 @@
 
 #include "progress.h"
 
+enum { LONG_RUN = 500000 }; /* rows */
+
 typedef struct target_t {
   pond_device_t *device;
   char name[64];        /* as the library spells it */
@@ -38,25 +40,52 @@ static pond_status_t open_target(const options_t *options, target_t *target) {
   return pond_sim_create(&sim, &target->device);
 }
 
-/* Starts at the peak of live bytes. Raising the limit on the way changes what the pool does later,
- * so only a trial that has not had to counts. The step grows, so that there are few. */
-static void *find_smallest_capacity(void *arg) {
-  what_if_t *what_if = arg;
-  uint64_t peak = what_if->run.pool.peak_live_bytes;
-  replay_plan_t plan = {.limit_bytes = (peak + REPLAY_PAGE - 1) / REPLAY_PAGE * REPLAY_PAGE,
-                        .is_trial = true,
-                        .is_bounded = true};
+/* The search for the smallest capacity. A trial raises its limit when it has to, but that changes
+ * what the pool does later, so only one that has not had to counts. */
+typedef struct search_t {
+  what_if_t *what_if;
+  uint64_t limit_bytes; /* of the next trial; 0 once it is over */
+  unsigned trials;
+} search_t;
+
+static uint64_t whole_pages(uint64_t bytes) {
+  return (bytes + REPLAY_PAGE - 1) / REPLAY_PAGE * REPLAY_PAGE;
+}
+
+/* What a long run's answer may be off by, to save trials. */
+static uint64_t tolerance(const run_t *run) {
+  return run->facts.rows < LONG_RUN ? 0 : whole_pages(run->pool.peak_live_bytes / 128);
+}
+
+static void *run_trial(void *arg) {
+  search_t *search = arg;
+  const run_t *run = &search->what_if->run;
+  replay_plan_t plan = {.limit_bytes = search->limit_bytes, .is_trial = true, .is_bounded = true};
+  search->limit_bytes = 0;
   if (plan.limit_bytes == 0 || pond_sim_create(NULL, &plan.device) != POND_OK) return NULL;
-  for (uint64_t trial = 0; !what_if->smallest_capacity_bytes; trial++) {
-    replay_result_t result;
-    replay_run(&what_if->run, &plan, &result);
-    if (result.outcome != REPLAY_FITTED) break;
-    if (result.stats.limit_bytes == plan.limit_bytes)
-      what_if->smallest_capacity_bytes = plan.limit_bytes;
-    plan.limit_bytes = result.stats.limit_bytes + (trial < 2 ? 0 : REPLAY_PAGE << (trial - 2));
-  }
+  replay_result_t result;
+  replay_run(run, &plan, &result);
   pond_device_release(plan.device);
+  if (result.outcome != REPLAY_FITTED) return NULL;
+  if (result.stats.limit_bytes == plan.limit_bytes) {
+    search->what_if->smallest_capacity_bytes = plan.limit_bytes;
+  } else {
+    uint64_t step = search->trials < 2 ? 0 : REPLAY_PAGE << (search->trials - 2);
+    search->limit_bytes = result.stats.limit_bytes + step + tolerance(run);
+    search->trials++;
+  }
   return NULL;
+}
+
+/* An unbounded replay on `sim` has shown that it fits in what the pool then held. */
+static void finish_search(search_t *search) {
+  what_if_t *what_if = search->what_if;
+  bool is_known = is_sim(what_if->device_name) && !what_if->capacity_bytes &&
+                  what_if->result.outcome == REPLAY_FITTED && !what_if->run.facts.fatal_line;
+  uint64_t fits = is_known ? what_if->result.stats.peak_committed_bytes : UINT64_MAX;
+  while (search->limit_bytes && search->limit_bytes < fits) run_trial(search);
+  if (search->limit_bytes || (is_known && what_if->smallest_capacity_bytes > fits))
+    what_if->smallest_capacity_bytes = fits;
 }
 
 static exit_status_t conclude(what_if_t *what_if) {
@@ -88,11 +117,13 @@ exit_status_t what_if_replay(what_if_t *what_if, const options_t *options, repla
   plan.limit_bytes = target.limit_bytes;
   plan.is_bounded = options->capacity_bytes != 0;
 
-  pthread_t searcher;
-  bool beside = pthread_create(&searcher, NULL, find_smallest_capacity, what_if) == 0;
-  replay_run(&what_if->run, &plan, &what_if->result);
-  if (beside) pthread_join(searcher, NULL);
-  if (!beside) find_smallest_capacity(what_if);
+  const run_t *run = &what_if->run;
+  search_t search = {what_if, whole_pages(run->pool.peak_live_bytes) + tolerance(run), 0};
+  pthread_t first_trial;
+  bool beside = pthread_create(&first_trial, NULL, run_trial, &search) == 0;
+  replay_run(run, &plan, &what_if->result);
+  if (beside) pthread_join(first_trial, NULL);
+  finish_search(&search);
   progress_clear();
   pond_device_release(target.device);
   return conclude(what_if);

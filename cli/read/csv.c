@@ -27,9 +27,10 @@ static int kind_of(const char *op) {
   static const char *const names[] = {
       [TRACE_ALLOC] = "alloc", [TRACE_FREE] = "free", [TRACE_STEP] = "step",
       [TRACE_USE] = "use",     [TRACE_OOM] = "oom",   [FORMAT_ROW] = "format"};
+  if (strcmp(op, "alloc") == 0) return TRACE_ALLOC; /* which is quicker than ignoring case */
+  if (strcmp(op, "free") == 0) return TRACE_FREE;
   int kind = TRACE_ALLOC;
-  while (kind < UNKNOWN_ROW && ((*op | ' ') != *names[kind] || strcasecmp(op, names[kind]) != 0))
-    kind++;
+  while (kind < UNKNOWN_ROW && strcasecmp(op, names[kind]) != 0) kind++;
   return kind;
 }
 

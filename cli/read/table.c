@@ -178,7 +178,7 @@ bool table_number(const table_t *table, column_t column, uint64_t *out_number) {
       return table_refuse(table, column, "does not fit in 64 bits");
     }
   }
-  if (c != text && strpbrk(c, "Ee") && !c[strspn(c, "0123456789.,+Ee")]) {
+  if (c != text && *c && strpbrk(c, "Ee") && !c[strspn(c, "0123456789.,+Ee")]) {
     return table_refuse(table, column,
                         "is not a whole number in plain digits; a spreadsheet may have rounded it");
   }
