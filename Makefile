@@ -87,7 +87,7 @@ soak: build-tests
 	$(TEST_DIR)/tests/with-double $(TEST_DIR)/tests/soak/soak cuda 100000000
 
 coverage:
-	$(MAKE) test-c TEST_DIR=build/coverage CMAKE_FLAGS=-DMILLPOND_COVERAGE=ON
+	$(MAKE) test TEST_DIR=build/coverage CMAKE_FLAGS=-DMILLPOND_COVERAGE=ON
 	scripts/with-env gcovr build/coverage/src --filter src/ --txt-metric branch --print-summary \
 	  --merge-mode-functions merge-use-line-min --gcov-ignore-parse-errors all --txt
 

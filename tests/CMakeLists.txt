@@ -7,6 +7,8 @@ if(MILLPOND_SANITIZE MATCHES thread)
   add_compile_definitions(UNDER_TSAN)
 elseif(MILLPOND_SANITIZE MATCHES address)
   add_compile_definitions(UNDER_ASAN)
+elseif(MILLPOND_COVERAGE)
+  add_compile_definitions(UNDER_GCOV)
 endif()
 
 # A cmocka program NAME_test. It links the static library and may include its internal headers.

@@ -8,6 +8,11 @@ foreach(topic backend events processes scenarios strictness)
   endforeach()
 endforeach()
 
+add_executable(opencl_test test_opencl.c)
+target_include_directories(opencl_test PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(opencl_test PRIVATE millpond_support)
+millpond_device_test(opencl opencl $<TARGET_FILE:opencl_test>)
+
 # Our declarations against the makers' headers. Building is the test.
 find_path(MILLPOND_OPENCL_INCLUDE CL/cl.h)
 find_path(MILLPOND_ONNXRUNTIME_INCLUDE onnxruntime_c_api.h PATHS $ENV{ONNXRUNTIME_ROOT}/include

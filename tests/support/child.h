@@ -17,6 +17,12 @@
     _exit(1);                                                                   \
   } while (0)
 
+#ifdef UNDER_GCOV
+void save_coverage(void) __asm__("__gcov_dump"); /* which _exit() would not */
+#else
+static inline void save_coverage(void) {}
+#endif
+
 /* Runs `function` in a forked child, which must end with status 0, and must not hang. */
 #define assert_child_succeeds(function) assert_true(child_succeeds(function))
 static inline bool child_succeeds(void (*function)(void)) {
@@ -26,6 +32,7 @@ static inline bool child_succeeds(void (*function)(void)) {
     for (int fault = SIGILL; fault <= SIGSEGV; fault++) signal(fault, SIG_DFL); /* not cmocka's */
     alarm(60);
     function();
+    save_coverage();
     _exit(0);
   }
   int status;

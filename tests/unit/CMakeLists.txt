@@ -1,7 +1,6 @@
-foreach(topic abi alloc_options arguments callback common_case devices debug failures
-       last_resorts lifetimes limits native_streams placement pointers processes
-    recording resize reuse self_wait sim statistics streams
-    threads tide verdict)
+foreach(topic abi alloc_options arguments callback common_case devices debug failures graphs
+    last_resorts lifetimes limits native_streams placement pointers processes recording resize reuse
+    self_wait sim statistics streams threads tide verdict)
   millpond_test(${topic} test_${topic}.c)
   target_link_libraries(${topic}_test PRIVATE millpond_support)
 endforeach()

@@ -20,6 +20,8 @@ static void device_calls_name_their_null_argument(void **state) {
   assert_refused(pond_device_open("sim", NULL), "`out_device`");
   assert_refused(pond_device_get_info(NULL, &info), "`device`");
   assert_refused(pond_device_get_info(rig->device, NULL), "`info`");
+  assert_refused(pond_device_allow_peer(NULL, rig->device), "`device`");
+  assert_refused(pond_device_allow_peer(rig->device, NULL), "`peer`");
   pond_device_release(NULL);
 }
 
@@ -63,10 +65,55 @@ static void pool_calls_name_their_null_argument(void **state) {
   assert_refused(pond_pool_record_use(NULL, rig, NULL), "`pool`");
   assert_refused(pond_pool_trim(NULL, 0), "`pool`");
   assert_refused(pond_pool_set_limit(NULL, 0), "`pool`");
+  assert_refused(pond_pool_set_headroom(NULL, 0), "`pool`");
+  assert_refused(pond_pool_set_idle_time(NULL, 0), "`pool`");
+  assert_refused(pond_pool_reset_peaks(NULL), "`pool`");
+  assert_refused_clearing(block, pond_pool_realloc(NULL, rig, 1, NULL, &block), "`pool`");
+  assert_refused(pond_pool_realloc(rig->pool, rig, 1, NULL, NULL), "`out_ptr`");
   assert_refused(pond_pool_get_stats(NULL, &stats), "`pool`");
   assert_refused(pond_pool_get_stats(rig->pool, NULL), "`stats`");
   assert_int_equal(pool_stats(rig->pool).allocations, 0);
   pond_pool_release(NULL);
+}
+
+static void source_calls_name_their_null_argument(void **state) {
+  rig_t *rig = *state;
+  pond_source_t *source;
+  pond_lender_t *lender;
+  pond_source_info_t info = {.struct_size = sizeof info};
+  void *ptr;
+  assert_refused_clearing(source, pond_source_create(NULL, POND_MEMORY_DEVICE, &source),
+                          "`device`");
+  assert_refused(pond_source_create(rig->device, POND_MEMORY_DEVICE, NULL), "`out_source`");
+  assert_refused_clearing(ptr, pond_source_alloc(NULL, 1, 0, &ptr, NULL), "`source`");
+  assert_refused(pond_source_free(NULL, rig), "`source`");
+  assert_refused(pond_source_get_info(NULL, &info), "`source`");
+  assert_refused(pond_source_add_visitor(NULL, NULL, NULL, NULL), "`source`");
+  assert_refused_clearing(lender, pond_lender_create(NULL, &lender), "`allocate` and `free`");
+  assert_refused(pond_lender_create(NULL, NULL), "`out_lender`");
+  assert_refused_clearing(source, pond_lender_source(NULL, rig->device, &source), "`lender`");
+  assert_ok(pond_source_create(rig->device, POND_MEMORY_DEVICE, &source));
+  assert_refused(pond_source_alloc(source, 1, 0, NULL, NULL), "`out_ptr`");
+  assert_refused(pond_source_get_info(source, NULL), "`info`");
+  pond_source_release(source);
+  pond_source_release(NULL);
+  pond_lender_release(NULL);
+}
+
+TEST(tags_and_recordings_refuse_missing_and_overlong_names) {
+  char name[5000] = "";
+  pond_tag_t tag, child;
+  assert_refused(pond_tag_create(0, NULL, &tag), "`name`");
+  assert_refused(pond_tag_create(0, "x", NULL), "`out_tag`");
+  assert_refused(pond_tag_create_library(NULL, &tag), "`name`");
+  assert_refused(pond_tag_create_library("x", NULL), "`out_tag`");
+  assert_refused(pond_record_start(NULL, NULL), "`path`");
+  assert_refused(pond_tag_create(0, name, &tag), "1 to 1000 bytes");
+  memset(name, 'x', 1000);
+  assert_ok(pond_tag_create(0, name, &tag));
+  assert_refused(pond_tag_create(tag, "x", &child), "1 to 1000 bytes");
+  memset(name, 'x', sizeof name - 1);
+  assert_refused(pond_record_start(name, NULL), "too long");
 }
 
 static void sim_calls_name_their_null_argument(void **state) {
@@ -96,6 +143,7 @@ static void a_stream_of_another_device_is_refused(void **state) {
   assert_refused(rig_try_alloc(rig, 100, alien, 0, 0, NULL), "another device");
   assert_refused(pond_pool_record_use(rig->pool, block, alien), "another device");
   assert_refused(pond_pool_free(rig->pool, block, alien), "another device");
+  assert_refused(pond_pool_realloc(rig->pool, block, 1, alien, &(void *){0}), "another device");
   assert_refused(pond_stream_wait_stream(rig->a, alien), "two devices");
   void *native = pond_stream_native(rig->a);
   assert_refused_clearing(import, pond_stream_import(device, native, 0, &import), "not a stream");
@@ -104,11 +152,27 @@ static void a_stream_of_another_device_is_refused(void **state) {
   pond_device_release(device);
 }
 
+static void a_source_or_peer_that_does_not_go_with_the_device_is_refused(void **state) {
+  rig_t *rig = *state;
+  pond_device_t *sim = new_sim(0);
+  pond_pool_options_t options = {.struct_size = sizeof options};
+  pond_pool_t *pool;
+  assert_ok(pond_source_create(sim, POND_MEMORY_DEVICE, &options.source));
+  assert_refused_clearing(pool, pond_pool_create(rig->device, &options, &pool), "another device");
+  assert_refused(pond_device_allow_peer(rig->device, sim), "two platforms");
+  assert_ok(pond_device_allow_peer(sim, sim));
+  pond_source_release(options.source);
+  pond_device_release(sim);
+}
+
 static void unknown_flags_and_odd_alignments_are_refused(void **state) {
   rig_t *rig = *state;
   pond_stream_t *stream;
   assert_refused(pond_stream_import(rig->device, NULL, 1U << 31, &stream), "flags");
   assert_refused(pond_sim_fail(rig->device, 1U << 31, 0, 1), "kinds");
+  const pond_pool_options_t options = {.struct_size = sizeof options, .flags = UINT64_C(1) << 63};
+  assert_refused(pond_pool_create(rig->device, &options, &(pond_pool_t *){0}), "flags");
+  assert_refused(pond_source_create(rig->device, 3, &(pond_source_t *){0}), "kind of memory");
   assert_refused(rig_try_alloc(rig, 1, NULL, 0, UINT64_C(1) << 63, NULL), "flags");
   static const uint64_t alignments[] = {3, 384, GIB + 256, UINT64_MAX};
   for (size_t i = 0; i < COUNT_OF(alignments); i++) {
@@ -287,8 +351,10 @@ int main(void) {
       ON_SIM(device_calls_name_their_null_argument),
       ON_BOTH(stream_calls_name_their_null_argument),
       ON_BOTH(pool_calls_name_their_null_argument),
+      ON_SIM(source_calls_name_their_null_argument),
       ON_SIM(sim_calls_name_their_null_argument),
       ON_BOTH(a_stream_of_another_device_is_refused),
+      ON_HOST(a_source_or_peer_that_does_not_go_with_the_device_is_refused),
       ON_SIM(unknown_flags_and_odd_alignments_are_refused),
       ON_SIM(null_and_zeroed_options_are_the_defaults),
       ON_SIM(a_forgotten_or_garbage_size_is_refused),
@@ -300,6 +366,8 @@ int main(void) {
       ON_BOTH(huge_limits_and_keeps_restrict_nothing),
       cmocka_unit_test(a_huge_capacity_does_not_let_huge_sizes_through),
       ON_BOTH(a_range_past_the_end_of_the_addresses_is_refused),
+      /* Last, since a rig would take its tag for a leak. */
+      cmocka_unit_test(tags_and_recordings_refuse_missing_and_overlong_names),
   };
   return cmocka_run_group_tests(arguments, NULL, NULL);
 }

@@ -1,7 +1,9 @@
 /* POND_POOL_DEBUG. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/child.h"
+#include "support/rig.h"
 
 static FILE *captured;
 static int real_stderr;
@@ -27,6 +29,31 @@ TEST(freed_memory_is_filled) {
   memset(block, 0, 1000);
   assert_ok(pond_pool_free(pool, block, NULL));
   assert_true(is_filled(block, 1000, 0xDD));
+  pond_pool_release(pool);
+}
+
+TEST(the_environment_turns_it_on_for_every_pool) {
+  static const char *const settings[] = {"1", "", "False", "off", "0"};
+  for (size_t i = 0; i < COUNT_OF(settings); i++) {
+    setenv("MILLPOND_DEBUG", settings[i], 1);
+    pond_pool_t *pool = new_host_pool(0, 0);
+    void *block = memset(new_block(pool, 1000, NULL), 0, 1000);
+    assert_ok(pond_pool_free(pool, block, NULL));
+    assert_true(is_filled(block, 1000, i == 0 ? 0xDD : 0));
+    pond_pool_release(pool);
+  }
+}
+
+static void the_fill_never_overtakes_another_streams_work(void **state) {
+  rig_t *rig = *state;
+  pond_pool_t *pool = new_host_pool(0, POND_POOL_DEBUG);
+  char *block = memset(new_block(pool, 100, NULL), 7, 100), copy[100] = "";
+  rig_stall(rig, rig->a);
+  assert_ok(pond_stream_copy(rig->a, copy, block, 100));
+  assert_ok(pond_pool_record_use(pool, block, rig->a));
+  assert_ok(pond_pool_free(pool, block, NULL));
+  rig_finish(rig);
+  assert_true(is_filled(copy, 100, 7));
   pond_pool_release(pool);
 }
 
@@ -59,6 +86,8 @@ TEST(a_release_lists_what_is_live_by_tag) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(freed_memory_is_filled),
+      cmocka_unit_test(the_environment_turns_it_on_for_every_pool),
+      ON_HOST(the_fill_never_overtakes_another_streams_work),
       cmocka_unit_test(an_overrun_is_reported_at_the_free),
       cmocka_unit_test(a_release_lists_what_is_live_by_tag),
   };

@@ -4,7 +4,7 @@
 #include "random/breach.h"
 #include "random/rng.h"
 #include "random/structure.h"
-#include "support/testing.h"
+#include "support/rig.h"
 
 static void *resized(pond_pool_t *pool, void *block, size_t size) {
   assert_ok(pond_pool_realloc(pool, block, size, NULL, &block));
@@ -39,6 +39,30 @@ TEST(a_failure_leaves_the_old_block) {
   pond_pool_release(pool);
 }
 
+static void what_a_shrink_gives_up_stays_behind_the_streams_work(void **state) {
+  rig_t *rig = *state;
+  rig_limit(rig, 4 * PAGE);
+  void *block = rig_alloc(rig, 4 * PAGE, rig->a), *same;
+  gate_t *stall = rig_stall(rig, rig->a);
+  assert_ok(pond_pool_realloc(rig->pool, block, 2 * PAGE, rig->a, &same));
+  assert_ptr_equal(same, block);
+  assert_fails(rig_try_alloc(rig, 2 * PAGE, rig->b, 0, POND_ALLOC_NEVER_WAIT, NULL),
+               POND_OUT_OF_MEMORY, "");
+  rig_alloc(rig, 2 * PAGE, rig->b);
+  assert_true(rig_runs_after(rig, rig->b, stall));
+}
+
+static void a_block_that_another_stream_uses_is_moved_instead(void **state) {
+  rig_t *rig = *state;
+  void *block = new_block(rig->pool, 4 * PAGE, rig->a), *moved;
+  assert_ok(pond_pool_record_use(rig->pool, block, rig->b));
+  rig_stall(rig, rig->b);
+  assert_ok(pond_pool_realloc(rig->pool, block, 2 * PAGE, rig->a, &moved));
+  assert_false(overlap(moved, 2 * PAGE, block, 4 * PAGE));
+  assert_false(overlap(rig_alloc(rig, 2 * PAGE, rig->a), 2 * PAGE, block, 4 * PAGE));
+  assert_ok(pond_pool_free(rig->pool, moved, rig->a));
+}
+
 TEST(random_resizing_keeps_contents_and_the_pool_sound) {
   for (uint64_t flags = 0; flags <= POND_POOL_PLAIN_REGIONS; flags++) {
     pond_pool_t *pool = new_host_pool(0, flags);
@@ -63,6 +87,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_block_grows_and_shrinks_where_it_lies),
       cmocka_unit_test(a_failure_leaves_the_old_block),
+      ON_BOTH(what_a_shrink_gives_up_stays_behind_the_streams_work),
+      ON_SIM(a_block_that_another_stream_uses_is_moved_instead),
       cmocka_unit_test(random_resizing_keeps_contents_and_the_pool_sound),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
