@@ -48,6 +48,7 @@ typedef struct pond_verdict_t {
   uint64_t idle_bytes;
   /* Of the device's memory, what this pool does not hold and nobody can have; 0 if unknown. */
   uint64_t outside_bytes;
+  uint64_t occupied_bytes; /* of the pages or regions that live blocks are in */
   uint64_t live_blocks, region_count;
 
   /* Each list has the largest first, and ends early at a share of no bytes. */

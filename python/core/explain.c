@@ -50,11 +50,11 @@ FUNCTION(verdict) {
   char text[8192];
   pond_verdict_print(&v, text, sizeof text);
   return Py_BuildValue(
-      "NsII(KKKKKKKKKKKKK)NNNN", PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace"),
+      "NsII(KKKKKKKKKKKKKK)NNNN", PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace"),
       v.device, v.cause, v.remedy, v.requested_bytes, v.shortfall_bytes, v.limit_bytes,
       v.capacity_bytes, v.committed_bytes, v.live_bytes, v.rounding_bytes, v.pending_bytes,
-      v.graph_bytes, v.stranded_bytes, v.idle_bytes, v.outside_bytes, v.live_blocks, shares(v.tags),
-      shares(v.libraries), shares(v.blocks), shares(v.streams));
+      v.graph_bytes, v.stranded_bytes, v.idle_bytes, v.outside_bytes, v.occupied_bytes,
+      v.live_blocks, shares(v.tags), shares(v.libraries), shares(v.blocks), shares(v.streams));
 }
 
 static void append_block(const pond_range_info_t *info, void *list) {

@@ -36,6 +36,7 @@ class Verdict(NamedTuple):
     stranded_bytes: int
     idle_bytes: int
     outside_bytes: int
+    occupied_bytes: int
     live_blocks: int
     tags: dict[str, int]
     libraries: dict[str, int]

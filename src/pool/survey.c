@@ -4,43 +4,51 @@
 #include "pool/owner.h"
 #include "pool/segment.h"
 
-/* Notes the uses that can be waited for, and returns the total that the range belongs to, if any.
- */
-static uint64_t *note_uses(pond_pool_t *pool, pond_survey_t *survey, pond_range_t *range) {
-  uint64_t *total = NULL;
+/* What keeps a range from serving a request. Each is more lasting than the one before. */
+typedef enum { HOLD_NONE, HOLD_WORK, HOLD_BLOCKED_WORK, HOLD_GRAPH, HOLD_LIVE } hold_t;
+
+/* Notes the uses that can be waited for. */
+static hold_t note_uses(pond_pool_t *pool, pond_survey_t *survey, pond_range_t *range) {
+  hold_t most = HOLD_NONE;
   for (pond_use_t *use = pond_range_first_use(range); use; use = pond_range_next_use(range, use)) {
     if (pond_use_ended(pool, use)) continue;
-    if (!total) total = &survey->pending;
     pond_owner_t *owner = pool->owners[use->owner];
-    if (!pond_use_can_end(pool, use)) {
-      if (owner->timeline->of_graph) total = &survey->in_graphs;
-      continue;
-    }
+    hold_t hold = pond_use_can_end(pool, use) ? HOLD_WORK
+                  : owner->timeline->of_graph ? HOLD_GRAPH
+                                              : HOLD_BLOCKED_WORK;
+    if (hold > most) most = hold;
+    if (hold != HOLD_WORK) continue;
     if (owner->awaited.bytes == 0) survey->awaited++;
     owner->awaited.position = pond_min(owner->awaited.position, use->position);
     owner->awaited.bytes += range->size;
   }
-  return total;
+  return most;
+}
+
+/* The bytes past `*covered_to` of the pages, or the region, that a range touches. */
+static uint64_t cover(const pond_pool_t *pool, const pond_segment_t *segment,
+                      const pond_range_t *range, uint64_t *covered_to) {
+  uint64_t unit = pool->arenas[range->arena].page_size;
+  uint64_t from = pond_max(*covered_to, pond_round_down(range->address, unit));
+  *covered_to = pond_min(pond_round_up(pond_range_end(range), unit), pond_range_end(segment->ends));
+  return *covered_to - from;
 }
 
 static void survey_segment(pond_pool_t *pool, pond_survey_t *survey,
                            const pond_segment_t *segment) {
-  uint64_t run = 0, pinned_to = segment->ends->address;
+  uint64_t run = 0, pinned_to = segment->ends->address, blocked_to = pinned_to, busy_to = pinned_to;
   for (pond_range_t *range = segment->ends->next; range != segment->ends; range = range->next) {
     pond_range_state_t state = pond_range_state(range);
     bool idle = state == POND_RANGE_IDLE && range->owner != POND_OWNER_UNMAPPED;
     run = idle ? run + range->size : 0;
     survey->longest_run = pond_max(survey->longest_run, run);
-    if (state == POND_RANGE_LIVE) {
-      uint64_t unit = pool->arenas[range->arena].page_size;
-      uint64_t from = pond_max(pinned_to, pond_round_down(range->address, unit));
-      pinned_to =
-          pond_min(pond_round_up(pond_range_end(range), unit), pond_range_end(segment->ends));
-      survey->pinned += pinned_to - from;
-    } else {
-      uint64_t *total = note_uses(pool, survey, range);
-      if (total && idle) *total += range->size;
-    }
+    hold_t hold = state == POND_RANGE_LIVE ? HOLD_LIVE : note_uses(pool, survey, range);
+    if (hold == HOLD_NONE || (!idle && hold != HOLD_LIVE)) continue;
+    if (hold == HOLD_LIVE) survey->pinned += cover(pool, segment, range, &pinned_to);
+    if (hold >= HOLD_BLOCKED_WORK) survey->blocked += cover(pool, segment, range, &blocked_to);
+    survey->busy += cover(pool, segment, range, &busy_to);
+    if (hold == HOLD_GRAPH) survey->in_graphs += range->size;
+    if (hold < HOLD_GRAPH) survey->pending += range->size;
   }
 }
 

@@ -8,6 +8,8 @@
 
 typedef struct {
   uint64_t pinned;      /* the pages and regions that live blocks touch */
+  uint64_t blocked;     /* those, and the ones with a use that cannot be waited for */
+  uint64_t busy;        /* those, and the ones with any unfinished use */
   uint64_t pending;     /* idle bytes that unfinished work still uses */
   uint64_t in_graphs;   /* idle bytes that graphs hold, which are not among those */
   uint64_t longest_run; /* of adjoining idle bytes, whoever owns them */

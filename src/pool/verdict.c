@@ -88,8 +88,9 @@ static void account_segment(pond_pool_t *pool, const pond_segment_t *segment,
   }
 }
 
-static void account(pond_pool_t *pool, pond_verdict_t *verdict) {
+static pond_survey_t account(pond_pool_t *pool, pond_verdict_t *verdict) {
   pond_leases_revoke(pool);
+  pond_survey_t survey = pond_survey(pool);
   *verdict = (pond_verdict_t){
       .struct_size = sizeof *verdict,
       .limit_bytes = pool->stats.limit_bytes,
@@ -97,6 +98,7 @@ static void account(pond_pool_t *pool, pond_verdict_t *verdict) {
       .headroom_bytes = pool->headroom,
       .committed_bytes = pool->stats.committed_bytes,
       .live_bytes = pool->stats.live_bytes,
+      .occupied_bytes = survey.pinned,
       .live_blocks = pool->blocks.count,
       .region_count = pool->region_count,
   };
@@ -122,6 +124,7 @@ static void account(pond_pool_t *pool, pond_verdict_t *verdict) {
   if (pond_source_memory_left(pool->source, &left)) {
     verdict->outside_bytes = pond_excess(verdict->capacity_bytes, left + verdict->committed_bytes);
   }
+  return survey;
 }
 
 /* ---- Judging ---- */
@@ -153,8 +156,7 @@ static pond_remedy_t remedy_for(const pond_verdict_t *verdict, uint64_t least, u
 
 pond_status_t pond_explain(pond_pool_t *pool, const pond_request_t *request) {
   pond_verdict_t *verdict = &last_verdict;
-  account(pool, verdict);
-  pond_survey_t survey = pond_survey(pool);
+  pond_survey_t survey = account(pool, verdict);
   bool paged = pool->arenas_in_use == POND_ARENA_PAGES;
   uint64_t size = pond_min(request->requested, POND_LARGEST_REQUEST) + pond_checks_guard(pool);
   uint64_t least = survey.pinned + (paged ? pond_round_up(size, pool->device->traits.page_size)
@@ -165,9 +167,11 @@ pond_status_t pond_explain(pond_pool_t *pool, const pond_request_t *request) {
                     pond_excess(verdict->capacity_bytes, verdict->outside_bytes + pool->headroom));
   }
   if (survey.longest_run >= size) least = pond_min(least, room);
-  /* What is needed if nothing else changes: pending and graphs' memory stays where it is. */
-  uint64_t stuck = verdict->graph_bytes + verdict->pending_bytes;
-  uint64_t needed = least + pond_round_up(stuck, pool->device->traits.page_size);
+  /* What is needed if nothing else changes. Memory that the request would wait for is no obstacle,
+   * unless it fails for want of just that: then it could not wait after all. */
+  uint64_t needed = least + survey.blocked - survey.pinned;
+  if (request->never_wait || request->captured || needed <= room)
+    needed = least + survey.busy - survey.pinned;
 
   verdict->requested_bytes = request->requested;
   verdict->cause = cause_of(pool, request, verdict, needed);

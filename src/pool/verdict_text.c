@@ -80,7 +80,7 @@ static void say_remedy(page_t *page, const pond_verdict_t *v) {
 static void say_summary(page_t *page, const pond_verdict_t *v) {
   say_cause(page, v);
   say(page, " Live blocks hold %s, %s %s of %s.", BYTES(v->live_bytes),
-      v->region_count ? "in" : "on", BYTES(v->live_bytes + v->rounding_bytes + v->stranded_bytes),
+      v->region_count ? "in" : "on", BYTES(v->occupied_bytes),
       v->region_count ? "plain regions, which can be given back only when wholly idle" : "pages");
   if (v->graph_bytes) say(page, " Graphs hold %s more.", BYTES(v->graph_bytes));
   if (v->remedy == POND_REMEDY_WAIT) {

@@ -279,6 +279,7 @@ def train_with_changing_lengths(ours):
 
     if ours:
         millpond.install("torch")
+        millpond.set_headroom(0)  # as PyTorch leaves none
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(256, 8, 1024, dropout=0, batch_first=True)
     model = torch.nn.Sequential(
@@ -309,6 +310,6 @@ def test_a_transformer_fits_where_pytorchs_own_allocator_runs_out(tmp_path):
             train_with_changing_lengths, tmp_path, gpu_launcher(capacity), ours=ours
         ).stdout.split()
 
-    capacity = f"{int(outcome('8GiB', ours=True)[1]) * 105 // 100}MiB"
+    capacity = f"{int(outcome('8GiB', ours=True)[1]) * 106 // 100}MiB"
     assert outcome(capacity, ours=True)[0] == "fits"
     assert outcome(capacity, ours=False)[0] == "out"

@@ -1,6 +1,7 @@
 /* Tags, and the account that a pool gives of itself. */
 #include <string.h>
 
+#include "random/rng.h"
 #include "support/heap_spy.h"
 #include "support/testing.h"
 
@@ -100,6 +101,68 @@ TEST(a_verdict_accounts_for_every_byte) {
   pond_device_release(sim);
 }
 
+/* The usual state of a GPU at a failure: the stream is behind, so all that is free is pending. */
+TEST(memory_that_the_request_can_wait_for_adds_nothing_to_the_shortfall) {
+  pond_device_t *sim = new_sim(0);
+  pond_stream_t *streams[] = {new_stream(sim), new_stream(sim)};
+  for (size_t asker = 0; asker < 2; asker++) {
+    pond_pool_t *pool = new_pool(sim, 16 * MIB);
+    void *first = new_block(pool, 3 * MIB, streams[0]), *gap = new_block(pool, 8 * MIB, streams[0]);
+    void *last = new_block(pool, 3 * MIB, streams[0]);
+    assert_ok(pond_stream_fill(streams[0], gap, 0, 1));
+    assert_ok(pond_pool_free(pool, gap, streams[0]));
+
+    pond_verdict_t v = refusal_of(pool, 10 * MIB, streams[asker]);
+    assert_non_null(strstr(pond_last_error(), "hold 6.00 MiB, on 8.00 MiB of pages"));
+    assert_at_least(v.pending_bytes, 8 * MIB);
+    assert_int_equal(v.shortfall_bytes, 2 * MIB);
+    assert_ok(pond_pool_set_limit(pool, 18 * MIB));
+    assert_ok(pond_pool_free(pool, new_block(pool, 10 * MIB, streams[asker]), streams[asker]));
+    assert_ok(pond_pool_free(pool, first, streams[0]));
+    assert_ok(pond_pool_free(pool, last, streams[0]));
+    pond_pool_release(pool);
+  }
+  for (size_t i = 0; i < 2; i++) pond_stream_release(streams[i]);
+  pond_device_release(sim);
+}
+
+static bool fits_under(pond_pool_t *pool, uint64_t limit, size_t size, pond_stream_t *stream,
+                       void **out_block) {
+  assert_ok(pond_pool_set_limit(pool, limit));
+  return pond_pool_alloc(pool, size, stream, out_block) == POND_OK;
+}
+
+TEST(in_random_runs_the_limit_that_is_named_is_enough_and_close) {
+  pond_device_t *sim = new_sim(0);
+  pond_stream_t *streams[] = {new_stream(sim), new_stream(sim), new_stream(sim)};
+  size_t refusals = 0;
+  for (uint64_t seed = 0; seed < 200; seed++) {
+    pond_pool_t *pool = new_pool(sim, 16 * MIB);
+    void *blocks[32] = {0};
+    rng_t rng = {seed};
+    for (int step = 0; step < 200; step++) {
+      pond_stream_t *stream = streams[rng_below(&rng, COUNT_OF(streams))];
+      void **slot = &blocks[rng_below(&rng, COUNT_OF(blocks))];
+      if (*slot) assert_ok(pond_stream_fill(stream, *slot, 0, 1));
+      assert_ok(pond_pool_free(pool, *slot, stream));
+      size_t size = 1 + rng_below(&rng, rng_percent(&rng, 50) ? MIB : 12 * MIB);
+      if (pond_pool_alloc(pool, size, stream, slot) == POND_OK) continue;
+      pond_verdict_t v = {.struct_size = sizeof v};
+      assert_ok(pond_last_verdict(&v));
+      /* It counts whole pages, though a block may share one at each end. */
+      uint64_t enough = v.limit_bytes + v.shortfall_bytes, less = enough - 2 * PAGE - 1;
+      assert_false(less > v.limit_bytes && fits_under(pool, less, size, stream, slot));
+      assert_true(fits_under(pool, enough, size, stream, slot));
+      refusals++;
+    }
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) assert_ok(pond_pool_free(pool, blocks[i], NULL));
+    pond_pool_release(pool);
+  }
+  assert_at_least(refusals, 1000);
+  for (size_t i = 0; i < COUNT_OF(streams); i++) pond_stream_release(streams[i]);
+  pond_device_release(sim);
+}
+
 static void add_up(const pond_range_info_t *info, void *totals) {
   ((uint64_t *)totals)[info->use] += info->size;
 }
@@ -127,6 +190,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(tags_nest_for_each_thread_and_fall_back),
       cmocka_unit_test(a_verdict_accounts_for_every_byte),
+      cmocka_unit_test(memory_that_the_request_can_wait_for_adds_nothing_to_the_shortfall),
+      cmocka_unit_test(in_random_runs_the_limit_that_is_named_is_enough_and_close),
       cmocka_unit_test(a_full_device_is_named_and_a_listing_covers_it),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
