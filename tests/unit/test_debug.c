@@ -33,6 +33,9 @@ TEST(freed_memory_is_filled) {
 }
 
 TEST(the_environment_turns_it_on_for_every_pool) {
+#ifdef UNDER_ASAN
+  skip(); /* any setting but a refusal lets it see that this reads freed memory */
+#endif
   static const char *const settings[] = {"1", "", "False", "off", "0"};
   for (size_t i = 0; i < COUNT_OF(settings); i++) {
     setenv("MILLPOND_DEBUG", settings[i], 1);
