@@ -19,7 +19,7 @@
 POND_INLINE uint64_t alloc_quickly(pond_pool_t *pool, uint64_t size, const pond_stream_t *stream,
                                    pond_label_t label) {
   pond_timeline_t *timeline = pond_pool_pinned_timeline(pool, stream);
-  if (pond_pool_is_observed(pool)) pond_observer_note_origin();
+  if (pond_pool_is_observed(pool)) pond_observer_before_request();
   if (POND_UNLIKELY(!timeline || size - 1 >= POND_LARGEST_REQUEST)) return 0;
   if (atomic_load_explicit(&pool->leasing, memory_order_acquire) && size <= POND_LARGEST_LEASE) {
     uint64_t address = pond_lease_alloc(pool, size, timeline, label);
@@ -251,7 +251,7 @@ pond_status_t pond_pool_alloc_with(pond_pool_t *pool, size_t size, pond_stream_t
                             pool->device->traits.default_is_caller));
   const pond_label_t label = {options->tag ? options->tag : pond_tag_here(), options->library};
   if (quick) *out_ptr = (void *)alloc_quickly(pool, size, stream, label);
-  if (!quick && pond_pool_is_observed(pool)) pond_observer_note_origin();
+  if (!quick && pond_pool_is_observed(pool)) pond_observer_before_request();
   if (!*out_ptr) return alloc_slowly(pool, size, stream, options, out_ptr);
   if (zeroed) memset(*out_ptr, 0, size);
   return POND_OK;

@@ -236,5 +236,6 @@ pond_status_t pond_pool_free_after(pond_pool_t *pool, void *ptr, pond_event_t *c
 
 pond_status_t pond_pool_record_use(pond_pool_t *pool, const void *ptr, pond_stream_t *stream) {
   POND_REQUIRE(pool);
+  if (pond_pool_is_observed(pool)) pond_observer_keep_pace();
   return ptr ? on_stream(pool, ptr, stream, use_block) : POND_OK;
 }

@@ -8,6 +8,7 @@
 
 static _Atomic(void (*)(const pond_observation_t *)) hear;
 static _Atomic(pond_tag_t (*)(void)) origin_of;
+static _Atomic(void (*)(void)) keep_pace;
 static _Thread_local pond_tag_t origin;
 
 /* Each observer, and each forked child, has a new era, in which pools introduce themselves. */
@@ -58,7 +59,13 @@ void pond_observer_tell(pond_pool_t *pool, pond_deed_t deed, const pond_range_t 
        asked && (deed == POND_DID_ALLOC || deed == POND_DID_FAIL) ? origin : 0);
 }
 
-void pond_observer_note_origin(void) {
+void pond_observer_keep_pace(void) {
+  void (*wait)(void) = atomic_load_explicit(&keep_pace, memory_order_relaxed);
+  if (wait) wait();
+}
+
+void pond_observer_before_request(void) {
+  pond_observer_keep_pace();
   pond_tag_t (*ask)(void) = atomic_load_explicit(&origin_of, memory_order_relaxed);
   if (ask) origin = ask();
 }
@@ -74,6 +81,7 @@ void pond_observer_meet(pond_pool_t *pool) {
 void pond_observe(const pond_observer_t *observer) {
   if (observer) start_era();
   atomic_store(&origin_of, observer ? observer->origin : NULL);
+  atomic_store(&keep_pace, observer ? observer->keep_pace : NULL);
   atomic_store(&hear, observer ? observer->hear : NULL);
   for (pond_pool_t *pool = NULL; (pool = pond_roster_next(NULL, pool));) pond_observer_meet(pool);
 }

@@ -19,6 +19,7 @@ typedef struct {
    */
   void (*hear)(const pond_observation_t *observation);
   pond_tag_t (*origin)(void); /* may be NULL */
+  void (*keep_pace)(void);    /* called with no lock held; may be NULL */
 } pond_observer_t;
 
 /* Starts or, with NULL, ends the observing of all pools. Each begins by telling of its live blocks,
@@ -31,8 +32,12 @@ void pond_before_pool_create(void);
 /* Has a pool that has just been listed catch up with the present observer, if there is one. */
 void pond_observer_meet(pond_pool_t *pool);
 
-/* Before a request locks the pool: asks the observer where it comes from. */
-void pond_observer_note_origin(void);
+/* Waits while the observer is far behind. Call it with no lock held. A free need not: there are
+ * only as many of those to come as there are live blocks. */
+void pond_observer_keep_pace(void);
+
+/* Before a request takes any lock: keeps pace, and asks the observer where it comes from. */
+void pond_observer_before_request(void);
 
 /* Tell of a live block, or one that is about to stop being so; and of a failure. */
 void pond_observer_tell(pond_pool_t *pool, pond_deed_t deed, const pond_range_t *block,

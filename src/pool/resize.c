@@ -115,7 +115,7 @@ pond_status_t pond_pool_realloc(pond_pool_t *pool, void *ptr, size_t size, pond_
   if (!ptr) return pond_pool_alloc(pool, size, stream, out_ptr);
   if (size == 0) return pond_pool_free(pool, ptr, stream);
   POND_TRY(pond_stream_check(pool->device, &stream));
-  if (pond_pool_is_observed(pool)) pond_observer_note_origin();
+  if (pond_pool_is_observed(pool)) pond_observer_before_request();
   pond_range_t old = {0};
   bool done = false;
   pond_pool_enter(pool);

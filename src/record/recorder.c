@@ -121,7 +121,7 @@ pond_status_t pond_record_start(const char *path, const pond_record_options_t *o
   pond_lock(&ring_lock);
   pond_status_t status = start(path);
   pond_unlock(&ring_lock);
-  if (status == POND_OK) pond_observe(&(pond_observer_t){add_row, ours.origin});
+  if (status == POND_OK) pond_observe(&(pond_observer_t){add_row, ours.origin, NULL});
   pond_unlock(&control_lock);
   return status;
 }
