@@ -50,4 +50,10 @@ POND_API pond_status_t pond_device_get_info(pond_device_t *device, pond_device_i
  */
 POND_API pond_status_t pond_device_allow_peer(pond_device_t *device, pond_device_t *peer);
 
+/* The same for every other GPU that the hardware lets reach `device`, but only for mapped pages, so
+ * that no context is created on those GPUs. It is for programs that turn peer access on by
+ * themselves, as CuPy does, which covers all memory but mapped pages. It succeeds if there are no
+ * peers. */
+POND_API pond_status_t pond_device_allow_peers(pond_device_t *device);
+
 #endif

@@ -35,6 +35,18 @@ typedef struct {
   /* Optional. Opens all regions, and the pages granted from now on, to another device of the
    * platform, which may close before this one. Asking again does no harm. */
   pond_status_t (*allow_peer)(pond_device_t *device, pond_device_t *peer);
+  /* Optional. Opens the pages granted from now on to every device that can reach them, and starts
+   * nothing on those devices. */
+  pond_status_t (*allow_peers)(pond_device_t *device);
+
+  /* Optional. Blocks until all the work now queued on the device has finished, on streams that we
+   * know or not, and that of each allowed GPU peer that the process has started. It waits for work
+   * behind a closed gate too.
+   *
+   * POND_FAILED_PRECONDITION if the caller is a launched function, or if a capture is declared on
+   * the device or under way on a blocking stream. No driver tells of other captures, and this call
+   * ruins them: first ask `capture_of` about the streams that you know. */
+  pond_status_t (*synchronize)(pond_device_t *device);
 
   /* Addresses and pages, if it `maps_pages`. A shortage of either is POND_OUT_OF_MEMORY. */
   pond_status_t (*reserve)(pond_device_t *device, uint64_t size, uint64_t alignment,
@@ -80,6 +92,16 @@ typedef struct {
    * handle until the event is recorded again or destroyed. The second takes such a handle. */
   pond_status_t (*event_unwrap)(pond_device_t *device, void *event, void **out_native);
   pond_status_t (*stream_wait_native)(pond_device_t *device, void *stream, void *native);
+
+  /* Optional. The driver's id of the capture that a stream is in: 0 if there is none, or if it has
+   * been invalidated. For a created stream this is one driver call. */
+  pond_status_t (*capture_of)(pond_device_t *device, void *stream, uint64_t *out_id);
+  /* Optional. Has `destroyed(arg)` called, on any thread, once the graph that a stream is capturing
+   * is gone, with its clones, its executables and their launches. It may make no driver call, and
+   * is never called after a failure. POND_FAILED_PRECONDITION if the stream is not capturing, and
+   * POND_UNAVAILABLE if the driver cannot do it. */
+  pond_status_t (*capture_attach)(pond_device_t *device, void *stream, void (*destroyed)(void *),
+                                  void *arg);
 
   /* Holds up a stream's later work until the gate is opened, which any thread does, once. */
   pond_status_t (*gate_close)(pond_device_t *device, void *stream, void **out_gate);

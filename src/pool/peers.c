@@ -28,6 +28,14 @@ static pond_status_t grant_pool(pond_pool_t *pool) {
   return POND_OK;
 }
 
+static pond_status_t grant_pools(pond_device_t *device) {
+  pond_status_t status = POND_OK;
+  for (pond_pool_t *pool = NULL; (pool = pond_roster_next(device, pool));) {
+    if (status == POND_OK) status = grant_pool(pool);
+  }
+  return status;
+}
+
 pond_status_t pond_device_allow_peer(pond_device_t *device, pond_device_t *peer) {
   POND_REQUIRE(device);
   POND_REQUIRE(peer);
@@ -42,9 +50,13 @@ pond_status_t pond_device_allow_peer(pond_device_t *device, pond_device_t *peer)
   }
   POND_TRY(pond_device_check(peer));
   POND_TRY(device->ops->allow_peer(device, peer));
-  pond_status_t status = POND_OK;
-  for (pond_pool_t *pool = NULL; (pool = pond_roster_next(device, pool));) {
-    if (status == POND_OK) status = grant_pool(pool);
-  }
-  return status;
+  return grant_pools(device);
+}
+
+pond_status_t pond_device_allow_peers(pond_device_t *device) {
+  POND_REQUIRE(device);
+  POND_TRY(pond_device_check(device));
+  if (!device->ops->allow_peers) return POND_OK;
+  POND_TRY(device->ops->allow_peers(device));
+  return grant_pools(device);
 }

@@ -13,11 +13,11 @@
 double_settings_t double_settings;
 double_counts_t model_counts;
 int model_poison;
-_Thread_local bool model_in_host_function;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static _Thread_local const char *current_call = "the double";
+static _Thread_local bool in_host_function;
 static char last_breach[256];
 static bool started, forked, shut_down;
 
@@ -39,6 +39,14 @@ void model_pause(void) {
   until.tv_sec += until.tv_nsec / 1000000000;
   until.tv_nsec %= 1000000000;
   pthread_cond_timedwait(&changed, &lock, &until); /* NOLINT(*-wake-up-*,cert-con*): callers loop */
+}
+
+void model_call_host(void (*function)(void *), void *arg) {
+  in_host_function = true;
+  model_unlock();
+  function(arg);
+  model_lock();
+  in_host_function = false;
 }
 
 int model_breach(const char *format, ...) {
@@ -75,7 +83,7 @@ int model_enter(const char *name, unsigned rules) {
   /* Frameworks do call it then, and expect this answer. Millpond alone pushes a context. */
   if (shut_down)
     return strstr(name, "Push") || strstr(name, "hip") ? model_breach("it has shut down") : 4;
-  if (model_in_host_function) return model_breach("a host function may not call the driver");
+  if (in_host_function) return model_breach("a host function may not call the driver");
   if ((rules & UNSAFE) && capture_bans_unsafe_calls()) return model_breach("it ruins a capture");
   if (model_poison && !(rules & LOCAL)) return model_poison;
   return inject(name, rules);

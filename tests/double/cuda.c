@@ -1,6 +1,9 @@
 /* libcuda.so.1. Each definition is checked against NVIDIA's own declaration. */
 #pragma GCC visibility push(default)
 #include <cuda.h>
+/* The driver has this older form too. */
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *out, cuuint64_t *id,
+                                   CUgraph *graph, const CUgraphNode **nodes, size_t *count);
 #pragma GCC visibility pop
 #include <dlfcn.h>
 #include <stdio.h>
@@ -136,10 +139,23 @@ CU(cuStreamBeginCapture_v2, PLAIN, (CUstream stream, CUstreamCaptureMode mode),
    capture_begin(HERE, stream, mode))
 CU(cuStreamEndCapture, PLAIN, (CUstream stream, CUgraph *out), capture_end(HERE, stream, out))
 CU(cuStreamIsCapturing, PLAIN, (CUstream stream, CUstreamCaptureStatus *out),
-   capture_status(HERE, stream, out, NULL))
+   capture_status(HERE, stream, out, NULL, NULL))
+CU(cuStreamGetCaptureInfo_v2, PLAIN, (CUstream stream, CUstreamCaptureStatus *out, cuuint64_t *id, CUgraph *graph,
+                                      const CUgraphNode **nodes, size_t *count),
+   capture_status(HERE, stream, out, id, graph))
+CU(cuStreamGetCaptureInfo_v3, PLAIN, (CUstream stream, CUstreamCaptureStatus *out, cuuint64_t *id, CUgraph *graph,
+                                      const CUgraphNode **nodes, const CUgraphEdgeData **edges, size_t *count),
+   capture_status(HERE, stream, out, id, graph))
 CU(cuThreadExchangeStreamCaptureMode, LOCAL | RETURNS, (CUstreamCaptureMode *mode), capture_swap_mode(mode))
 CU(cuGraphInstantiateWithFlags, PLAIN, (CUgraphExec *out, CUgraph graph, unsigned long long flags),
    graph_clone(graph, out))
+CU(cuGraphClone, PLAIN, (CUgraph *out, CUgraph graph), graph_clone(graph, out))
+CU(cuUserObjectCreate, PLAIN, (CUuserObject *out, void *arg, CUhostFn destroy, unsigned count, unsigned flags),
+   flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC ? object_create(out, arg, destroy, count) : E_VALUE)
+CU(cuUserObjectRetain, PLAIN, (CUuserObject object, unsigned count), object_retain(object, count))
+CU(cuUserObjectRelease, RETURNS, (CUuserObject object, unsigned count), object_release(object, count))
+CU(cuGraphRetainUserObject, PLAIN, (CUgraph graph, CUuserObject object, unsigned count, unsigned flags),
+   graph_retain(graph, object, count, flags & CU_GRAPH_USER_OBJECT_MOVE))
 CU(cuGraphLaunch, PLAIN, (CUgraphExec graph, CUstream stream), graph_launch(HERE, graph, stream))
 CU(cuGraphDestroy, RETURNS, (CUgraph graph), graph_destroy(graph))
 CU(cuGraphExecDestroy, RETURNS, (CUgraphExec graph), graph_destroy(graph))

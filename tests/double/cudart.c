@@ -153,13 +153,20 @@ RT(cudaEventElapsedTime, PLAIN, (float *out, cudaEvent_t from, cudaEvent_t to), 
 RT(cudaThreadExchangeStreamCaptureMode, LOCAL | RETURNS, (enum cudaStreamCaptureMode *mode), capture_swap_mode(mode))
 RT(cudaStreamBeginCapture, PLAIN, (cudaStream_t stream, enum cudaStreamCaptureMode mode), capture_begin(here(), stream, mode))
 RT(cudaStreamEndCapture, PLAIN, (cudaStream_t stream, cudaGraph_t *out), capture_end(here(), stream, out))
-RT(cudaStreamIsCapturing, PLAIN, (cudaStream_t stream, enum cudaStreamCaptureStatus *out), capture_status(here(), stream, out, NULL))
+RT(cudaStreamIsCapturing, PLAIN, (cudaStream_t stream, enum cudaStreamCaptureStatus *out), capture_status(here(), stream, out, NULL, NULL))
 RT(cudaStreamGetCaptureInfo, PLAIN, (cudaStream_t stream, enum cudaStreamCaptureStatus *out, unsigned long long *id,
                                      cudaGraph_t *graph, const cudaGraphNode_t **nodes, const cudaGraphEdgeData **edges, size_t *count),
-   capture_status(here(), stream, out, id))
+   capture_status(here(), stream, out, id, graph))
 RT(cudaGraphGetNodes, PLAIN, (cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count), DONE(*count = 1))
 RT(cudaGraphInstantiate, PLAIN, (cudaGraphExec_t *out, cudaGraph_t graph, unsigned long long flags), graph_clone(graph, out))
 RT(cudaGraphInstantiateWithFlags, PLAIN, (cudaGraphExec_t *out, cudaGraph_t graph, unsigned long long flags), graph_clone(graph, out))
+RT(cudaGraphClone, PLAIN, (cudaGraph_t *out, cudaGraph_t graph), graph_clone(graph, out))
+RT(cudaUserObjectCreate, PLAIN, (cudaUserObject_t *out, void *arg, cudaHostFn_t destroy, unsigned count, unsigned flags),
+   flags == cudaUserObjectNoDestructorSync ? object_create(out, arg, destroy, count) : E_VALUE)
+RT(cudaUserObjectRetain, PLAIN, (cudaUserObject_t object, unsigned count), object_retain(object, count))
+RT(cudaUserObjectRelease, RETURNS, (cudaUserObject_t object, unsigned count), object_release(object, count))
+RT(cudaGraphRetainUserObject, PLAIN, (cudaGraph_t graph, cudaUserObject_t object, unsigned count, unsigned flags),
+   graph_retain(graph, object, count, flags & cudaGraphUserObjectMove))
 RT(cudaGraphLaunch, PLAIN, (cudaGraphExec_t graph, cudaStream_t stream), graph_launch(here(), graph, stream))
 RT(cudaGraphDestroy, RETURNS, (cudaGraph_t graph), graph_destroy(graph))
 RT(cudaGraphExecDestroy, RETURNS, (cudaGraphExec_t graph), graph_destroy(graph))

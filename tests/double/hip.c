@@ -51,6 +51,8 @@ HIP(hipDeviceTotalMem, LOCAL, (size_t *bytes, hipDevice_t device),
     IF_DEVICE(device, *bytes = double_settings.capacity))
 HIP(hipGetDevice, LOCAL | RETURNS, (int *device), DONE(*device = here))
 HIP(hipSetDevice, LOCAL | RETURNS, (int device), IF_DEVICE(device, here = device))
+HIP(hipDevicePrimaryCtxGetState, LOCAL, (hipDevice_t device, unsigned *flags, int *active),
+    IF_DEVICE(device, (*flags = 0, *active = device_has_streams(device))))
 HIP(hipDeviceSynchronize, UNSAFE | RETURNS, (void), device_synchronize(here))
 HIP(hipDeviceCanAccessPeer, LOCAL, (int *can, int device, int peer),
     DONE(*can = device != peer && double_settings.has_peers))
@@ -94,10 +96,18 @@ HIP(hipEventSynchronize, UNSAFE, (hipEvent_t event), event_synchronize(event))
 HIP(hipStreamBeginCapture, PLAIN, (hipStream_t stream, hipStreamCaptureMode mode), capture_begin(here, stream, mode))
 HIP(hipStreamEndCapture, PLAIN, (hipStream_t stream, hipGraph_t *out), capture_end(here, stream, out))
 HIP(hipStreamIsCapturing, PLAIN, (hipStream_t stream, hipStreamCaptureStatus *out),
-    capture_status(here, stream, out, NULL))
+    capture_status(here, stream, out, NULL, NULL))
 HIP(hipThreadExchangeStreamCaptureMode, LOCAL | RETURNS, (hipStreamCaptureMode *mode), capture_swap_mode(mode))
 HIP(hipGraphInstantiateWithFlags, PLAIN, (hipGraphExec_t *out, hipGraph_t graph, unsigned long long flags),
     graph_clone(graph, out))
+HIP(hipStreamGetCaptureInfo_v2, PLAIN, (hipStream_t stream, hipStreamCaptureStatus *out, unsigned long long *id,
+                                        hipGraph_t *graph, const hipGraphNode_t **nodes, size_t *count),
+    capture_status(here, stream, out, id, graph))
+HIP(hipUserObjectCreate, PLAIN, (hipUserObject_t *out, void *arg, hipHostFn_t destroy, unsigned count, unsigned flags),
+    flags == hipUserObjectNoDestructorSync ? object_create(out, arg, destroy, count) : E_VALUE)
+HIP(hipUserObjectRelease, RETURNS, (hipUserObject_t object, unsigned count), object_release(object, count))
+HIP(hipGraphRetainUserObject, PLAIN, (hipGraph_t graph, hipUserObject_t object, unsigned count, unsigned flags),
+    graph_retain(graph, object, count, flags & hipGraphUserObjectMove))
 HIP(hipGraphLaunch, PLAIN, (hipGraphExec_t graph, hipStream_t stream), graph_launch(here, graph, stream))
 HIP(hipGraphDestroy, RETURNS, (hipGraph_t graph), graph_destroy(graph))
 HIP(hipGraphExecDestroy, RETURNS, (hipGraphExec_t graph), graph_destroy(graph))

@@ -58,7 +58,9 @@ int model_attribute(int which);
 void *model_find_function(void *driver, const char *name, int version);
 extern double_counts_t model_counts;
 extern int model_poison;
-extern _Thread_local bool model_in_host_function;
+
+/* Runs the program's own code, with the lock dropped. It may not call the driver. */
+void model_call_host(void (*function)(void *), void *arg);
 
 /* Drops the lock for a moment, or until some work has finished. */
 void model_pause(void);
@@ -118,7 +120,16 @@ int memory_grant(uint64_t address, size_t size, int device);
 
 /* ---- Work ---- */
 
-typedef enum { OP_WAIT, OP_WORD, OP_STALL, OP_COPY, OP_FILL, OP_HOST, OP_KERNEL } op_kind_t;
+typedef enum {
+  OP_WAIT,
+  OP_WORD,
+  OP_STALL,
+  OP_COPY,
+  OP_FILL,
+  OP_HOST,
+  OP_KERNEL,
+  OP_OBJECT
+} op_kind_t;
 enum { KERNEL_WORDS = 8 };
 
 typedef struct double_op {
@@ -127,7 +138,7 @@ typedef struct double_op {
   uint64_t value;          /* of a fill, a word, or a position in the `other` stream */
   struct stream_t *other;
   void (*function)(void *); /* a kernel's gets its `words` */
-  void *arg;
+  void *arg;                /* or the user object to which it holds a reference */
   uint64_t words[KERNEL_WORDS];
   struct double_op *next;
 } op_t;
@@ -140,6 +151,7 @@ int stream_synchronize(int device, void *handle);
 int stream_wait(int device, void *handle, void *event);
 int stream_submit(int device, void *handle, op_t op);
 int device_synchronize(int device);
+bool device_has_streams(int device);
 /* Whether queued work uses any of these bytes. */
 bool work_touches(uint64_t address, uint64_t size);
 
@@ -160,13 +172,20 @@ int event_synchronize(void *event);
 enum { CAPTURE_GLOBAL, CAPTURE_THREAD_LOCAL, CAPTURE_RELAXED };
 int capture_begin(int device, void *handle, int mode);
 int capture_end(int device, void *handle, void *out_graph);
-/* The id is 0 for a stream that is not capturing. Either output may be NULL. */
-int capture_status(int device, void *handle, void *out_status, void *out_id);
+/* The id is 0 for a stream that is not capturing. Any output may be NULL. */
+int capture_status(int device, void *handle, void *out_status, void *out_id, void *out_graph);
 int capture_swap_mode(void *mode);
 bool capture_bans_unsafe_calls(void);
 int graph_clone(void *graph, void *out_graph);
 int graph_launch(int device, void *graph, void *handle);
 int graph_destroy(void *graph);
+
+/* A user object lives while the program, a graph or a launch of one has a reference to it. */
+int object_create(void *out_object, void *arg, void (*destroy)(void *), unsigned references);
+int object_retain(void *object, unsigned count);
+/* Drops the lock while the destructor runs. */
+int object_release(void *object, unsigned count);
+int graph_retain(void *graph, void *object, unsigned count, bool moves);
 
 /* An image "double-module:PATH" is a shared object, whose functions take KERNEL_WORDS words and are
  * called once for the whole grid. The kernels of any other image do nothing. */

@@ -32,6 +32,7 @@ void queue_add(stream_t *stream, op_t op) {
   op_t *copy = model_new(sizeof op);
   *copy = op;
   copy->next = NULL;
+  if (op.kind == OP_OBJECT) object_retain(op.arg, 1);
   *(stream->first ? &stream->last->next : &stream->first) = copy;
   stream->last = copy;
   stream->queued++;
@@ -79,12 +80,10 @@ static void execute(stream_t *stream, op_t *op) {
   if (op->kind == OP_COPY) memmove((void *)op->to, (void *)op->from, op->size);
   if (op->kind == OP_FILL) memset((void *)op->to, (int)op->value, op->size);
   if (op->kind == OP_KERNEL) op->function(op->words);
-  if (op->kind != OP_HOST) return;
-  stream->running = model_in_host_function = true;
-  model_unlock();
-  op->function(op->arg);
-  model_lock();
-  stream->running = model_in_host_function = false;
+  stream->running = true;
+  if (op->kind == OP_HOST) model_call_host(op->function, op->arg);
+  if (op->kind == OP_OBJECT) object_release(op->arg, 1);
+  stream->running = false;
 }
 
 static bool is_ready(const op_t *op) {

@@ -129,6 +129,12 @@ int device_synchronize(int device) {
   return result;
 }
 
+bool device_has_streams(int device) {
+  const stream_t *each = all_streams;
+  while (each && each->device != device) each = each->next;
+  return each;
+}
+
 int stream_submit(int device, void *handle, op_t op) {
   stream_t *stream;
   TRY(use(device, handle, true, &stream));
@@ -248,7 +254,7 @@ int stream_wait(int device, void *handle, void *event) {
   return 0;
 }
 
-/* ---- Captures and graphs ---- */
+/* ---- Captures ---- */
 
 int capture_begin(int device, void *handle, int mode) {
   stream_t *stream;
@@ -272,7 +278,7 @@ int capture_end(int device, void *handle, void *out_graph) {
   return 0;
 }
 
-int capture_status(int device, void *handle, void *out_status, void *out_id) {
+int capture_status(int device, void *handle, void *out_status, void *out_id, void *out_graph) {
   stream_t *stream;
   TRY(find(device, handle, &stream));
   if (is_legacy(stream) && captures_on(stream->device, true)) return E_IMPLICIT;
@@ -280,6 +286,7 @@ int capture_status(int device, void *handle, void *out_status, void *out_id) {
   uint64_t id = active ? stream->capture->work->id : 0;
   if (out_status) memcpy(out_status, &active, sizeof active);
   if (out_id) memcpy(out_id, &id, sizeof id);
+  if (out_graph) put(out_graph, active ? stream->capture->work : NULL);
   return 0;
 }
 
@@ -298,31 +305,6 @@ bool capture_bans_unsafe_calls(void) {
     if (capture->mode == CAPTURE_GLOBAL && capture_mode == CAPTURE_GLOBAL) return true;
   }
   return false;
-}
-
-/* A graph's work never runs where it is, but counts as using its memory for as long as it lives. */
-int graph_clone(void *graph, void *out_graph) {
-  stream_t *clone = queue_create(-1, false);
-  for (const op_t *op = ((stream_t *)graph)->first; op; op = op->next) queue_add(clone, *op);
-  return put(out_graph, clone);
-}
-
-int graph_launch(int device, void *graph, void *handle) {
-  for (const op_t *op = ((stream_t *)graph)->first; op; op = op->next) {
-    TRY(stream_submit(device, handle, *op));
-  }
-  return 0;
-}
-
-int graph_destroy(void *graph) {
-  stream_t *work = graph;
-  for (op_t *op = work->first, *next; op; op = next) {
-    next = op->next;
-    free(op);
-  }
-  work->references = 1;
-  queue_release(work);
-  return 0;
 }
 
 /* ---- Modules ---- */

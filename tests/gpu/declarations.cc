@@ -49,6 +49,7 @@ constexpr bool same_call(R (* /*ours*/)(A...), S (* /*theirs*/)(B...)) {
 
 #define SHARED(name, cuda, hip, parameters) FUNCTION(int, cuda, parameters)
 POND_GPU_FUNCTIONS(SHARED)
+POND_GPU_OPTIONAL_FUNCTIONS(SHARED)
 POND_CU_FUNCTIONS(OWN)
 POND_CU_OPTIONAL_FUNCTIONS(OWN)
 
@@ -58,6 +59,7 @@ POND_CU_OPTIONAL_FUNCTIONS(OWN)
 #define SHARED_CURRENT(name, cuda, hip, parameters) \
   static_assert(sizeof #cuda == sizeof QUOTE(cuda), #cuda);
 POND_GPU_FUNCTIONS(SHARED_CURRENT)
+POND_GPU_OPTIONAL_FUNCTIONS(SHARED_CURRENT)
 POND_CU_FUNCTIONS(CURRENT)
 POND_CU_OPTIONAL_FUNCTIONS(CURRENT)
 
@@ -83,8 +85,11 @@ SAME(offsetof(pond_cu_access_t, flags), offsetof(CUmemAccessDesc, flags))
 
 #include "device/gpu/abi.h"
 
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // all that names a context
 #define SHARED(name, cuda, hip, parameters) FUNCTION(int, hip, parameters)
 POND_GPU_FUNCTIONS(SHARED)
+POND_GPU_OLDER_FUNCTIONS(SHARED)
+POND_GPU_OPTIONAL_FUNCTIONS(SHARED)
 POND_HIP_FUNCTIONS(OWN)
 
 #define BOTH(ours, cuda, hip) SAME(POND_GPU_##ours, hip)
@@ -133,6 +138,9 @@ BOTH(PEER_ALREADY_ENABLED, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, hipErrorPeerA
 BOTH(NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED, hipErrorNotSupported)
 BOTH(CAPTURE_IMPLICIT, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, hipErrorStreamCaptureImplicit)
 BOTH(CAPTURE_NONE, CU_STREAM_CAPTURE_STATUS_NONE, hipStreamCaptureStatusNone)
+BOTH(CAPTURE_ACTIVE, CU_STREAM_CAPTURE_STATUS_ACTIVE, hipStreamCaptureStatusActive)
+BOTH(OBJECT_NO_DESTRUCTOR_SYNC, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, hipUserObjectNoDestructorSync)
+BOTH(OBJECT_MOVE, CU_GRAPH_USER_OBJECT_MOVE, hipGraphUserObjectMove)
 BOTH(CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed)
 BOTH(STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, hipStreamNonBlocking)
 BOTH(EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING, hipEventDisableTiming)

@@ -3,16 +3,13 @@
 #include "base/heap.h"
 #include "device/gpu/gpu.h"
 
-enum { MOST_PEERS = 63, WORDS_AT_A_TIME = 512 };
+enum { WORDS_AT_A_TIME = 512 };
 
 typedef struct {
   pond_gpu_t gpu;
   void *context;
   pond_cu_allocation_t allocation;
-  /* Who may use its pages: itself, and then peers, whose contexts it retains. Entries are added
-   * under the lock and never change. */
-  pond_cu_access_t access[1 + MOST_PEERS];
-  atomic_size_t access_count;
+  uint64_t retained; /* the peers whose contexts it retains, under the lock */
 } cuda_t;
 
 static cuda_t *cuda_of(void *device) { return device; }
@@ -55,9 +52,19 @@ static pond_status_t cuda_map(pond_device_t *device, uint64_t address, uint64_t 
   return DO(device, cuMemMap, address, size, 0, *page, 0);
 }
 
+static pond_cu_access_t access_for(int ordinal) {
+  return (pond_cu_access_t){{POND_CU_LOCATION_DEVICE, ordinal}, POND_CU_ACCESS_READ_WRITE};
+}
+
 static pond_status_t cuda_grant(pond_device_t *device, uint64_t address, uint64_t size) {
-  cuda_t *cuda = cuda_of(device);
-  return DO(device, cuMemSetAccess, address, size, cuda->access, atomic_load(&cuda->access_count));
+  pond_gpu_t *gpu = pond_gpu_of(device);
+  pond_cu_access_t access[1 + POND_MOST_GPUS];
+  size_t count = 0;
+  access[count++] = access_for(gpu->ordinal);
+  for (uint64_t left = atomic_load(&gpu->peers); left; left &= left - 1) {
+    access[count++] = access_for(__builtin_ctzll(left));
+  }
+  return DO(device, cuMemSetAccess, address, size, access, count);
 }
 
 static pond_status_t cuda_unmap(pond_device_t *device, uint64_t address, uint64_t size) {
@@ -66,26 +73,18 @@ static pond_status_t cuda_unmap(pond_device_t *device, uint64_t address, uint64_
 
 /* ---- Peers ---- */
 
-static pond_cu_access_t access_for(const pond_gpu_t *gpu) {
-  return (pond_cu_access_t){{POND_CU_LOCATION_DEVICE, gpu->ordinal}, POND_CU_ACCESS_READ_WRITE};
-}
-
 /* Within a visit to the peer. Retaining its context keeps that from being reset, access and all. */
 static pond_status_t add_peer(cuda_t *cuda, pond_gpu_t *peer) {
-  size_t count = atomic_load(&cuda->access_count);
-  for (size_t i = 0; i < count; i++) {
-    if (cuda->access[i].location.id == peer->ordinal) return POND_OK;
-  }
-  if (count > MOST_PEERS)
-    return POND_FAIL(POND_UNAVAILABLE, "A GPU has %d peers at most.", MOST_PEERS);
+  uint64_t bit = UINT64_C(1) << peer->ordinal;
+  if (cuda->retained & bit) return POND_OK;
   int result = peer->api.cuCtxEnablePeerAccess(cuda->context, 0);
   if (result != POND_GPU_PEER_ALREADY_ENABLED) {
     POND_TRY(pond_gpu_check(peer, offsetof(pond_gpu_api_t, cuCtxEnablePeerAccess), result));
   }
   void *context;
   POND_TRY(POND_GPU_CALL(peer, cuDevicePrimaryCtxRetain, &context, peer->handle));
-  cuda->access[count] = access_for(peer);
-  atomic_store(&cuda->access_count, count + 1);
+  cuda->retained |= bit;
+  atomic_fetch_or(&cuda->gpu.peers, bit);
   return POND_OK;
 }
 
@@ -95,6 +94,19 @@ static pond_status_t cuda_allow_peer(pond_device_t *device, pond_device_t *other
   pond_lock(&gpu->lock);
   pond_status_t status = POND_GPU_VISIT(peer, add_peer(cuda_of(device), peer));
   pond_unlock(&gpu->lock);
+  return status;
+}
+
+static pond_status_t drain_peer(pond_gpu_t *gpu, int ordinal, int handle) {
+  (void)ordinal;
+  void *context;
+  POND_TRY(POND_GPU_CALL(gpu, cuDevicePrimaryCtxRetain, &context, handle));
+  pond_status_t status = POND_GPU_CALL(gpu, cuCtxPushCurrent_v2, context);
+  if (status == POND_OK) {
+    status = pond_gpu_drain(gpu);
+    gpu->api.cuCtxPopCurrent_v2(&context);
+  }
+  gpu->api.cuDevicePrimaryCtxRelease_v2(handle);
   return status;
 }
 
@@ -168,12 +180,10 @@ static pond_status_t connect(pond_gpu_t *gpu) {
   POND_TRY(POND_GPU_CALL(gpu, cuDeviceGetAttribute, &has_virtual_memory,
                          POND_CU_ATTRIBUTE_VIRTUAL_MEMORY, gpu->handle));
   POND_TRY(POND_GPU_CALL(gpu, cuDevicePrimaryCtxRetain, &cuda->context, gpu->handle));
-  cuda->access[0] = access_for(gpu);
-  atomic_init(&cuda->access_count, 1);
   if (!has_virtual_memory) return POND_OK;
 
   cuda->allocation = (pond_cu_allocation_t){.type = POND_CU_ALLOCATION_PINNED,
-                                            .location = cuda->access[0].location};
+                                            .location = access_for(gpu->ordinal).location};
   size_t granularity = 0;
   POND_TRY(POND_GPU_DO(gpu, cuMemGetAllocationGranularity, &granularity, &cuda->allocation,
                        POND_CU_GRANULARITY_MINIMUM));
@@ -185,12 +195,14 @@ static pond_status_t connect(pond_gpu_t *gpu) {
 static void cuda_close(pond_device_t *device) {
   cuda_t *cuda = cuda_of(device);
   pond_gpu_gates_deinit(&cuda->gpu);
-  if (pond_driver_enter(device) == POND_OK) {
-    for (size_t i = atomic_load(&cuda->access_count); i-- > 0;) {
-      int handle = cuda->gpu.handle;
-      if (i > 0 && cuda->gpu.api.device_get(&handle, cuda->access[i].location.id)) continue;
-      cuda->gpu.api.cuDevicePrimaryCtxRelease_v2(handle);
+  if (cuda->context && pond_driver_enter(device) == POND_OK) {
+    const pond_gpu_api_t *api = &cuda->gpu.api;
+    for (uint64_t left = cuda->retained; left; left &= left - 1) {
+      int handle;
+      if (!api->device_get(&handle, __builtin_ctzll(left)))
+        api->cuDevicePrimaryCtxRelease_v2(handle);
     }
+    api->cuDevicePrimaryCtxRelease_v2(cuda->gpu.handle);
     pond_driver_leave();
   }
   pond_heap_free(cuda);
@@ -216,8 +228,16 @@ static const pond_device_ops_t ops = {
 
 #define SHARED(name, cuda, hip, parameters) {#cuda, offsetof(pond_gpu_api_t, name), false},
 #define OPTIONAL(name, parameters) {#name, offsetof(pond_gpu_api_t, name), true},
-static const pond_symbol_t symbols[] = {POND_GPU_FUNCTIONS(SHARED) POND_CU_FUNCTIONS(
-    POND_GPU_SYMBOL) POND_CU_OPTIONAL_FUNCTIONS(OPTIONAL){0}};
+#define SHARED_OPTIONAL(name, cuda, hip, parameters) {#cuda, offsetof(pond_gpu_api_t, name), true},
+/* clang-format off */
+static const pond_symbol_t symbols[] = {
+    POND_GPU_FUNCTIONS(SHARED)
+    POND_GPU_OLDER_FUNCTIONS(SHARED)
+    POND_GPU_OPTIONAL_FUNCTIONS(SHARED_OPTIONAL)
+    POND_CU_FUNCTIONS(POND_GPU_SYMBOL)
+    POND_CU_OPTIONAL_FUNCTIONS(OPTIONAL)
+    {0}};
+/* clang-format on */
 
 static const pond_gpu_vendor_t nvidia = {
     .platform = POND_PLATFORM_CUDA,
@@ -227,6 +247,7 @@ static const pond_gpu_vendor_t nvidia = {
     .connect = connect,
     .make_current = push_context,
     .restore = pop_context,
+    .drain_peer = drain_peer,
     .words_alloc = words_alloc,
     .words_kind = POND_MEMORY_PINNED,
     .word_await = word_await,

@@ -15,6 +15,9 @@ enum {
   POND_GPU_NOT_SUPPORTED = 801,
   POND_GPU_CAPTURE_IMPLICIT = 906,
   POND_GPU_CAPTURE_NONE = 0,
+  POND_GPU_CAPTURE_ACTIVE = 1,
+  POND_GPU_OBJECT_NO_DESTRUCTOR_SYNC = 1,
+  POND_GPU_OBJECT_MOVE = 1,
   POND_GPU_CAPTURE_RELAXED = 2,
   POND_GPU_STREAM_NON_BLOCKING = 1,
   POND_GPU_EVENT_DISABLE_TIMING = 2,
@@ -63,6 +66,8 @@ typedef struct {
   X(device_name, cuDeviceGetName, hipDeviceGetName, (char *, int, int))                            \
   X(device_size, cuDeviceTotalMem_v2, hipDeviceTotalMem, (size_t *, int))                          \
   X(can_access_peer, cuDeviceCanAccessPeer, hipDeviceCanAccessPeer, (int *, int, int))             \
+  X(context_state, cuDevicePrimaryCtxGetState, hipDevicePrimaryCtxGetState,                        \
+    (int, unsigned *, int *))                                                                      \
   X(synchronize, cuCtxSynchronize, hipDeviceSynchronize, (void))                                   \
   X(memory_info, cuMemGetInfo_v2, hipMemGetInfo, (size_t *, size_t *))                             \
   X(alloc, cuMemAlloc_v2, hipMalloc, (uint64_t *, size_t))                                         \
@@ -85,6 +90,19 @@ typedef struct {
   X(event_record, cuEventRecord, hipEventRecord, (void *, void *))                                 \
   X(event_query, cuEventQuery, hipEventQuery, (void *))                                            \
   X(event_synchronize, cuEventSynchronize, hipEventSynchronize, (void *))
+
+/* CUDA 13's driver still has this form, which every driver since 11.3 has. Its header does not. */
+#define POND_GPU_OLDER_FUNCTIONS(X)                                                                \
+  X(capture_info, cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2,                           \
+    (void *, int *, uint64_t *, void **, void *, size_t *))
+
+/* Only `capture_attach` needs these. */
+#define POND_GPU_OPTIONAL_FUNCTIONS(X)                                                             \
+  X(object_create, cuUserObjectCreate, hipUserObjectCreate,                                        \
+    (void **, void *, void (*)(void *), unsigned, unsigned))                                       \
+  X(object_release, cuUserObjectRelease, hipUserObjectRelease, (void *, unsigned))                 \
+  X(graph_retain, cuGraphRetainUserObject, hipGraphRetainUserObject,                               \
+    (void *, void *, unsigned, unsigned))
 
 /* X(name, parameters), for the functions that only one vendor has, or has in that form. */
 #define POND_CU_FUNCTIONS(X)                                                                       \
@@ -128,6 +146,8 @@ typedef struct {
 /* A device loads the shared functions and its own vendor's. */
 typedef struct {
   POND_GPU_FUNCTIONS(POND_GPU_DECLARE_SHARED)
+  POND_GPU_OLDER_FUNCTIONS(POND_GPU_DECLARE_SHARED)
+  POND_GPU_OPTIONAL_FUNCTIONS(POND_GPU_DECLARE_SHARED)
   POND_CU_FUNCTIONS(POND_GPU_DECLARE)
   POND_CU_OPTIONAL_FUNCTIONS(POND_GPU_DECLARE)
   POND_HIP_FUNCTIONS(POND_GPU_DECLARE)

@@ -102,14 +102,6 @@ pond_status_t pond_gpu_memory_left(pond_device_t *device, uint64_t *out_bytes) {
   return POND_GPU_DO(pond_gpu_of(device), memory_info, out_bytes, &total);
 }
 
-pond_status_t pond_gpu_check_peer(pond_gpu_t *gpu, pond_gpu_t *peer) {
-  int can = 0;
-  POND_TRY(POND_GPU_DO(gpu, can_access_peer, &can, peer->handle, gpu->handle));
-  if (can) return POND_OK;
-  return POND_FAIL(POND_UNAVAILABLE, "%s cannot reach the memory of %s.", peer->device.traits.name,
-                   gpu->device.traits.name);
-}
-
 /* ---- Opening ---- */
 
 static pond_status_t connect(pond_gpu_t *gpu) {

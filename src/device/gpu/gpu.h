@@ -12,6 +12,8 @@
 
 typedef struct pond_gpu_t pond_gpu_t;
 
+enum { POND_MOST_GPUS = 64 }; /* of those that can be peers */
+
 typedef struct {
   pond_platform_t platform;
   pond_library_t library;
@@ -22,6 +24,8 @@ typedef struct {
   /* Make our device current on this thread, and put back what was. */
   pond_status_t (*make_current)(pond_gpu_t *gpu, int *out_before);
   void (*restore)(pond_gpu_t *gpu, int before, bool after_error);
+  /* Within a visit: pond_gpu_drain() with another GPU current, which the process has started. */
+  pond_status_t (*drain_peer)(pond_gpu_t *gpu, int ordinal, int handle);
   /* Within a visit: memory for the words of gates, 8 bytes each, and a stream's wait for one. */
   pond_status_t (*words_alloc)(pond_gpu_t *gpu, uint64_t *out_address, size_t *out_count);
   pond_memory_kind_t words_kind;
@@ -33,7 +37,8 @@ struct pond_gpu_t {
   const pond_gpu_vendor_t *vendor;
   pond_gpu_api_t api;
   int ordinal, handle;
-  pond_mutex_t lock; /* guards these, and the vendor's own lists */
+  _Atomic uint64_t peers; /* a bit for the ordinal of each GPU that may use its memory */
+  pond_mutex_t lock;      /* guards these, and the vendor's own lists */
   struct pond_gate_batch_t *gate_batches;
   struct pond_gpu_gate_t *spare_gates;
 };
@@ -71,6 +76,9 @@ pond_status_t pond_gpu_check_takes_work(pond_gpu_t *gpu, void *stream);
 /* POND_UNAVAILABLE unless the hardware lets `peer` reach this GPU's memory. */
 pond_status_t pond_gpu_check_peer(pond_gpu_t *gpu, pond_gpu_t *peer);
 
+/* Within a visit: waits for all the work of whichever GPU is current. */
+pond_status_t pond_gpu_drain(pond_gpu_t *gpu);
+
 void pond_gpu_gates_deinit(pond_gpu_t *gpu);
 
 /* ---- Entries for the vtables ---- */
@@ -80,6 +88,11 @@ pond_status_t pond_gpu_region_alloc(pond_device_t *device, pond_memory_kind_t ki
 pond_status_t pond_gpu_region_free(pond_device_t *device, pond_memory_kind_t kind, uint64_t address,
                                    uint64_t size);
 pond_status_t pond_gpu_memory_left(pond_device_t *device, uint64_t *out_bytes);
+pond_status_t pond_gpu_allow_peers(pond_device_t *device);
+pond_status_t pond_gpu_synchronize(pond_device_t *device);
+pond_status_t pond_gpu_capture_of(pond_device_t *device, void *stream, uint64_t *out_id);
+pond_status_t pond_gpu_capture_attach(pond_device_t *device, void *stream,
+                                      void (*destroyed)(void *), void *arg);
 pond_status_t pond_gpu_stream_query(pond_device_t *device, void *stream, bool *out_idle);
 pond_status_t pond_gpu_stream_synchronize(pond_device_t *device, void *stream);
 pond_status_t pond_gpu_stream_wait(pond_device_t *device, void *stream, void *event);
@@ -101,6 +114,8 @@ void pond_gpu_gate_open(pond_device_t *device, void *gate);
   .launch = pond_gpu_launch, .fill = pond_gpu_fill, .event_create = pond_gpu_event_create, \
   .event_destroy = pond_gpu_event_destroy, .event_query = pond_gpu_event_query,            \
   .event_wait_any = pond_gpu_event_wait_any, .event_wait_until = pond_device_poll_event,   \
-  .gate_close = pond_gpu_gate_close, .gate_open = pond_gpu_gate_open
+  .gate_close = pond_gpu_gate_close, .gate_open = pond_gpu_gate_open,                      \
+  .allow_peers = pond_gpu_allow_peers, .synchronize = pond_gpu_synchronize,                \
+  .capture_of = pond_gpu_capture_of, .capture_attach = pond_gpu_capture_attach
 
 #endif

@@ -25,7 +25,17 @@ static pond_status_t enable_access(pond_gpu_t *peer, int ordinal) {
 static pond_status_t hip_allow_peer(pond_device_t *device, pond_device_t *other) {
   pond_gpu_t *gpu = pond_gpu_of(device), *peer = pond_gpu_of(other);
   POND_TRY(pond_gpu_check_peer(gpu, peer));
-  return POND_GPU_VISIT(peer, enable_access(peer, gpu->ordinal));
+  POND_TRY(POND_GPU_VISIT(peer, enable_access(peer, gpu->ordinal)));
+  atomic_fetch_or(&gpu->peers, UINT64_C(1) << peer->ordinal);
+  return POND_OK;
+}
+
+static pond_status_t drain_peer(pond_gpu_t *gpu, int ordinal, int handle) {
+  (void)handle;
+  POND_TRY(POND_GPU_CALL(gpu, hipSetDevice, ordinal));
+  pond_status_t status = pond_gpu_drain(gpu);
+  gpu->api.hipSetDevice(gpu->ordinal);
+  return status;
 }
 
 static pond_status_t copy(pond_gpu_t *gpu, void *stream, void *to, const void *from, size_t size) {
@@ -70,8 +80,15 @@ static const pond_device_ops_t ops = {
 };
 
 #define SHARED(name, cuda, hip, parameters) {#hip, offsetof(pond_gpu_api_t, name), false},
-static const pond_symbol_t symbols[] = {POND_GPU_FUNCTIONS(SHARED)
-                                            POND_HIP_FUNCTIONS(POND_GPU_SYMBOL){0}};
+#define SHARED_OPTIONAL(name, cuda, hip, parameters) {#hip, offsetof(pond_gpu_api_t, name), true},
+/* clang-format off */
+static const pond_symbol_t symbols[] = {
+    POND_GPU_FUNCTIONS(SHARED)
+    POND_GPU_OLDER_FUNCTIONS(SHARED)
+    POND_GPU_OPTIONAL_FUNCTIONS(SHARED_OPTIONAL)
+    POND_HIP_FUNCTIONS(POND_GPU_SYMBOL)
+    {0}};
+/* clang-format on */
 
 static const pond_gpu_vendor_t amd = {
     .platform = POND_PLATFORM_HIP,
@@ -80,6 +97,7 @@ static const pond_gpu_vendor_t amd = {
     .ops = &ops,
     .make_current = set_device,
     .restore = restore_device,
+    .drain_peer = drain_peer,
     .words_alloc = words_alloc,
     .words_kind = POND_MEMORY_DEVICE,
     .word_await = word_await,

@@ -114,6 +114,7 @@ static const pond_device_ops_t host_ops = {
     .map = host_map,
     .grant = host_grant,
     .unmap = host_unmap,
+    .synchronize = pond_soft_synchronize,
     .stream_create = pond_soft_stream_create,
     .stream_destroy = pond_soft_stream_destroy,
     .stream_identify = pond_soft_stream_identify,

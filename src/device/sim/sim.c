@@ -166,6 +166,10 @@ static pond_status_t watch(pond_device_t *device, pond_status_t status) {
   POND_TRY(admit(device, POND_SIM_CALL_STREAM)); \
   return watch(device, pond_soft_##name(device, __VA_ARGS__))
 
+static pond_status_t sim_synchronize(pond_device_t *device) {
+  POND_TRY(admit(device, POND_SIM_CALL_STREAM));
+  return pond_soft_synchronize(device);
+}
 static pond_status_t sim_stream_create(pond_device_t *device, void **out_stream) {
   FORWARD(stream_create, out_stream);
 }
@@ -241,6 +245,7 @@ static const pond_device_ops_t sim_ops = {
     .map = sim_map,
     .grant = sim_grant,
     .unmap = sim_unmap,
+    .synchronize = sim_synchronize,
     .stream_create = sim_stream_create,
     .stream_destroy = pond_soft_stream_destroy,
     .stream_identify = sim_stream_identify,
