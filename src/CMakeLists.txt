@@ -11,7 +11,7 @@ add_library(millpond_objects OBJECT
   device/gpu/captures.c device/gpu/peers.c device/soft/synchronize.c
   device/hip/hip.c device/hip/streams.c device/opencl/opencl.c device/opencl/queues.c
   source/lender.c source/pages.c source/region.c source/source.c
-  pool/alloc.c pool/assemble.c pool/bins.c pool/checks.c pool/free.c pool/graph.c pool/idle.c
+  pool/alloc.c pool/assemble.c pool/bins.c pool/busy.c pool/checks.c pool/free.c pool/graph.c pool/idle.c
   pool/lease.c pool/observer.c pool/resize.c pool/tide.c pool/verdict.c pool/verdict_text.c
   pool/owner.c pool/pages.c pool/peers.c pool/pool.c pool/range.c pool/region.c pool/roster.c
   pool/search.c pool/segment.c pool/site.c pool/survey.c pool/table.c pool/trim.c

@@ -109,7 +109,7 @@ POND_API pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_
  * copied on `stream` to a block of the usual alignment, and the old one is freed on it. A NULL
  * `ptr` allocates, and a size of 0 frees.
  *
- * Errors: those of an allocation and of a free. The old block stays as it was.
+ * Errors: those of a free, and when it grows those of an allocation. The old block stays as it was.
  */
 POND_API pond_status_t pond_pool_realloc(pond_pool_t *pool, void *ptr, size_t size,
                                          pond_stream_t *stream, void **out_ptr);

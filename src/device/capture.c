@@ -242,7 +242,7 @@ static bool close_a_lane(pond_graph_t *graph) {
 pond_status_t pond_graph_end_capture(pond_graph_t *graph) {
   POND_REQUIRE(graph);
   while (close_a_lane(graph)) continue;
-  pond_device_clean_up(graph->device, POND_CLEAN_IF_READY);
+  pond_device_clean_up(graph->device);
   return POND_OK;
 }
 
@@ -284,7 +284,7 @@ pond_status_t pond_graph_release(pond_graph_t *graph, pond_stream_t *stream) {
   }
   pond_timeline_release(graph->keeper);
   pond_heap_free(graph);
-  pond_device_clean_up(device, POND_CLEAN_IF_READY);
+  pond_device_clean_up(device);
   pond_device_release(device);
   return POND_OK;
 }

@@ -88,11 +88,10 @@ pond_device_t *pond_device_retain(pond_device_t *device) {
 }
 
 /* Runs each clean-up of a list, and returns those that are left. */
-static pond_cleanup_t *run_cleanups(pond_device_t *device, pond_cleanup_t *list,
-                                    pond_cleaning_t how, uint64_t *waits) {
+static pond_cleanup_t *run_cleanups(pond_device_t *device, pond_cleanup_t *list, bool closing) {
   for (pond_cleanup_t **link = &list; *link;) {
     pond_cleanup_t *next = (*link)->next;
-    if ((*link)->run(*link, how, waits)) {
+    if ((*link)->run(*link, closing)) {
       *link = next;
       atomic_fetch_sub(&device->cleanup_count, 1);
     } else {
@@ -121,7 +120,7 @@ void pond_device_unref(pond_device_t *device) {
   if (!last) return;
 
   device->cleaning = true; /* for good: the work that is waited for below must not start a round */
-  run_cleanups(device, device->cleanups, POND_CLEAN_FOR_GOOD, &(uint64_t){0});
+  run_cleanups(device, device->cleanups, true);
   pond_timeline_release(device->default_stream.timeline);
   device->ops->close(device);
 }
@@ -132,14 +131,13 @@ void pond_device_defer(pond_device_t *device, pond_cleanup_t *cleanup) {
   device->cleanups = cleanup;
   atomic_fetch_add(&device->cleanup_count, 1);
   pond_unlock(&device->lock);
-  pond_device_clean_up(device, POND_CLEAN_IF_READY);
+  pond_device_clean_up(device);
 }
 
 /* One thread cleans at a time. Another that arrives may know of newly finished work, so it asks
  * the first for one more round. */
-uint64_t pond_device_clean_up(pond_device_t *device, pond_cleaning_t how) {
-  uint64_t waits = 0;
-  if (atomic_load(&device->cleanup_count) == 0) return waits;
+void pond_device_clean_up(pond_device_t *device) {
+  if (atomic_load(&device->cleanup_count) == 0) return;
   pond_lock(&device->lock);
   device->clean_again = true;
   while (device->clean_again && !device->cleaning) {
@@ -148,7 +146,7 @@ uint64_t pond_device_clean_up(pond_device_t *device, pond_cleaning_t how) {
     device->clean_again = false;
     device->cleaning = true;
     pond_unlock(&device->lock);
-    left = run_cleanups(device, left, how, &waits);
+    left = run_cleanups(device, left, false);
     pond_lock(&device->lock);
     device->cleaning = false;
     pond_cleanup_t **end = &device->cleanups;
@@ -156,7 +154,6 @@ uint64_t pond_device_clean_up(pond_device_t *device, pond_cleaning_t how) {
     *end = left;
   }
   pond_unlock(&device->lock);
-  return waits;
 }
 
 void pond_device_progressed(pond_device_t *device, uint64_t stream_id) {
@@ -166,7 +163,7 @@ void pond_device_progressed(pond_device_t *device, uint64_t stream_id) {
     pond_watches_run(timeline);
     pond_timeline_release(timeline);
   }
-  pond_device_clean_up(device, POND_CLEAN_IF_READY);
+  pond_device_clean_up(device);
 }
 
 pond_status_t pond_device_poll_event(pond_device_t *device, void *event, uint64_t deadline) {

@@ -9,18 +9,12 @@
 #include "device/backend.h"
 #include "device/stream.h"
 
-typedef enum {
-  POND_CLEAN_IF_READY,
-  POND_CLEAN_WAITING,  /* block for the work, if it can be waited for */
-  POND_CLEAN_FOR_GOOD, /* the same, and be done even if it cannot */
-} pond_cleaning_t;
-
 /* Clean-up that has to wait for queued work, such as returning a released pool's memory. It holds
  * no reference to the device, which runs it before closing at the latest. */
 typedef struct pond_cleanup_t {
-  /* Returns true, and may free this record, once it is done. Adds to `waits` how often it blocked.
-   */
-  bool (*run)(struct pond_cleanup_t *cleanup, pond_cleaning_t how, uint64_t *waits);
+  /* Returns true, and may free this record, once it is done. Only if the device is `closing` may it
+   * block, and then it must be done whatever happens. */
+  bool (*run)(struct pond_cleanup_t *cleanup, bool closing);
   struct pond_cleanup_t *next;
 } pond_cleanup_t;
 
@@ -46,6 +40,7 @@ struct pond_device_t {
   atomic_size_t watch_count; /* on all its timelines */
   /* Closed gates, behind which a driver that waits for the whole device would wait for ever. */
   atomic_size_t blocking_gates;
+  _Atomic uint64_t returns; /* how often its pools have given memory back */
 
   /* Under the lock of the list of open devices. */
   bool named; /* it can be opened by name */
@@ -101,8 +96,8 @@ static inline bool pond_device_same_platform(const pond_device_t *a, const pond_
 void pond_device_defer(pond_device_t *device, pond_cleanup_t *cleanup);
 
 /* Tries the deferred clean-ups. Call it, with no lock held, wherever work may
- * have finished or memory is short. Returns how often it blocked. */
-uint64_t pond_device_clean_up(pond_device_t *device, pond_cleaning_t how);
+ * have finished or memory is short. */
+void pond_device_clean_up(pond_device_t *device);
 
 /* An `event_wait_until` for a driver that has no timed wait. */
 pond_status_t pond_device_poll_event(pond_device_t *device, void *event, uint64_t deadline);

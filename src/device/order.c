@@ -226,7 +226,7 @@ pond_status_t pond_stream_synchronize(pond_stream_t *stream) {
   pond_status_t status = pond_timeline_synchronize(timeline, stream->native);
   if (status == POND_OK) {
     pond_watches_settle(timeline);
-    pond_device_clean_up(stream->device, POND_CLEAN_IF_READY);
+    pond_device_clean_up(stream->device);
     status = take_poison(timeline);
   }
   pond_stream_leave(stream, timeline);

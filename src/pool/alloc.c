@@ -89,10 +89,10 @@ static pond_status_t zero(pond_pool_t *pool, pond_request_t *request) {
 
 /* A block keeps the dependencies that it inherited. On a long-lived stream its free follows all
  * the stream's work anyway; on another they become a use. */
-static pond_status_t finish(pond_pool_t *pool, pond_request_t *request, bool zeroed) {
+static pond_status_t finish(pond_pool_t *pool, pond_request_t *request) {
   pond_range_t *block = request->block;
   if (pool->poisons) pond_memory_unpoison(block->address, request->requested);
-  pond_status_t status = zeroed ? zero(pool, request) : POND_OK;
+  pond_status_t status = request->zeroed ? zero(pool, request) : POND_OK;
   if (status == POND_OK && !pond_records_reserve(&pool->records, 1)) status = POND_OUT_OF_MEMORY;
   if (status != POND_OK) {
     block->zeroed = false;
@@ -113,7 +113,7 @@ static pond_status_t finish(pond_pool_t *pool, pond_request_t *request, bool zer
 }
 
 static pond_status_t attempt(pond_pool_t *pool, pond_request_t request, pond_timeline_t *timeline,
-                             bool zeroed, void **out_ptr) {
+                             void **out_ptr) {
   if (pool->released) {
     return POND_FAIL(POND_FAILED_PRECONDITION, "The pool has been released; it only takes frees.");
   }
@@ -130,7 +130,7 @@ static pond_status_t attempt(pond_pool_t *pool, pond_request_t request, pond_tim
   request.user->references++;
   request.owner = pool->serves_caller ? pool->owners[POND_OWNER_NOBODY] : request.user;
   pond_status_t status = pond_search(pool, &request);
-  if (status == POND_OK) status = finish(pool, &request, zeroed);
+  if (status == POND_OK) status = finish(pool, &request);
   if (status == POND_OK) *out_ptr = (void *)request.block->address;
   request.user->references--;
   pool->pressed -= request.pressed && pool->pressed; /* a visitor may have forked */
@@ -164,22 +164,30 @@ static bool call_back(pond_pool_t *pool, size_t size) {
   return pool->stats.live_bytes < live || pond_pool_ceiling(pool) > ceiling;
 }
 
-static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
-                                                pond_stream_t *stream,
-                                                const pond_alloc_options_t *options,
-                                                void **out_ptr) {
-  POND_TRY(pond_stream_check(pool->device, &stream));
-  if (size == 0) return POND_OK;
+/* The callback may make room, so the request is tried again for as long as that does any good. */
+static pond_status_t attempt_fully(pond_pool_t *pool, pond_request_t request,
+                                   pond_timeline_t *timeline, void **out_ptr) {
+  pond_status_t status;
+  for (request.fails_quietly = can_call_back(pool);;) {
+    status = attempt(pool, request, timeline, out_ptr);
+    if (status != POND_OUT_OF_MEMORY || !request.fails_quietly) break;
+    request.fails_quietly = call_back(pool, request.requested);
+  }
+  if (status == POND_OUT_OF_MEMORY) {
+    pool->stats.failures++;
+    const pond_range_t wish = {.size = request.requested,
+                               .library = (uint8_t)request.label.library,
+                               .tag = request.label.tag};
+    pond_tell(pool, POND_DID_FAIL, &wish, timeline);
+  }
+  return status;
+}
+
+pond_status_t pond_request_serve(pond_pool_t *pool, pond_request_t request, void **out_ptr) {
+  pond_stream_t *stream = request.stream;
   POND_TRY(pond_device_check(pool->device));
-  pond_request_t request = {
-      .requested = size,
-      .alignment = pond_max(options->alignment, pool->alignment),
-      .label = {options->tag ? options->tag : pond_tag_here(), options->library},
-      .never_wait = options->flags & POND_ALLOC_NEVER_WAIT,
-      .stream = stream,
-  };
-  /* A released pool may have memory to give back. */
-  pond_device_clean_up(stream->device, POND_CLEAN_IF_READY);
+  request.alignment = pond_max(request.alignment, pool->alignment);
+  pond_device_clean_up(stream->device); /* a released pool may have memory to give back */
   pond_capture_t capture = pond_capture_enter(stream);
   pond_timeline_t *timeline = capture.lane;
   request.captured = timeline != NULL;
@@ -188,18 +196,9 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
   pond_stream_retain(stream); /* the callback may release anything */
 
   pond_pool_enter(pool);
-  pond_status_t status;
-  for (request.has_second_chance = can_call_back(pool);;) {
-    status = attempt(pool, request, timeline, options->flags & POND_ALLOC_ZEROED, out_ptr);
-    if (status != POND_OUT_OF_MEMORY || !request.has_second_chance) break;
-    request.has_second_chance = call_back(pool, size);
-  }
-  if (status == POND_OUT_OF_MEMORY) {
-    pool->stats.failures++;
-    const pond_range_t wish = {
-        .size = size, .library = (uint8_t)request.label.library, .tag = request.label.tag};
-    pond_tell(pool, POND_DID_FAIL, &wish, timeline);
-  }
+  pond_pool_give_way(pool);
+  pond_status_t status = request.fails_quietly ? attempt(pool, request, timeline, out_ptr)
+                                               : attempt_fully(pool, request, timeline, out_ptr);
   pond_tide_start(pool);
   pond_retired_unmap(pool); /* the outcome stands if this fails, and the next search tries again */
   pond_pool_leave(pool);
@@ -207,6 +206,23 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
   pond_capture_leave(capture);
   pond_stream_release(stream);
   return status;
+}
+
+static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
+                                                pond_stream_t *stream,
+                                                const pond_alloc_options_t *options,
+                                                void **out_ptr) {
+  POND_TRY(pond_stream_check(pool->device, &stream));
+  if (size == 0) return POND_OK;
+  const pond_request_t request = {
+      .requested = size,
+      .alignment = options->alignment,
+      .label = {options->tag ? options->tag : pond_tag_here(), options->library},
+      .zeroed = options->flags & POND_ALLOC_ZEROED,
+      .never_wait = options->flags & POND_ALLOC_NEVER_WAIT,
+      .stream = stream,
+  };
+  return pond_request_serve(pool, request, out_ptr);
 }
 
 pond_status_t pond_pool_alloc(pond_pool_t *pool, size_t size, pond_stream_t *stream,

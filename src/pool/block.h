@@ -50,6 +50,17 @@ POND_INLINE pond_range_t *pond_block_unpublish(pond_pool_t *pool, pond_range_t *
   return block;
 }
 
+/* Gives a live block another size. The caller sees to the addresses that it gains or loses. */
+static inline void pond_block_resize(pond_pool_t *pool, pond_range_t *block, uint64_t size,
+                                     uint64_t requested, const pond_timeline_t *timeline) {
+  pond_tell(pool, POND_DID_FREE, block, timeline);
+  pool->stats.live_bytes -= pond_block_requested(block);
+  block->size = size;
+  block->padding = (uint16_t)(size - requested);
+  pond_pool_add_live(pool, requested);
+  pond_tell(pool, POND_DID_ALLOC, block, timeline);
+}
+
 /* The common case: a long-lived stream that the pool knows, and an idle range that is ready for
  * it. Returns NULL for anything else. */
 POND_INLINE pond_range_t *pond_block_take_quickly(pond_pool_t *pool, uint64_t requested,

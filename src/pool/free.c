@@ -1,4 +1,6 @@
 /* Freeing, and recording the uses that a free has to wait for. */
+#include "pool/free.h"
+
 #include <inttypes.h>
 
 #include "base/status.h"
@@ -89,6 +91,7 @@ typedef struct {
   pond_capture_t capture;
   pond_timeline_t *timeline;
   uint64_t position;
+  uint64_t kept; /* the bytes that stay, when it truncates a block */
 } user_t;
 
 static pond_status_t add_user(pond_pool_t *pool, pond_range_t *block, const user_t *user) {
@@ -112,6 +115,22 @@ static pond_status_t add_allocator(pond_pool_t *pool, pond_range_t *block) {
   return POND_OK;
 }
 
+/* Makes a range that is no longer a block idle, until its uses have ended. Unlocks. */
+static void make_idle(pond_pool_t *pool, pond_range_t *range) {
+  for (pond_use_t *use = range->uses; use; use = use->link) {
+    pond_owner_t *user = pool->owners[use->owner];
+    if (use->position == POND_UNTIL_FREE) use->position = pond_timeline_now(user->timeline);
+    if (pool->passes_through || pool->poisons)
+      pond_pool_remind(pool, user->timeline, use->position);
+    pond_owner_await(pool, user, use->position, range->size);
+  }
+  pond_range_own_by_uses(pool, range);
+  pond_idle_put(pool, range);
+  /* The work may have finished already. If these fail, the next call tries again. */
+  if (pool->passes_through) pond_shrink(pool, 0);
+  if (pool->poisons) pond_owners_poll(pool, NULL);
+}
+
 /* Ends the block at `link`, once its uses and its own stream's work so far have. Unlocks. */
 static pond_status_t end_block(pond_pool_t *pool, pond_range_t **link,
                                const pond_timeline_t *freer) {
@@ -119,18 +138,44 @@ static pond_status_t end_block(pond_pool_t *pool, pond_range_t **link,
   POND_TRY(add_allocator(pool, block));
   pond_tell(pool, POND_DID_FREE, block, freer);
   pond_block_unpublish(pool, link, pool->owners[block->owner]);
-  for (pond_use_t *use = block->uses; use; use = use->link) {
-    pond_owner_t *user = pool->owners[use->owner];
-    if (use->position == POND_UNTIL_FREE) use->position = pond_timeline_now(user->timeline);
-    if (pool->passes_through || pool->poisons)
-      pond_pool_remind(pool, user->timeline, use->position);
-    pond_owner_await(pool, user, use->position, block->size);
+  make_idle(pool, block);
+  return POND_OK;
+}
+
+/* Returns a range that stands for a block's bytes from `size` on, with all the block's uses and in
+ * no ring yet; or NULL if there is no memory for that. */
+static pond_range_t *describe_tail(pond_pool_t *pool, const pond_range_t *block, uint64_t size) {
+  size_t records = 1;
+  for (const pond_use_t *use = block->uses; use; use = use->link) records++;
+  if (!pond_records_reserve(&pool->records, records + 2)) return NULL;
+  pond_range_t *tail = pond_record_take(&pool->records);
+  *tail = (pond_range_t){.address = block->address + size,
+                         .size = block->size - size,
+                         .owner = block->owner,
+                         .arena = block->arena};
+  for (const pond_use_t *use = block->uses; use; use = use->link) {
+    pond_uses_add(pool, &tail->uses, use->owner, use->position);
   }
-  pond_range_own_by_uses(pool, block);
-  pond_idle_put(pool, block);
-  /* The work may have finished already. If these fail, the next call tries again. */
-  if (pool->passes_through) pond_shrink(pool, 0);
-  if (pool->poisons) pond_owners_poll(pool, NULL);
+  if (add_allocator(pool, tail) == POND_OK) return tail;
+  pond_uses_drop(pool, tail->uses);
+  pond_record_drop(&pool->records, tail);
+  return NULL;
+}
+
+static pond_status_t truncate_block(pond_pool_t *pool, uint64_t address, const user_t *user) {
+  pond_range_t *block = *pond_table_find(&pool->blocks, address), *tail = NULL;
+  if (!pond_block_is_held(pool, block)) return pond_refuse_address(pool, "resize", address);
+  POND_TRY(add_user(pool, block, user));
+  /* A guard cannot move while queued work may still use the bytes where it would go. */
+  if (pool->passes_through || pool->debug || pool->poisons) return POND_OK;
+  uint64_t size = pond_round_up(user->kept, pool->alignment);
+  if (size < block->size && !(tail = describe_tail(pool, block, size))) return POND_OK;
+  pond_block_resize(pool, block, size, user->kept, user->timeline);
+  if (!tail) return POND_OK;
+  tail->prev = block;
+  tail->next = block->next;
+  block->next = tail->next->prev = tail;
+  make_idle(pool, tail);
   return POND_OK;
 }
 
@@ -155,7 +200,7 @@ static pond_status_t use_block(pond_pool_t *pool, uint64_t address, const user_t
 
 /* Finds where a stream's work so far ends. A stream that may vanish leaves its event now. */
 static pond_status_t enter_user(pond_stream_t *stream, user_t *out_user) {
-  *out_user = (user_t){pond_capture_enter(stream), NULL, POND_UNTIL_FREE};
+  *out_user = (user_t){pond_capture_enter(stream), NULL, POND_UNTIL_FREE, 0};
   if (out_user->capture.lane) {
     out_user->timeline = out_user->capture.own;
     if (out_user->timeline && !stream->timeline) {
@@ -184,7 +229,8 @@ static void leave_user(pond_stream_t *stream, const user_t *user) {
 typedef pond_status_t action_t(pond_pool_t *pool, uint64_t address, const user_t *user);
 
 static POND_NOINLINE pond_status_t on_stream(pond_pool_t *pool, const void *ptr,
-                                             pond_stream_t *stream, action_t *action) {
+                                             pond_stream_t *stream, action_t *action,
+                                             uint64_t kept) {
   POND_TRY(pond_stream_check(pool->device, &stream));
   if (pond_device_is(pool->device, POND_DEVICE_INHERITED)) return pond_device_check(pool->device);
   if (pool->debug && action == free_block)
@@ -192,6 +238,7 @@ static POND_NOINLINE pond_status_t on_stream(pond_pool_t *pool, const void *ptr,
   user_t user;
   pond_status_t status = enter_user(stream, &user);
   if (status != POND_OK && pond_device_is_alive(pool->device)) return status;
+  user.kept = kept;
   /* Once this block is gone, this free or another thread's may end the pool and close the device.
    */
   pond_stream_retain(stream);
@@ -215,7 +262,12 @@ pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream
     pond_unlock(&pool->lock);
     if (POND_LIKELY(done)) return POND_OK;
   }
-  return on_stream(pool, ptr, stream, free_block);
+  return on_stream(pool, ptr, stream, free_block, 0);
+}
+
+pond_status_t pond_block_truncate(pond_pool_t *pool, void *ptr, uint64_t size,
+                                  pond_stream_t *stream) {
+  return on_stream(pool, ptr, stream, truncate_block, size);
 }
 
 pond_status_t pond_pool_free_after(pond_pool_t *pool, void *ptr, pond_event_t *const *points,
@@ -237,5 +289,5 @@ pond_status_t pond_pool_free_after(pond_pool_t *pool, void *ptr, pond_event_t *c
 pond_status_t pond_pool_record_use(pond_pool_t *pool, const void *ptr, pond_stream_t *stream) {
   POND_REQUIRE(pool);
   if (pond_pool_is_observed(pool)) pond_observer_keep_pace();
-  return ptr ? on_stream(pool, ptr, stream, use_block) : POND_OK;
+  return ptr ? on_stream(pool, ptr, stream, use_block, 0) : POND_OK;
 }

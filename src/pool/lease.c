@@ -239,10 +239,10 @@ void pond_leases_deinit(pond_pool_t *pool) {
   pond_lock(&pond_caches_lock);
   pond_lock(&pool->lock);
   while (pool->leases && pool->leases->caches) part(pool, pool->leases->caches);
-  pond_unlock(&pool->lock);
-  pond_unlock(&pond_caches_lock);
   pond_heap_free(pool->leases);
   pool->leases = NULL;
+  pond_unlock(&pool->lock);
+  pond_unlock(&pond_caches_lock);
 }
 
 /* ---- The threads' side ---- */

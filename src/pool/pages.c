@@ -49,7 +49,7 @@ pond_status_t pond_haul_release(pond_pool_t *pool, pond_haul_t *haul) {
 void pond_haul_settle(pond_pool_t *pool, pond_haul_t *haul) {
   for (pond_range_t *range = haul->ranges; range; range = range->link) {
     if (range->segment) continue;
-    pool->stats.committed_bytes -= range->size;
+    pond_pool_note_return(pool, range->size);
     pond_claim_assign(pool, range, POND_OWNER_UNMAPPED, 0);
   }
   pond_claims_return(pool, haul->ranges);

@@ -26,8 +26,6 @@ static const struct {
 /* In MiB, the smallest block of each arena of regions. */
 static const uint64_t region_classes[POND_ARENA_SIZES] = {0, 1, 16, 128};
 
-_Thread_local unsigned pond_busy_here;
-
 void pond_pool_size_arenas(pond_pool_t *pool, uint64_t size) {
   uint64_t unit = pool->device->traits.page_size / 2;
   if (!pool->device->traits.pages_are_costly) size = 0;
@@ -48,15 +46,14 @@ static void destroy(pond_pool_t *pool) {
 }
 
 /* If the device is closing and still fails, pages that may be in use are leaked, not unmapped. */
-static bool clean_up(pond_cleanup_t *cleanup, pond_cleaning_t how, uint64_t *waits) {
+static bool clean_up(pond_cleanup_t *cleanup, bool closing) {
   pond_pool_t *pool = POND_CONTAINER(cleanup, pond_pool_t, cleanup);
   pond_lock(&pool->lock);
-  pool->stats.thread_waits = 0;
-  if (how != POND_CLEAN_IF_READY) pond_shrink_waiting(pool, 0);
-  *waits += pool->stats.thread_waits;
+  if (closing) pond_shrink_waiting(pool, 0);
   pond_shrink(pool, 0);
-  bool done = how == POND_CLEAN_FOR_GOOD || pool->segment_count == 0;
+  bool done = closing || pool->segment_count == 0;
   pond_unlock(&pool->lock);
+  done = done && pond_roster_remove(pool, closing);
   if (done) destroy(pool);
   return done;
 }
@@ -126,10 +123,16 @@ pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t 
 
 void pond_pool_finish(pond_pool_t *pool) {
   pond_device_t *device = pool->device;
-  pond_leases_deinit(pool);
-  pond_roster_remove(pool);
-  pond_device_defer(device, &pool->cleanup);
-  pond_device_unref(device);
+  bool first = !pool->finished;
+  pool->finished = true;
+  pond_unlock(&pool->lock);
+  if (first) {
+    pond_leases_deinit(pool);
+    pond_device_defer(device, &pool->cleanup);
+    pond_device_unref(device);
+  } else {
+    pond_device_clean_up(device); /* the caller had it from the roster, and holds the device */
+  }
 }
 
 void pond_pool_release(pond_pool_t *pool) {

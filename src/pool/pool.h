@@ -14,6 +14,7 @@
  *   verdict*.c        accounting for every byte, and explaining a request that fails
  *   observer.c        telling a recorder of each call
  *   checks.c          poisoning, and the debug option
+ *   busy.c            waiting for the threads that work on a pool outside its lock
  *   roster.c          all pools, for a fork and for graph.c and peers.c
  *
  * One lock guards a pool, and internal functions expect it held. Those that say "unlocks" drop it
@@ -94,7 +95,8 @@ struct pond_pool_t {
   pond_arena_t arenas[POND_ARENA_COUNT];
   uint64_t most_surplus; /* an idle range that is larger than a block by more is a last resort */
   bool released;
-  bool kept; /* a default pool, which releasing leaves alone */
+  bool finished; /* it is over, and its device will free it */
+  bool kept;     /* a default pool, which releasing leaves alone */
   /* Has seen several streams or a gate, or cannot move pages under pending work. Then it matters
    * when each page's work ends, and not only whose it is. */
   bool exact;
@@ -113,7 +115,11 @@ struct pond_pool_t {
   uint64_t refused_at;      /* committed bytes beyond which the device last had no room */
   size_t busy_threads;      /* those that hold claimed ranges outside the lock */
   size_t calls;        /* in progress that may unlock; each keeps the pool alive, as a block does */
-  pond_cond_t settled; /* a busy thread has finished */
+  pond_cond_t settled; /* a busy thread has finished, or one that waited for that has */
+  size_t settlers;     /* threads that wait until none is busy */
+  uint64_t settlements; /* how many such waits have ended */
+  uint64_t next_limit;  /* what a call in progress is lowering the limit to, or 0 */
+  uint64_t returns;     /* how many of the device's `returns` were this pool's */
 
   uint64_t last_contender; /* a thread */
   unsigned contentions;
@@ -146,9 +152,14 @@ POND_INLINE unsigned pond_arena_for(const pond_pool_t *pool, unsigned family, ui
   return arena;
 }
 
+/* The limit that requests go by, or 0 if there is none. */
+static inline uint64_t pond_pool_limit(const pond_pool_t *pool) {
+  return pool->next_limit ? pool->next_limit : pool->stats.limit_bytes;
+}
+
 /* The most that the pool may hold, by its limit and by the source's size. */
 static inline uint64_t pond_pool_ceiling(const pond_pool_t *pool) {
-  uint64_t limit = pool->stats.limit_bytes, capacity = pool->source->capacity;
+  uint64_t limit = pond_pool_limit(pool), capacity = pool->source->capacity;
   return limit ? pond_min(limit, capacity) : capacity;
 }
 
@@ -159,6 +170,12 @@ static inline void pond_pool_note_growth(pond_pool_t *pool) {
   pond_pool_stats_t *stats = &pool->stats;
   stats->peak_committed_bytes = pond_max(stats->peak_committed_bytes, stats->committed_bytes);
   if (stats->committed_bytes > pool->refused_at) pool->refused_at = UINT64_MAX;
+}
+
+static inline void pond_pool_note_return(pond_pool_t *pool, uint64_t bytes) {
+  pool->stats.committed_bytes -= bytes;
+  pool->returns++;
+  atomic_fetch_add(&pool->device->returns, 1);
 }
 
 /* Opens the arenas whose pages suit a pool of `size` bytes, and closes the others. */
@@ -184,11 +201,17 @@ static inline void pond_pool_relock(pond_pool_t *pool) {
   pond_cond_wake(&pool->settled);
 }
 
-/* Waits until no thread is busy, if this one may. Unlocks. */
+/* Waits until no thread is busy, and says whether that is so. It is not if `deadline` has passed,
+ * or if this thread may not wait. Unlocks. */
+bool pond_pool_settle_until(pond_pool_t *pool, uint64_t deadline);
+
 static inline bool pond_pool_settle(pond_pool_t *pool) {
-  while (pool->busy_threads && !pond_busy_here) pond_cond_wait(&pool->settled, &pool->lock);
-  return pool->busy_threads == 0;
+  return pond_pool_settle_until(pool, POND_NEVER);
 }
+
+/* Call it before work that may make this thread busy. It lets those who wait for the pool to settle
+ * go first, or threads that took turns at being busy would keep them waiting for ever. Unlocks. */
+void pond_pool_give_way(pond_pool_t *pool);
 
 /* The timeline of a long-lived stream, or NULL for another, or while anything is out of the
  * ordinary about the device. No owner has one of another device. */
@@ -202,7 +225,9 @@ static inline bool pond_pool_is_over(const pond_pool_t *pool) {
   return pool->released && pool->blocks.count == 0 && pool->calls == 0;
 }
 
-/* Hands a pool that is over to its device, to be freed once the work on its memory has finished. */
+/* Hands a pool that is over to its device, to be freed once the work on its memory has finished.
+ * Until then it stays in the roster, so that other pools can wait for that memory. Call it locked;
+ * it leaves the pool unlocked, and perhaps freed. */
 void pond_pool_finish(pond_pool_t *pool);
 
 /* Lock and unlock for a call that may free the last block, or that may unlock in between, while
@@ -214,9 +239,11 @@ static inline void pond_pool_enter(pond_pool_t *pool) {
 
 static inline void pond_pool_leave(pond_pool_t *pool) {
   pool->calls--;
-  bool over = pond_pool_is_over(pool);
-  pond_unlock(&pool->lock);
-  if (over) pond_pool_finish(pool);
+  if (pond_pool_is_over(pool)) {
+    pond_pool_finish(pool);
+  } else {
+    pond_unlock(&pool->lock);
+  }
 }
 
 #endif

@@ -110,7 +110,7 @@ pond_status_t pond_regions_release(pond_pool_t *pool, uint64_t goal) {
       pond_segment_list(pool, segment, segment->region.address);
       return status;
     }
-    pool->stats.committed_bytes -= segment->region.size;
+    pond_pool_note_return(pool, segment->region.size);
     pond_segment_destroy(pool, segment);
   }
   return POND_OK;

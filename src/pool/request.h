@@ -16,8 +16,9 @@ typedef struct {
   uint64_t requested, size; /* the second is rounded to the pool's alignment */
   uint64_t alignment;
   pond_label_t label;
-  bool never_wait;
-  bool has_second_chance; /* the callback runs after a failure, which so needs no explanation */
+  bool zeroed, never_wait;
+  bool fails_quietly; /* with no verdict, since the callback runs next or the caller can do without
+                       */
   pond_stream_t *stream;
   bool captured;
   pond_owner_t *user;  /* the stream's, or its lane's in a capture; the request holds a reference */
@@ -49,6 +50,9 @@ static inline uint64_t pond_request_peak(const pond_pool_t *pool, const pond_req
 static inline uint64_t pond_request_span(const pond_pool_t *pool, const pond_request_t *request) {
   return request->size + request->alignment - pool->alignment;
 }
+
+/* Makes a block for a request of which only the fields up to `stream` are set. Call it unlocked. */
+pond_status_t pond_request_serve(pond_pool_t *pool, pond_request_t request, void **out_ptr);
 
 /* Sets `request->block` in an idle range that holds it. */
 pond_status_t pond_request_take(pond_pool_t *pool, pond_request_t *request, pond_range_t *range);

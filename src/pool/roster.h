@@ -6,10 +6,12 @@
 
 /* Call these with no lock held. */
 void pond_roster_add(pond_pool_t *pool);
-void pond_roster_remove(pond_pool_t *pool);
+/* False if another thread has the pool from a walk, unless the device is `closing`. */
+bool pond_roster_remove(pond_pool_t *pool, bool closing);
 
-/* Walks a device's pools, or with NULL all. It leaves `pool`, NULL at first, and gives the next one
- * entered. To stop early, leave the last one. Hold no other pool's lock. */
+/* Walks the pools of a device that the caller holds, or with NULL all that are not over. It leaves
+ * `pool`, NULL at first, and gives the next one entered. To stop early, leave the last one. Hold no
+ * other pool's lock. */
 pond_pool_t *pond_roster_next(const pond_device_t *device, pond_pool_t *pool);
 
 #endif

@@ -154,7 +154,8 @@ static pond_status_t try_without_blocking(pond_pool_t *pool, pond_request_t *req
 
 /* Those that are still worth trying, once a pass has found nothing. */
 typedef struct {
-  bool make_room, wait, outwait;
+  bool make_room, wait;
+  uint64_t returns_by_others; /* as of when the device was last asked afresh */
   /* Asking the device again after another thread's attempt, which may have held its last pages for
    * a moment. Without a bound, threads that are all refused would keep each other at it. */
   unsigned ask_again;
@@ -184,20 +185,14 @@ static bool was_refused(const pond_pool_t *pool, const pond_request_t *request) 
   return request->ceiling < pond_pool_ceiling(pool);
 }
 
-/* Released pools hold part of the device until the work on their memory has finished. Unlocks. */
-static void outwait_released_pools(pond_pool_t *pool, pond_request_t *request) {
-  if (!was_refused(pool, request) || !atomic_load(&pool->device->cleanup_count)) return;
-  pond_unlock(&pool->lock);
-  uint64_t waits = pond_device_clean_up(pool->device, POND_CLEAN_WAITING);
-  pond_lock(&pool->lock);
-  pool->stats.thread_waits += waits;
-  start_afresh(request);
+static uint64_t returns_by_others(const pond_pool_t *pool) {
+  return atomic_load(&pool->device->returns) - pool->returns;
 }
 
 static bool is_pinned(const pond_pool_t *pool) { return pool->source->kind == POND_MEMORY_PINNED; }
 
-/* Has the device's other pools give up idle memory, as much as the request is large. If `wait`, it
- * is enough that one of them has come closer to that. Unlocks. */
+/* Has the device's other pools, released ones too, give up as much idle memory as the request is
+ * large. If `wait`, it is enough that one of them has come closer to that. Unlocks. */
 static void reclaim_from_others(pond_pool_t *pool, pond_request_t *request, bool wait) {
   if (!was_refused(pool, request)) return;
   uint64_t wanted = request->size;
@@ -205,6 +200,7 @@ static void reclaim_from_others(pond_pool_t *pool, pond_request_t *request, bool
   pond_unlock(&pool->lock);
   for (pond_pool_t *other = NULL; (other = pond_roster_next(pool->device, other));) {
     if (other == pool || is_pinned(other) != is_pinned(pool) || !wanted || waited) continue;
+    if (wait) pond_pool_settle(other);
     wanted = pond_excess(wanted, pond_shrink_by(other, wanted));
     if (!wait || wanted < request->size || pond_device_is(pool->device, POND_DEVICE_CAPTURING)) {
       continue;
@@ -233,6 +229,12 @@ static pond_status_t wait_for_streams(pond_pool_t *pool, pond_request_t *request
   return remedies->wait ? status : POND_OK;
 }
 
+static void ask_again(const pond_pool_t *pool, pond_request_t *request, remedies_t *remedies) {
+  if (remedies->ask_again == 0 || !was_refused(pool, request)) return;
+  remedies->ask_again--;
+  start_afresh(request);
+}
+
 /* Tries remedies until one makes the request stale, which is to say worth another pass. Unlocks. */
 static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies_t *remedies) {
   if (!request->pressed) {
@@ -246,32 +248,24 @@ static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies
     remedies->make_room = false;
     POND_TRY(make_room_in_process(pool, request));
   }
-  if (!request->stale && pool->busy_threads && !pond_busy_here) {
-    pond_cond_wait(&pool->settled, &pool->lock);
+  if (!request->stale && pool->busy_threads && pond_pool_settle(pool)) {
     request->stale = true;
-    if (remedies->ask_again > 0 && was_refused(pool, request)) {
-      remedies->ask_again--;
-      start_afresh(request);
-    }
+    ask_again(pool, request, remedies);
   }
   if (!request->stale) reclaim_from_others(pool, request, false);
   if (!request->stale && remedies->wait) POND_TRY(wait_for_streams(pool, request, remedies));
-  if (!request->stale && remedies->outwait) {
-    remedies->outwait = false;
-    outwait_released_pools(pool, request);
-  }
   if (!request->stale && !request->never_wait) reclaim_from_others(pool, request, true);
+  if (!request->stale && returns_by_others(pool) != remedies->returns_by_others)
+    ask_again(pool, request, remedies);
   return POND_OK;
 }
 
 pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
   POND_TRY(take_any_idle(pool, request, request->size, POND_BIN_SEARCH));
-  remedies_t remedies = {.make_room = true,
-                         .wait = !request->never_wait,
-                         .outwait = !request->never_wait,
-                         .ask_again = 4};
+  remedies_t remedies = {.make_room = true, .wait = !request->never_wait, .ask_again = 4};
   for (start_afresh(request); !request->block && request->stale;) {
     request->stale = false;
+    if (request->ceiling == UINT64_MAX) remedies.returns_by_others = returns_by_others(pool);
     POND_TRY(try_without_blocking(pool, request));
     if (request->no_mapping) request->stale = false; /* the same pass would end the same way */
     if (!is_over(request)) POND_TRY(remedy(pool, request, &remedies));
@@ -279,5 +273,5 @@ pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
     POND_TRY(join_in_regions(pool, request, UINT64_MAX, POND_EFFORT_THRIFTY));
   }
   if (request->block) return POND_OK;
-  return request->has_second_chance ? POND_OUT_OF_MEMORY : pond_explain(pool, request);
+  return request->fails_quietly ? POND_OUT_OF_MEMORY : pond_explain(pool, request);
 }

@@ -62,7 +62,7 @@ static pond_status_t check_obstacles(pond_pool_t *pool, const pond_survey_t *sur
 }
 
 pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal) {
-  for (;;) {
+  for (unsigned idle_rounds = 0; idle_rounds < 3;) {
     bool settled = pond_pool_settle(pool);
     if (pool->stats.committed_bytes <= goal) return POND_OK;
     if (!settled) return POND_FAIL(POND_FAILED_PRECONDITION, "A visitor cannot wait for its pool.");
@@ -72,15 +72,20 @@ pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal) {
       return POND_FAIL(POND_FAILED_PRECONDITION, "Live blocks are on %s of %s.",
                        pond_bytes(survey.pinned).text, pool->region_count ? "regions" : "pages");
     }
-    uint64_t before = pool->stats.committed_bytes;
+    pool->next_limit = goal; /* or others could grow the pool as fast as this shrinks it */
+    uint64_t returns = pool->returns;
     POND_TRY(pond_shrink(pool, goal));
-    if (pool->stats.committed_bytes != before || pool->busy_threads) continue;
+    if (pool->stats.committed_bytes <= goal) return POND_OK;
+    if (pool->returns != returns || pool->busy_threads) continue;
     survey = pond_survey(pool);
     POND_TRY(check_obstacles(pool, &survey));
+    idle_rounds = survey.awaited ? 0 : idle_rounds + 1;
     if (!survey.awaited) continue;
     POND_TRY(pond_survey_wait(pool, &survey));
     pool->stats.thread_waits++;
   }
+  return POND_FAIL(POND_FAILED_PRECONDITION, "%s is on pages that cannot be given back.",
+                   pond_bytes(pool->stats.committed_bytes).text);
 }
 
 pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes) {
@@ -88,6 +93,7 @@ pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes) {
   if (pond_device_is(pool->device, POND_DEVICE_INHERITED)) return pond_device_check(pool->device);
   if (pond_driver_has_exited(pool->device)) return POND_OK;
   pond_pool_enter(pool);
+  pond_pool_give_way(pool);
   pond_leases_revoke(pool);
   uint64_t live = pool->stats.live_bytes;
   pond_status_t status = pond_shrink(pool, live + pond_min(keep_bytes, UINT64_MAX - live));
@@ -100,6 +106,7 @@ pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes) {
   pond_pool_enter(pool);
   pond_status_t status = limit_bytes ? pond_shrink_waiting(pool, limit_bytes) : POND_OK;
   if (status == POND_OK) pool->stats.limit_bytes = limit_bytes;
+  pool->next_limit = 0;
   pond_pool_leave(pool);
   if (status == POND_OK) return status;
   return POND_FAIL(status, "Cannot lower the pool's limit to %s. %s", pond_bytes(limit_bytes).text,

@@ -12,7 +12,7 @@ pond_status_t pond_shrink(pond_pool_t *pool, uint64_t goal);
 uint64_t pond_shrink_by(pond_pool_t *pool, uint64_t bytes);
 
 /* The same as pond_shrink(), waiting for the work on more pages until the goal is met. Unlocks.
- * POND_FAILED_PRECONDITION if it cannot be. */
+ * POND_FAILED_PRECONDITION if it cannot be. It may leave `next_limit` set to the goal. */
 pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal);
 
 #endif

@@ -93,7 +93,7 @@ static pond_survey_t account(pond_pool_t *pool, pond_verdict_t *verdict) {
   pond_survey_t survey = pond_survey(pool);
   *verdict = (pond_verdict_t){
       .struct_size = sizeof *verdict,
-      .limit_bytes = pool->stats.limit_bytes,
+      .limit_bytes = pond_pool_limit(pool),
       .capacity_bytes = pool->source->capacity,
       .headroom_bytes = pool->headroom,
       .committed_bytes = pool->stats.committed_bytes,

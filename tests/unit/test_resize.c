@@ -52,15 +52,42 @@ static void what_a_shrink_gives_up_stays_behind_the_streams_work(void **state) {
   assert_true(rig_runs_after(rig, rig->b, stall));
 }
 
-static void a_block_that_another_stream_uses_is_moved_instead(void **state) {
+static void what_a_shrink_gives_up_stays_behind_a_recorded_use(void **state) {
   rig_t *rig = *state;
   void *block = new_block(rig->pool, 4 * PAGE, rig->a), *moved;
   assert_ok(pond_pool_record_use(rig->pool, block, rig->b));
   rig_stall(rig, rig->b);
   assert_ok(pond_pool_realloc(rig->pool, block, 2 * PAGE, rig->a, &moved));
-  assert_false(overlap(moved, 2 * PAGE, block, 4 * PAGE));
   assert_false(overlap(rig_alloc(rig, 2 * PAGE, rig->a), 2 * PAGE, block, 4 * PAGE));
   assert_ok(pond_pool_free(rig->pool, moved, rig->a));
+}
+
+TEST(a_full_pool_lets_any_block_shrink_or_keep_its_size) {
+  const uint64_t kinds[] = {0, POND_POOL_PLAIN_REGIONS, POND_POOL_PASS_THROUGH, POND_POOL_DEBUG};
+  for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+    pond_pool_t *pool = new_host_pool(64 * MIB, kinds[i]);
+    size_t whole = kinds[i] == POND_POOL_DEBUG ? 64 * MIB - 64 : 64 * MIB; /* it has a guard */
+    void *block = new_block(pool, whole, NULL);
+    memset(block, 5, 1000);
+    assert_ptr_equal(resized(pool, block, whole), block);
+    assert_ptr_equal(resized(pool, block, 1000), block);
+    assert_true(is_filled(block, 1000, 5));
+    assert_int_equal(pool_stats(pool).failures, 0);
+    if (kinds[i] == 0) assert_ok(pond_pool_free(pool, new_block(pool, 62 * MIB, NULL), NULL));
+    assert_ok(pond_pool_free(pool, block, NULL));
+    pond_pool_release(pool);
+  }
+}
+
+static void a_block_that_shrinks_on_another_stream_waits_for_both(void **state) {
+  rig_t *rig = *state;
+  rig_limit(rig, 4 * PAGE);
+  void *block = rig_alloc(rig, 4 * PAGE, rig->a), *same;
+  gate_t *stall = rig_stall(rig, rig->b);
+  assert_ok(pond_pool_realloc(rig->pool, block, 2 * PAGE, rig->b, &same));
+  assert_ptr_equal(same, block);
+  rig_alloc(rig, 2 * PAGE, rig->a);
+  assert_true(rig_runs_after(rig, rig->a, stall));
 }
 
 TEST(random_resizing_keeps_contents_and_the_pool_sound) {
@@ -88,7 +115,9 @@ int main(void) {
       cmocka_unit_test(a_block_grows_and_shrinks_where_it_lies),
       cmocka_unit_test(a_failure_leaves_the_old_block),
       ON_BOTH(what_a_shrink_gives_up_stays_behind_the_streams_work),
-      ON_SIM(a_block_that_another_stream_uses_is_moved_instead),
+      ON_SIM(what_a_shrink_gives_up_stays_behind_a_recorded_use),
+      cmocka_unit_test(a_full_pool_lets_any_block_shrink_or_keep_its_size),
+      ON_BOTH(a_block_that_shrinks_on_another_stream_waits_for_both),
       cmocka_unit_test(random_resizing_keeps_contents_and_the_pool_sound),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
