@@ -12,12 +12,21 @@ FUNCTION(pool_default) {
              : NULL;
 }
 
+/* Asks for plain regions in a default pool that has not been used yet. */
+FUNCTION(pool_default_to_plain_regions) {
+  pond_device_t *device;
+  pond_pool_options_t options = {.struct_size = sizeof options, .flags = POND_POOL_PLAIN_REGIONS};
+  if (!PyArg_ParseTuple(args, "O&", to_device, &device)) return NULL;
+  return NONE_IF(CALL(pond_default_pool_configure(device, &options)));
+}
+
 FUNCTION(pool_create) {
   pond_device_t *device;
   pond_pool_t *pool;
   pond_pool_options_t options = {.struct_size = sizeof options};
-  if (!PyArg_ParseTuple(args, "O&O&", to_device, &device, to_uint64, &options.limit_bytes))
-    return NULL;
+  int plain_regions;
+  if (!PyArg_ParseTuple(args, "O&p", to_device, &device, &plain_regions)) return NULL;
+  if (plain_regions) options.flags = POND_POOL_PLAIN_REGIONS;
   return CALL(pond_pool_create(device, &options, &pool)) ? from_pool(pool) : NULL;
 }
 
@@ -78,8 +87,17 @@ FUNCTION(pool_stats) {
 }
 
 PyMethodDef pool_functions[] = {
-    ENTRY(pool_default),     ENTRY(pool_create),       ENTRY(pool_trim),
-    ENTRY(pool_set_limit),   ENTRY(pool_set_headroom), ENTRY(pool_set_idle_time),
-    ENTRY(pool_reset_peaks), ENTRY(pool_alloc),        ENTRY(pool_free),
-    ENTRY(pool_record_use),  ENTRY(pool_stats),        {0},
+    ENTRY(pool_default),
+    ENTRY(pool_default_to_plain_regions),
+    ENTRY(pool_create),
+    ENTRY(pool_trim),
+    ENTRY(pool_set_limit),
+    ENTRY(pool_set_headroom),
+    ENTRY(pool_set_idle_time),
+    ENTRY(pool_reset_peaks),
+    ENTRY(pool_alloc),
+    ENTRY(pool_free),
+    ENTRY(pool_record_use),
+    ENTRY(pool_stats),
+    {0},
 };

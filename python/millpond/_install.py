@@ -1,18 +1,20 @@
 """Hooking libraries, now or when they are first imported."""
 
+import contextlib
+import functools
 import importlib
-import importlib.abc
-import importlib.machinery
 import importlib.util
+import os
 import sys
 import threading
-import warnings
-from collections.abc import Sequence
-from types import ModuleType
+from typing import NoReturn
 
+from millpond import _imports, _limits
 from millpond._errors import Error, InvalidArgumentError, UnavailableError
+from millpond._notices import tell
 from millpond._pool import default_pool
 from millpond._record import start_from_environment
+from millpond._settings import is_on
 
 # For each name: the module whose import makes it hookable, and the adapter's module and function.
 _LIBRARIES = {
@@ -27,94 +29,135 @@ _LIBRARIES = {
 
 _lock = threading.RLock()
 hooked: dict[str, str] = {}
-_awaited: dict[str, str] = {}  # names, by their module
+_left_alone: set[str] = set()
 
 
-def _hook(name: str) -> None:
+class Requests:
+    """What this process has been asked to hook."""
+
+    names: tuple[str, ...] = ()
+    everything = False
+    or_end_the_run = False  # if a library cannot be hooked
+
+
+def _adapt(name: str, named: bool) -> str:
     module, adapter, function = _LIBRARIES[name]
-    _awaited.pop(module, None)
+    if name == "numba" and hasattr(sys.modules[module], "simulator_init"):
+        return "nothing, as its simulator's arrays are NumPy's"
     try:
-        importlib.import_module(module)
+        install = getattr(importlib.import_module(f"millpond._adapters.{adapter}"), function)
+        return str(install(named))
+    except Error:
+        raise
+    except Exception as error:
+        version = getattr(sys.modules[module.partition(".")[0]], "__version__", "")
+        raise UnavailableError(
+            f"Cannot hook this version of {f'{name} {version}'.strip()} ({error!r})."
+        ) from error
+
+
+def _hook(name: str, named: bool) -> None:
+    try:
+        importlib.import_module(_LIBRARIES[name][0])
     except ImportError as error:
         raise UnavailableError(f"Cannot hook {name}, which does not import: {error}") from error
-    install = getattr(importlib.import_module(f"millpond._adapters.{adapter}"), function)
     with _lock:
-        if name not in hooked:
-            hooked[name] = install()
+        if name not in hooked or (named and _limits.why_outside(name)):
+            _limits.forget(name)
+            try:
+                hooked[name] = _adapt(name, named)
+            except Error as error:
+                reason = str(error).partition("\n")[0]
+                _limits.watch(name, lambda: reason)
+                hooked.pop(name, None)
+                raise
 
 
-def _hook_or_warn(name: str) -> None:
-    """Nobody asked for this one by name, so the program goes on without it."""
+def _end_the_run(message: str) -> NoReturn:
+    workers = sys.modules.get("multiprocessing")
+    if workers and workers.parent_process():  # whose pool would wait for ever if it exited
+        tell(message)
+        raise UnavailableError(message)
+    print(f"millpond: {message}", file=sys.stderr, flush=True)
+    if threading.current_thread() is threading.main_thread():
+        sys.exit(2)
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(2)
+
+
+def _hook_or_leave(name: str) -> None:
+    """Nobody asked for this one by name, so the program goes on without it if it may."""
+    if name in hooked or name in _left_alone:
+        return
     try:
-        _hook(name)
-    except Error as error:
-        warnings.warn(f"millpond: {error}", RuntimeWarning, stacklevel=3)
+        _hook(name, named=False)
+    except Error:
+        reason, parts = _limits.why_outside(name), [name]
+        if name == "torch":
+            try:
+                _hook("torch.cpu", named=False)
+            except Error:
+                parts.append("torch.cpu")
+        if Requests.or_end_the_run:
+            _end_the_run(f"The limit cannot cover {name}. {reason}")
+        _left_alone.add(name)
+        what = "torch's GPU memory" if "torch.cpu" in hooked and name == "torch" else name
+        outside = ", and the limit does not cover it" if any(map(_limits.covers, parts)) else ""
+        tell(f"{what} is left alone{outside}. {reason}")
 
 
-class _Loader(importlib.abc.Loader):
-    """Stands in for a module's own loader until that has run."""
-
-    def __init__(self, loader: importlib.abc.Loader, name: str) -> None:
-        self._loader, self._name = loader, name
-
-    def __getattr__(self, attribute: str) -> object:
-        return getattr(self._loader, attribute)
-
-    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType | None:
-        return self._loader.create_module(spec)
-
-    def exec_module(self, module: ModuleType) -> None:
-        module.__loader__ = self._loader
-        if module.__spec__:
-            module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        if module.__name__ in _awaited:
-            _hook_or_warn(self._name)
+def _is_to_come(module: str) -> bool:
+    package = module.partition(".")[0]
+    if package in sys.modules:
+        return sys.modules[package] is not None
+    return importlib.util.find_spec(package) is not None
 
 
-class _Finder(importlib.abc.MetaPathFinder):
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if fullname not in _awaited:
-            return None
-        specs = (
-            each.find_spec(fullname, path, target) for each in sys.meta_path if each is not self
-        )
-        spec = next(filter(None, specs), None)
-        if spec and spec.loader:
-            spec.loader = _Loader(spec.loader, _awaited[fullname])
-        return spec
+def _hook_everything() -> dict[str, str]:
+    Requests.everything = True
+    report = {}
+    for name, (module, _, _) in _LIBRARIES.items():
+        if name != "torch.cpu":
+            _imports.after_import(module, functools.partial(_hook_or_leave, name))
+            if name not in hooked and name not in _left_alone and _is_to_come(module):
+                report[name] = "when it is imported"
+    for name in hooked:
+        _limits.check(name)
+    return report | {name: what for name, what in hooked.items() if _is_still_hooked(name)}
 
 
-_finder = _Finder()
+def _is_still_hooked(name: str) -> bool:
+    return name == "torch" or not _limits.why_outside(name)  # whose CPU tensors stay hooked
+
+
+def _stand_aside() -> None:
+    for name in ("numpy", "cupy"):  # one of the host's and one of a GPU's
+        _limits.watch(name, lambda: "MILLPOND_DISABLE is set, so no library's memory is pooled.")
+        _limits.check(name)
 
 
 def install(*names: str) -> dict[str, str]:
     """Puts libraries on each device's default pool, and says what it hooked in each.
 
     The names are "numpy", "torch" (or "torch.cpu", which leaves CUDA alone), "onnxruntime", "cupy",
-    "numba" and "rmm". One that cannot be hooked raises an error. With no names, each that is
-    present is hooked, at its import if that is still to come, and a failure is only a warning.
-    Calling it again, or after arrays exist, is safe.
+    "numba" and "rmm". One that cannot be hooked raises an error. With no names, each is hooked, at
+    its import if that is still to come; one that cannot be, or that the program has given another
+    allocator, is left alone with a warning. Calling it again, or after arrays exist, is safe.
+    With MILLPOND_DISABLE=1 it hooks nothing.
     """
     for name in names:
         if not isinstance(name, str) or name not in _LIBRARIES:
             raise InvalidArgumentError(f"Cannot hook {name!r}; only {', '.join(_LIBRARIES)}.")
+    if is_on("MILLPOND_DISABLE"):
+        _stand_aside()
+        return {}
     start_from_environment()
     default_pool()
+    if not names:
+        return _hook_everything()
     for name in names:
-        _hook(name)
-    if names:
-        return {name: hooked[name] for name in names}
-
-    if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
-    for name, (module, _, _) in _LIBRARIES.items():
-        if name in hooked or "." in name:
-            continue
-        if module in sys.modules:
-            _hook_or_warn(name)
-        elif importlib.util.find_spec(module.partition(".")[0]):
-            _awaited[module] = name
-    return dict.fromkeys(_awaited.values(), "when it is imported") | hooked
+        _imports.cancel(_LIBRARIES[name][0])
+        _hook(name, named=True)
+        Requests.names += (name,)
+    return {name: hooked[name] for name in names}

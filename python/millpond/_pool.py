@@ -1,14 +1,16 @@
 """Pools, and the default one of each device."""
 
 import builtins
+import contextlib
 import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from millpond import _core, _numpy, _verdict
+from millpond import _core, _limits, _numpy, _verdict
 from millpond._buffer import Buffer
-from millpond._errors import InvalidArgumentError
+from millpond._errors import FailedPreconditionError, InvalidArgumentError
+from millpond._settings import is_on
 from millpond._sizes import Size, host_memory, to_bytes
 from millpond._stream import Stream
 
@@ -70,17 +72,23 @@ class TinyArrays:
 
 
 class Pool:
-    """Blocks of one device's memory. Where a stream is None, it is the device's default one."""
+    """Blocks of one device's memory. Where a stream is None, it is the device's default one.
 
-    def __init__(self, device: str = "host", limit: Size | None = None) -> None:
+    With `plain_regions` each block lies in one allocation of the driver's, as legacy CUDA IPC and
+    some MPI libraries need. Idle memory between live blocks can then not be moved or given back.
+    """
+
+    def __init__(
+        self, device: str = "host", limit: Size | None = None, *, plain_regions: bool = False
+    ) -> None:
         opened = _core.device_open(device)
-        self._adopt(opened, _core.pool_create(opened, 0))
+        self._adopt(opened, _core.pool_create(opened, plain_regions))
         self.set_limit(limit)
 
-    def _adopt(self, device: "_core.Device", handle: "_core.Pool") -> Self:
+    def _adopt(self, device: "_core.Device", handle: "_core.Pool", pinned: bool = False) -> Self:
         self._handle = handle
         self.device, _, self._platform, _, capacity = _core.device_info(device)
-        self._capacity = host_memory() if self.device == "host" else capacity
+        self._capacity = host_memory() if pinned or self.device == "host" else capacity
         return self
 
     def stats(self) -> Stats:
@@ -115,6 +123,8 @@ class Pool:
             raise InvalidArgumentError("A limit of nothing fits nothing; None removes the limit.")
         TinyArrays.flush()
         _core.pool_set_limit(self._handle, size)
+        if default_pools.get(self.device) is self:
+            _limits.note(self.device, size)
 
     def set_headroom(self, headroom: Size) -> None:
         """Leaves this much of a GPU free, for NCCL, cuDNN and kernels."""
@@ -168,12 +178,19 @@ def _apply(variable: str, default: Size | None, setter: Callable[[Any], None]) -
         raise InvalidArgumentError(f"{variable}: {error}") from None
 
 
-def _set_up(pool: Pool) -> None:
-    _apply("MILLPOND_LIMIT", pool.stats().limit_bytes or None, pool.set_limit)
+def _set_up(pool: Pool, pinned: bool) -> None:
+    if not pinned and pool.device in _limits.asked:  # by the process that started this one
+        pool.set_limit(_limits.asked[pool.device] or None)
+    else:
+        _apply("MILLPOND_LIMIT", pool.stats().limit_bytes or None, pool.set_limit)
+    if pinned:
+        return
     if pool.device == "host":
         _apply("MILLPOND_IDLE_TIME", IDLE_SECONDS, lambda s: pool.set_idle_time(float(s) or None))
     elif pool._platform in ("cuda", "hip"):
         _apply("MILLPOND_HEADROOM", min(MOST_HEADROOM, pool._capacity // 64), pool.set_headroom)
+        if os.environ.get("MILLPOND_LIMIT"):  # PyTorch's hook reaches that pool without Python
+            default_pool(pool.device, pinned=True)
 
 
 def default_pool(device: str = "host", *, pinned: bool = False) -> Pool:
@@ -184,10 +201,15 @@ def default_pool(device: str = "host", *, pinned: bool = False) -> Pool:
     pool = default_pools.get(device + suffix)
     if pool is None:
         opened = _core.device_open(device)
-        fresh = Pool.__new__(Pool)._adopt(opened, _core.pool_default(opened, pinned))
-        if not pinned and fresh.device not in default_pools:
-            _set_up(fresh)
-        pool = default_pools.setdefault(fresh.device + suffix, fresh)
+        name = _core.device_info(opened)[0] + suffix
+        if name in default_pools:
+            return default_pools[name]
+        if not pinned and is_on("MILLPOND_PLAIN_REGIONS"):
+            with contextlib.suppress(FailedPreconditionError):  # another thread was first
+                _core.pool_default_to_plain_regions(opened)
+        fresh = Pool.__new__(Pool)._adopt(opened, _core.pool_default(opened, pinned), pinned)
+        _set_up(fresh, pinned)
+        pool = default_pools.setdefault(name, fresh)
     return pool
 
 

@@ -5,16 +5,18 @@ as in CuPy's own pool, and its free also waits for the one that is current then.
 """
 
 import contextlib
-import os
+import copyreg
+import functools
 import sys
 import threading
-import warnings
 from typing import Any
 
 import cupy
 
+from millpond import _limits
+from millpond._adapters import cupy_accounts
 from millpond._adapters.gpu import allocate, pool_of, stream_of
-from millpond._errors import FailedPreconditionError, OutOfMemoryError
+from millpond._errors import FailedPreconditionError, OutOfMemoryError, UnavailableError
 from millpond._pool import Pool, default_pool
 from millpond._stream import Stream
 
@@ -30,6 +32,11 @@ def _allocate(pool: Pool, size: int, stream: Stream | None) -> int:
         theirs.args = (f"{theirs}\n{error}",)
         theirs.verdict = error.verdict
         raise theirs from None
+
+
+def _reduce_error(error: Any) -> tuple[Any, ...]:
+    """CuPy's own way of pickling its error would drop the message and the verdict."""
+    return *error.__reduce__()[:2], vars(error) | {"args": error.args}
 
 
 class _Block:
@@ -76,6 +83,12 @@ def _free_postponed() -> None:
             _postponed.pop(0).free()
 
 
+def _new_block(size: int, ordinal: int) -> _Block:
+    if _postponed:
+        _free_postponed()
+    return _Block(size, ordinal)
+
+
 class _PinnedBlock:
     """CuPy itself keeps this alive until the copies from it have ended."""
 
@@ -96,18 +109,16 @@ def _current_pool(*, pinned: bool = False) -> Pool:
 
 
 class _SharedPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
-    """What cupy.get_default_memory_pool() gives. Only used_bytes() is of CuPy's blocks alone."""
+    """What cupy.get_default_memory_pool() gives.
+
+    used_bytes() and set_limit() are of CuPy's blocks alone. The pool that this replaces goes on
+    keeping CuPy's limit, which it may have from CUPY_GPU_MEMORY_LIMIT or from an earlier call.
+    """
 
     earlier = cupy.get_default_memory_pool()
 
     def malloc(self, size: int) -> Any:
-        ordinal = cupy.cuda.runtime.getDevice()
-        if size == 0:
-            return cupy.cuda.MemoryPointer(cupy.cuda.Memory(0), 0)
-        if _postponed:
-            _free_postponed()
-        block = _Block(size, ordinal)
-        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.ptr, size, block, ordinal), 0)
+        return cupy_accounts.malloc(size, self.earlier, _new_block)
 
     def free_all_blocks(self, stream: Any = None) -> None:
         self.earlier.free_all_blocks(stream)
@@ -116,25 +127,24 @@ class _SharedPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
         _current_pool().trim()
 
     def used_bytes(self) -> int:
-        return _current_pool().explain().libraries.get("cupy", 0)
+        return cupy_accounts.used_bytes(self.earlier)
 
     def free_bytes(self) -> int:
         stats = _current_pool().stats()
-        return stats.committed_bytes - stats.live_bytes
+        return stats.committed_bytes - stats.live_bytes + int(self.earlier.free_bytes())
 
     def total_bytes(self) -> int:
-        return _current_pool().stats().committed_bytes
+        return _current_pool().stats().committed_bytes + int(self.earlier.total_bytes())
 
     def n_free_blocks(self) -> int:
         return int(self.free_bytes() > 0)  # idle pages serve as one
 
     def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
-        if size is not None and fraction is not None:
-            raise ValueError("size and fraction cannot be specified at one time")
-        _current_pool().set_limit(f"{100 * fraction}%" if fraction else size or None)
+        self.earlier.set_limit(size, fraction)
 
     def get_limit(self) -> int:
-        return _current_pool().stats().limit_bytes
+        limits = self.earlier.get_limit(), _current_pool().stats().limit_bytes
+        return min(filter(None, limits), default=0)
 
 
 class _SharedPinnedPool(cupy.cuda.PinnedMemoryPool):  # type: ignore[misc]
@@ -151,12 +161,39 @@ class _SharedPinnedPool(cupy.cuda.PinnedMemoryPool):  # type: ignore[misc]
         return int(_current_pool(pinned=True).explain().idle_bytes > 0)
 
 
-def install() -> str:
-    if os.environ.get("CUPY_GPU_MEMORY_LIMIT"):
-        message = "millpond: CUPY_GPU_MEMORY_LIMIT has no effect; set MILLPOND_LIMIT."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+def _why_outside() -> str:
+    allocator = cupy.cuda.get_allocator()
+    if isinstance(getattr(allocator, "__self__", None), _SharedPool):
+        return ""
+    if getattr(allocator, "__module__", "") == "rmm.allocators.cupy" and _limits.is_inside("rmm"):
+        return ""
+    return "CuPy has been given another allocator."
+
+
+@functools.cache
+def _replace_default_pools() -> None:
     cupy._default_memory_pool = _SharedPool()
     cupy._default_pinned_memory_pool = _SharedPinnedPool()
+    copyreg.pickle(cupy.cuda.memory.OutOfMemoryError, _reduce_error)
+
+
+@functools.cache
+def _watch_allocator() -> None:
+    _limits.check_after("cupy", "set_allocator", cupy.cuda.memory, cupy.cuda)
+    _limits.check_after("cupy", "_set_thread_local_allocator", cupy.cuda.memory)
+
+
+def install(named: bool) -> str:
+    if cupy.cuda.runtime.is_hip:
+        raise UnavailableError("This CuPy is built for ROCm, and only CUDA's can be hooked.")
+    _watch_allocator()
+    if not named and cupy.cuda.get_allocator() != _SharedPool.earlier.malloc:
+        if reason := _why_outside():
+            raise FailedPreconditionError(reason)
+        _limits.watch("cupy", _why_outside)
+        return "device arrays, through RMM"
+    _replace_default_pools()
     cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
     cupy.cuda.set_pinned_memory_allocator(cupy.get_default_pinned_memory_pool().malloc)
+    _limits.watch("cupy", _why_outside)
     return "device and pinned arrays"

@@ -7,6 +7,7 @@ handed out only when all earlier work on it has finished, and its free waits for
 import contextlib
 import ctypes
 import functools
+import importlib
 import sys
 import weakref
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from typing import Any, NoReturn
 from numba import cuda
 from numba.cuda.cudadrv import driver
 
+from millpond import _limits
 from millpond._adapters.gpu import allocate, pool_of, stream_of
 from millpond._errors import FailedPreconditionError, OutOfMemoryError, UnavailableError
 from millpond._pool import Pool
@@ -82,6 +84,7 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
         )
 
 
+@functools.cache
 def _notice_external_streams() -> None:
     wrap = driver.Context.create_external_stream
 
@@ -92,7 +95,35 @@ def _notice_external_streams() -> None:
     driver.Context.create_external_stream = create_external_stream
 
 
-def install() -> str:
+def _chosen_manager() -> str:
+    """The module of the manager that new contexts will get, or "" for Numba's own."""
+    if driver._memory_manager not in (None, driver.NumbaCUDAMemoryManager):
+        return str(driver._memory_manager.__module__)
+    setting = driver.config.CUDA_MEMORY_MANAGER
+    return "" if driver._memory_manager or setting == "default" else str(setting)
+
+
+def _why_outside() -> str:
+    chosen = _chosen_manager()
+    if chosen == __name__ or (chosen == "rmm.allocators.numba" and _limits.is_inside("rmm")):
+        return ""
+    return "Numba has been given another memory manager."
+
+
+@functools.cache
+def _watch_manager() -> None:
+    _limits.check_after("numba", "set_memory_manager", driver, cuda)
+
+
+def install(named: bool) -> str:
+    _watch_manager()
+    if not named and (chosen := _chosen_manager()):
+        if chosen == "rmm.allocators.numba":
+            importlib.import_module("rmm")  # as Numba will; importing it hooks it
+        if reason := _why_outside():
+            raise FailedPreconditionError(reason)
+        _limits.watch("numba", _why_outside)
+        return "device arrays, through RMM"
     if any(device.primary_context for device in driver.driver.devices.values()):
         raise FailedPreconditionError(
             "Numba already has a CUDA context, so its memory manager cannot be changed. Call "
@@ -100,4 +131,5 @@ def install() -> str:
         )
     cuda.set_memory_manager(_Manager)
     _notice_external_streams()
+    _limits.watch("numba", _why_outside)
     return "device arrays"

@@ -35,7 +35,7 @@ def _explain_failures(error_class: Any) -> None:
     )
 
 
-def install() -> str:
+def install(named: bool) -> str:
     version = tuple(int(part) for part in numpy.__version__.split(".")[:2])
     if version < (1, 22):
         raise UnavailableError(f"NumPy {numpy.__version__} has no data handlers; 1.22 has.")

@@ -32,7 +32,7 @@ def _opt_sessions_in() -> None:
     onnxruntime.InferenceSession.__init__ = on_the_pool
 
 
-def install() -> str:
+def install(named: bool) -> str:
     if not hasattr(onnxruntime, "register_execution_provider_library"):
         raise UnavailableError(f"ONNX Runtime {onnxruntime.__version__} is too old; 1.23 will do.")
     path = os.path.join(get_library_dir(), "onnxruntime_plugin.so")

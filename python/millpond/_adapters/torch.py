@@ -46,7 +46,7 @@ def _has_driver() -> bool:
 
 
 @functools.cache
-def install_cpu() -> str:
+def _hook_cpu() -> None:
     _shims.install("cpu")
 
     def mark_step(optimizer: Any, *_: object) -> None:
@@ -54,12 +54,16 @@ def install_cpu() -> str:
             _mark_step(optimizer)
 
     register_optimizer_step_post_hook(mark_step)
+
+
+def install_cpu(named: bool) -> str:
+    _hook_cpu()
     return "CPU tensors"
 
 
-def install() -> str:
+def install(named: bool) -> str:
     if "cuda" not in shims() or not _has_driver():
-        return install_cpu()
+        return install_cpu(named)
     if torch.cuda.is_initialized():
         raise FailedPreconditionError(
             "PyTorch has already initialised CUDA, so its allocator cannot be changed. Call "
@@ -73,6 +77,6 @@ def install() -> str:
     for variable in filter(os.environ.get, ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"]):
         message = f"millpond: {variable} has no effect, as PyTorch's own allocator is not in use."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    install_cpu()
+    _hook_cpu()
     _shims.install("cuda", _prepare_gpu)
     return "CPU, CUDA and pinned tensors"

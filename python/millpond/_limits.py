@@ -1,0 +1,68 @@
+"""The limits that were asked for, and telling the user when a library's memory is outside them."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from millpond._notices import tell
+
+# What set_limit() has given each device's default pool. 0 is a limit that was removed.
+asked: dict[str, int] = {}
+
+# For each name of install(): a function that says why its memory is outside the pools, or "".
+_probes: dict[str, Callable[[], str]] = {}
+
+_ON_HOST = {"numpy", "onnxruntime", "torch.cpu"}
+
+
+def covers(name: str) -> bool:
+    """Whether a limit was asked for on the kind of device that this library uses."""
+    everywhere = bool(os.environ.get("MILLPOND_LIMIT"))
+    if name in _ON_HOST:
+        return bool(asked.get("host", everywhere))
+    return everywhere or any(size for device, size in asked.items() if device != "host")
+
+
+def watch(name: str, probe: Callable[[], str]) -> None:
+    _probes[name] = probe
+
+
+def forget(name: str) -> None:
+    _probes.pop(name, None)
+
+
+def why_outside(name: str) -> str:
+    return _probes[name]() if name in _probes else ""
+
+
+def is_inside(name: str) -> bool:
+    return name in _probes and not _probes[name]()
+
+
+def check(name: str) -> None:
+    """Tells the user if the library is outside a limit."""
+    if covers(name) and (reason := why_outside(name)):
+        tell(f"{reason} The limit does not cover that memory.")
+
+
+def check_after(name: str, function: str, *modules: Any) -> None:
+    """Checks after each call of a function that can give the library another allocator."""
+    theirs = getattr(modules[0], function)
+
+    @functools.wraps(theirs)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        result = theirs(*args, **kwargs)
+        check(name)
+        return result
+
+    for module in modules:
+        setattr(module, function, checked)
+
+
+def note(device: str, size: int) -> None:
+    """Called when a default pool's limit has been set."""
+    asked[device] = size
+    for name in list(_probes):
+        if (name in _ON_HOST) == (device == "host"):
+            check(name)
