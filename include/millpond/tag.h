@@ -11,6 +11,7 @@
 #define MILLPOND_TAG_H
 
 #include <millpond/status.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* 0 is no tag. Tags last as long as the process. */
@@ -27,6 +28,10 @@ POND_API pond_status_t pond_tag_create_library(const char *name, pond_tag_t *out
 
 /* "" for 0, and for a number that is no tag. */
 POND_API const char *pond_tag_name(pond_tag_t tag);
+
+/* A name may hold any bytes. This writes it, as snprintf() does, in a form that is safe to print:
+ * control characters and bytes that are not UTF-8 become \xNN. It never cuts a character. */
+POND_API size_t pond_text_escape(const char *name, char *text, size_t size);
 
 /* This thread's tag, or if it has none, the fallback. */
 POND_API pond_tag_t pond_tag_current(void);

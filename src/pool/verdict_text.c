@@ -21,7 +21,7 @@ POND_PRINTF(2, 3) static void say(page_t *page, const char *format, ...) {
   va_end(args);
 }
 
-enum { BLOCKS_SHOWN = 4 };
+enum { BLOCKS_SHOWN = 4, LONGEST_TAG_SHOWN = 200 };
 
 #define BYTES(n) pond_bytes(n).text
 
@@ -100,12 +100,18 @@ static void say_line(page_t *page, uint64_t bytes, const char *what) {
   if (bytes) say(page, "\n%14s  %s", BYTES(bytes), what);
 }
 
+static void say_tag(page_t *page, const char *before, uint64_t tag) {
+  char name[LONGEST_TAG_SHOWN + 1];
+  pond_text_escape(pond_tag_name((pond_tag_t)tag), name, sizeof name);
+  if (*name) say(page, "%s%s", before, name);
+}
+
 static void say_shares(page_t *page, const pond_share_t *list, const char *kind, uint64_t total) {
   if (!list[0].id && !list[1].bytes) return; /* nothing has a name */
   for (const pond_share_t *share = list; share < list + POND_VERDICT_SHARES && share->bytes;
        share++) {
-    say(page, share->id ? "\n%18s  %s %.200s" : "\n%18s  no %s%s", BYTES(share->bytes), kind,
-        pond_tag_name((pond_tag_t)share->id));
+    say(page, "\n%18s  %s%s", BYTES(share->bytes), share->id ? "" : "no ", kind);
+    say_tag(page, " ", share->id);
     say(page, ", %" PRIu64 " block%s", share->count, share->count == 1 ? "" : "s");
     total -= share->bytes;
   }
@@ -134,8 +140,8 @@ static void say_account(page_t *page, const pond_verdict_t *v) {
   }
   if (v->live_blocks) say(page, "\nThe largest blocks:");
   for (size_t i = 0; i < BLOCKS_SHOWN && v->blocks[i].bytes; i++) {
-    const char *tag = pond_tag_name((pond_tag_t)v->blocks[i].id);
-    say(page, "\n%14s%s%.200s", BYTES(v->blocks[i].bytes), *tag ? "  " : "", tag);
+    say(page, "\n%14s", BYTES(v->blocks[i].bytes));
+    say_tag(page, "  ", v->blocks[i].id);
   }
 }
 
