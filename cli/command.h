@@ -8,8 +8,11 @@ typedef enum exit_status_t {
   STATUS_OK = 0,
   STATUS_OUT_OF_MEMORY = 1,
   STATUS_BAD_INPUT = 2, /* the command line, the trace, or a device that cannot be opened */
-  STATUS_FAILED = 3,    /* a mark, the device, or the output */
+  STATUS_FAILED = 3,    /* a mark, the device, the output, or the command's own memory */
 } exit_status_t;
+
+/* Says that the command has no memory for its own work. Returns STATUS_FAILED. */
+exit_status_t command_lacks_memory(void);
 
 exit_status_t command_replay(const options_t *options);
 exit_status_t command_report(const options_t *options);

@@ -8,6 +8,7 @@
 #include "command.h"
 #include "json.h"
 #include "report/sketch.h"
+#include "shown.h"
 #include "summary.h"
 
 enum { ALL_SAMPLES = 32000, MOST_SAMPLES = 16000 };
@@ -15,11 +16,6 @@ enum { ALL_SAMPLES = 32000, MOST_SAMPLES = 16000 };
 static const unsigned char page[] = {
 #include "page.inc"
 };
-
-static exit_status_t heap_is_full(void) {
-  fputs("millpond: the heap is full\n", stderr);
-  return STATUS_FAILED;
-}
 
 static exit_status_t describe(FILE *out, const char *path, const options_t *options) {
   what_if_t what_if = {0};
@@ -29,7 +25,8 @@ static exit_status_t describe(FILE *out, const char *path, const options_t *opti
     sketch = sketch_create(&what_if.run, options->trace_count == 1
                                              ? MOST_SAMPLES
                                              : ALL_SAMPLES / (size_t)options->trace_count);
-    status = sketch ? what_if_replay(&what_if, options, sketch_plan(sketch)) : heap_is_full();
+    status =
+        sketch ? what_if_replay(&what_if, options, sketch_plan(sketch)) : command_lacks_memory();
   }
   if (status <= STATUS_OUT_OF_MEMORY) {
     fputs("{\"summary\": ", out);
@@ -72,21 +69,27 @@ static bool would_overwrite_a_trace(const options_t *options) {
 
 exit_status_t command_report(const options_t *options) {
   if (would_overwrite_a_trace(options)) {
-    fprintf(stderr, "millpond: the report would overwrite the trace %s\n", options->output);
+    fprintf(stderr, "millpond: the report would overwrite the trace %s\n",
+            shown(options->output).text);
     return STATUS_BAD_INPUT;
   }
   char *data = NULL;
   size_t size;
   FILE *out = open_memstream(&data, &size);
-  if (!out) return heap_is_full();
+  if (!out) return command_lacks_memory();
   exit_status_t status = STATUS_OK;
   for (int i = 0; i < options->trace_count && status <= STATUS_OUT_OF_MEMORY; i++) {
     exit_status_t its = describe(out, options->traces[i], options);
     if (its > status) status = its;
   }
-  if (fclose(out) != 0) status = heap_is_full();
+  bool is_whole = !ferror(out);
+  if (fclose(out) != 0 || !is_whole || !data) {
+    free(data);
+    return command_lacks_memory();
+  }
   if (status <= STATUS_OUT_OF_MEMORY && !write_page(options->output, data)) {
-    fprintf(stderr, "millpond: cannot write %s: %s\n", options->output, strerror(errno));
+    fprintf(stderr, "millpond: cannot write %s: %s\n", shown(options->output).text,
+            strerror(errno));
     status = STATUS_FAILED;
   }
   if (status == STATUS_OUT_OF_MEMORY)

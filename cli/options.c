@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "shown.h"
 #include "size.h"
 
 void options_print_help(void) {
@@ -15,8 +16,9 @@ void options_print_help(void) {
       "       millpond --help | --version\n"
       "\n"
       "  replay   Run a trace's allocations through a pool, and say what they needed.\n"
-      "           TRACE is a recording, CSV with the header op,id,bytes,stream, a memory\n"
-      "           snapshot of PyTorch's or RMM's log, gzipped or not; - is standard input.\n"
+      "           TRACE is a recording, CSV with the header op,id,bytes,stream, RMM's log,\n"
+      "           or PyTorch's memory snapshot or profiler trace, gzipped or not; - is\n"
+      "           standard input.\n"
       "  report   Draw the same as one HTML file. Several traces go side by side.\n"
       "  devices  List the devices, and say why any is unavailable.\n"
       "\n"
@@ -34,10 +36,10 @@ void options_print_help(void) {
 __attribute__((format(printf, 1, 2))) static bool refuse(const char *format, ...) {
   va_list args;
   va_start(args, format);
-  fputs("millpond: ", stderr);
-  vfprintf(stderr, format, args);
-  fputs("\nTry 'millpond --help'.\n", stderr);
+  char problem[PATH_MAX];
+  vsnprintf(problem, sizeof problem, format, args);
   va_end(args);
+  fprintf(stderr, "millpond: %s\nTry 'millpond --help'.\n", shown(problem).text);
   return false;
 }
 

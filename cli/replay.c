@@ -1,5 +1,6 @@
 #include "replay.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -17,6 +18,7 @@ typedef struct replay_t {
   pond_tag_t (*tags)[2]; /* by name: as a tag and as a library */
   size_t tag_room;
   pond_pool_t *pool;
+  bool is_sim;
   pond_pool_stats_t before_fatal; /* all 0 unless that request fitted */
   checker_t *checker;             /* NULL if the CPU cannot reach the device's memory */
   block_t *blocks;                /* by slot; `ptr` is NULL in a spare one */
@@ -35,16 +37,21 @@ static bool stop(replay_t *replay, replay_outcome_t outcome, uint64_t line, cons
   return false;
 }
 
+static bool lack_memory(replay_t *replay) { return stop(replay, REPLAY_LACKS_MEMORY, 0, ""); }
+
+/* For every call but a request of the trace's. */
 static bool require(replay_t *replay, uint64_t line, pond_status_t status) {
+  if (status == POND_OUT_OF_MEMORY) return lack_memory(replay);
   return status == POND_OK || stop(replay, REPLAY_FAILED, line, pond_last_error());
 }
 
 static bool start(replay_t *replay, uint64_t limit_bytes) {
   pond_device_info_t info = {.struct_size = sizeof info};
   if (!require(replay, 0, pond_device_get_info(replay->plan->device, &info))) return false;
+  replay->is_sim = strcmp(info.platform, "sim") == 0;
   if (info.flags & POND_DEVICE_HOST_ACCESSIBLE) {
     replay->checker = checker_create();
-    if (!replay->checker) return stop(replay, REPLAY_FAILED, 0, "the heap is full");
+    if (!replay->checker) return lack_memory(replay);
   }
   pond_pool_options_t options = {.struct_size = sizeof options, .limit_bytes = limit_bytes};
   return require(replay, 0, pond_pool_create(replay->plan->device, &options, &replay->pool));
@@ -57,8 +64,7 @@ static bool prepare(replay_t *replay, const trace_row_t *row) {
       !require(replay, row->line, pond_stream_create(replay->plan->device, stream))) {
     return false;
   }
-  return GROW(replay->blocks, replay->block_capacity, (size_t)row->slot + 1) ||
-         stop(replay, REPLAY_FAILED, row->line, "the heap is full");
+  return GROW(replay->blocks, replay->block_capacity, (size_t)row->slot + 1) || lack_memory(replay);
 }
 
 /* For the verdict, which does without a name that the library has no room for. */
@@ -79,6 +85,16 @@ static bool raise_limit(replay_t *replay, const pond_verdict_t *verdict) {
          pond_pool_set_limit(replay->pool, pages * REPLAY_PAGE) == POND_OK;
 }
 
+/* Whether the device or the limit had no room for the last request. If not, the heap had none for
+ * the pool's records, or for those of `sim`, which takes no other memory from the system. */
+static bool was_refused(replay_t *replay, uint64_t size) {
+  static const char refusal[] = "Out of memory on ";
+  pond_verdict_t *verdict = &replay->result->verdict;
+  return !(replay->is_sim && errno == ENOMEM) &&
+         strncmp(pond_last_error(), refusal, strlen(refusal)) == 0 &&
+         pond_last_verdict(verdict) == POND_OK && verdict->requested_bytes == size;
+}
+
 static bool request(replay_t *replay, const trace_row_t *row, block_t *block) {
   replay_result_t *result = replay->result;
   *block = (block_t){
@@ -90,10 +106,11 @@ static bool request(replay_t *replay, const trace_row_t *row, block_t *block) {
       .library = tag_for(replay, row->label.library, true)};
   pond_status_t status;
   do {
+    errno = 0;
     status = pond_pool_alloc_with(replay->pool, block->size, block->stream, &options, &block->ptr);
-  } while (status == POND_OUT_OF_MEMORY && pond_last_verdict(&result->verdict) == POND_OK &&
-           raise_limit(replay, &result->verdict));
-  if (status != POND_OUT_OF_MEMORY) return require(replay, row->line, status);
+    if (status != POND_OUT_OF_MEMORY || !was_refused(replay, block->size))
+      return require(replay, row->line, status);
+  } while (raise_limit(replay, &result->verdict));
   result->request_bytes = row->bytes;
   return stop(replay, REPLAY_OUT_OF_MEMORY, row->line, pond_last_error());
 }
@@ -205,13 +222,13 @@ static void play_all(replay_t *replay) {
   spool_reader_t *reader = run_start(replay->run);
   bool has_memory = reader != NULL;
   uint64_t number = 0;
-  for (const trace_row_t *row; has_memory && replay->result->outcome != REPLAY_FAILED &&
+  for (const trace_row_t *row; has_memory && replay->result->outcome < REPLAY_FAILED &&
                                (row = run_next(replay->run, reader));) {
     pond_pool_t *pool = replay->result->outcome == REPLAY_FITTED ? replay->pool : NULL;
     if (pool) play(replay, row);
     if (!replay->plan->is_trial) has_memory = account(replay, row, ++number, pool);
   }
-  if (!has_memory) stop(replay, REPLAY_FAILED, 0, "the heap is full");
+  if (!has_memory) lack_memory(replay);
   if (reader && reader->failed) stop(replay, REPLAY_FAILED, 0, "the temporary file cannot be read");
   free(reader);
 }

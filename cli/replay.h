@@ -13,7 +13,8 @@
 typedef enum replay_outcome_t {
   REPLAY_FITTED,
   REPLAY_OUT_OF_MEMORY,
-  REPLAY_FAILED, /* a block was overwritten, or the device failed */
+  REPLAY_FAILED,       /* a block was overwritten, or the device failed */
+  REPLAY_LACKS_MEMORY, /* for its own records */
 } replay_outcome_t;
 
 typedef struct replay_result_t {

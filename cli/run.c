@@ -6,6 +6,7 @@
 
 #include "grow.h"
 #include "progress.h"
+#include "shown.h"
 
 #define LARGEST_SANE_REQUEST (UINT64_C(1) << 40)
 
@@ -62,9 +63,10 @@ static bool choose_pool(run_t *run, const char *name) {
     found = true;
   }
   if (found) return true;
-  fprintf(stderr, "millpond: %s has no pool named '%s'; it has", trace_name(run->trace), name);
+  fprintf(stderr, "millpond: %s has no pool named '%s'; it has", shown(trace_name(run->trace)).text,
+          shown(name).text);
   for (uint32_t i = 0; i < trace_pool_count(run->trace) && i < 16; i++) {
-    fprintf(stderr, " '%s'", run_name(run, trace_pool(run->trace, i)->name));
+    fprintf(stderr, " '%s'", shown(run_name(run, trace_pool(run->trace, i)->name)).text);
   }
   fputs(trace_pool_count(run->trace) ? "\n" : " none\n", stderr);
   return false;
@@ -83,10 +85,12 @@ static exit_status_t read_all(run_t *run, const char *pool_name, tally_t **talli
     catch_up(&(*tallies)[row.pool], shared_steps);
     count(&(*tallies)[row.pool], &row, trace_pool(run->trace, row.pool));
   }
+  int error = errno;
   progress_clear();
+  if (kept ? trace_lacks_memory(run->trace) : error == ENOMEM) return command_lacks_memory();
   if (!kept) {
     fprintf(stderr, "millpond: cannot keep the rows in a temporary file: %s. Set TMPDIR.\n",
-            strerror(errno));
+            strerror(error));
     return STATUS_FAILED;
   }
   if (trace_error(run->trace)) {
@@ -104,8 +108,9 @@ static exit_status_t read_all(run_t *run, const char *pool_name, tally_t **talli
 
 exit_status_t run_load(run_t *run, const char *path, const char *pool_name) {
   *run = (run_t){.trace = trace_open(path)};
+  if (!run->trace && errno == ENOMEM) return command_lacks_memory();
   if (!run->trace) {
-    fprintf(stderr, "millpond: cannot open %s: %s\n", path, strerror(errno));
+    fprintf(stderr, "millpond: cannot open %s: %s\n", shown(path).text, strerror(errno));
     return STATUS_BAD_INPUT;
   }
   tally_t *tallies = NULL;

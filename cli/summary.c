@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "json.h"
+#include "shown.h"
 #include "size.h"
 
 static void print_label(const char *label) { printf("%-16s", label); }
@@ -34,12 +35,12 @@ static void print_other_pools(const run_t *run) {
   uint32_t count = trace_pool_count(run->trace);
   if (!run->pool.name && count < 2) return;
   print_label("pool");
-  fputs(run_name(run, run->pool.name), stdout);
-  for (uint32_t i = 0, shown = 0; i < count && shown < 8; i++) {
+  fputs(shown(run_name(run, run->pool.name)).text, stdout);
+  for (uint32_t i = 0, listed = 0; i < count && listed < 8; i++) {
     const trace_pool_t *pool = trace_pool(run->trace, i);
     if (i == run->pool_index) continue;
-    printf("%s%s (%s)", shown++ ? ", " : "; --pool also takes ", run_name(run, pool->name),
-           size_format(pool->peak_live_bytes).text);
+    printf("%s%s (%s)", listed++ ? ", " : "; --pool also takes ",
+           shown(run_name(run, pool->name)).text, size_format(pool->peak_live_bytes).text);
   }
   putchar('\n');
 }
@@ -74,8 +75,8 @@ static void print_piles(const run_t *run, const groups_t *piles) {
     print_label(i ? "" : "piling up");
     printf("%s in %s blocks, left by %" PRIu64 " steps", size_format(pile->bytes).text,
            size_format_count(pile->blocks).text, pile->steps);
-    if (pile->label.tag) printf(", tag %s", run_name(run, pile->label.tag));
-    if (pile->label.origin) printf(", from %s", run_name(run, pile->label.origin));
+    if (pile->label.tag) printf(", tag %s", shown(run_name(run, pile->label.tag)).text);
+    if (pile->label.origin) printf(", from %s", shown(run_name(run, pile->label.origin)).text);
     putchar('\n');
   }
 }
@@ -85,7 +86,7 @@ void summary_print_text(const what_if_t *what_if) {
   const pond_pool_stats_t *stats = &result->stats;
 
   print_label("trace");
-  puts(trace_name(what_if->run.trace));
+  puts(shown(trace_name(what_if->run.trace)).text);
   print_other_pools(&what_if->run);
   print_label("device");
   fputs(what_if->device_name, stdout);

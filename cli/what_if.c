@@ -8,12 +8,14 @@
 #include <string.h>
 
 #include "progress.h"
+#include "shown.h"
 
 enum { LONG_RUN = 500000 }; /* rows */
 
 typedef struct target_t {
   pond_device_t *device;
-  char name[64];        /* as the library spells it */
+  char name[64]; /* as the library spells it */
+  uint64_t capacity_bytes;
   uint64_t limit_bytes; /* for the pool */
 } target_t;
 
@@ -30,6 +32,7 @@ static pond_status_t open_target(const options_t *options, target_t *target) {
   status = pond_device_get_info(target->device, &info);
   if (status != POND_OK) return status;
   snprintf(target->name, sizeof target->name, "%s", info.name);
+  target->capacity_bytes = info.capacity_bytes;
 
   if (!is_sim(target->name) || options->capacity_bytes == 0) {
     target->limit_bytes = options->capacity_bytes;
@@ -40,12 +43,35 @@ static pond_status_t open_target(const options_t *options, target_t *target) {
   return pond_sim_create(&sim, &target->device);
 }
 
+/* What the kernel can give without killing anything; 0 if it does not say. */
+static uint64_t available_ram(void) {
+  static const char key[] = "MemAvailable:";
+  uint64_t kibibytes = 0;
+  FILE *file = fopen("/proc/meminfo", "r");
+  for (char line[128]; file && fgets(line, sizeof line, file);) {
+    if (strncmp(line, key, strlen(key)) == 0) kibibytes = strtoull(line + strlen(key), NULL, 10);
+  }
+  if (file) fclose(file);
+  return kibibytes << 10;
+}
+
+/* Marks make every page resident, so a large trace must meet a limit before it meets the kernel's
+ * OOM killer. A small one gets none, since a limit changes what the pool does. */
+static void stay_in_ram(target_t *target, uint64_t peak_live_bytes) {
+  uint64_t available = available_ram();
+  if (!available || available > target->capacity_bytes) available = target->capacity_bytes;
+  if (peak_live_bytes < available / 2) return;
+  available -= available / 16;
+  if (!target->limit_bytes || target->limit_bytes > available) target->limit_bytes = available;
+}
+
 /* The search for the smallest capacity. A trial raises its limit when it has to, but that changes
  * what the pool does later, so only one that has not had to counts. */
 typedef struct search_t {
   what_if_t *what_if;
   uint64_t limit_bytes; /* of the next trial; 0 once it is over */
   unsigned trials;
+  bool lacks_memory; /* the last trial did, and may be run again */
 } search_t;
 
 static uint64_t whole_pages(uint64_t bytes) {
@@ -61,11 +87,13 @@ static void *run_trial(void *arg) {
   search_t *search = arg;
   const run_t *run = &search->what_if->run;
   replay_plan_t plan = {.limit_bytes = search->limit_bytes, .is_trial = true, .is_bounded = true};
-  search->limit_bytes = 0;
-  if (plan.limit_bytes == 0 || pond_sim_create(NULL, &plan.device) != POND_OK) return NULL;
-  replay_result_t result;
-  replay_run(run, &plan, &result);
+  if (plan.limit_bytes == 0) return NULL;
+  replay_result_t result = {.outcome = REPLAY_LACKS_MEMORY};
+  if (pond_sim_create(NULL, &plan.device) == POND_OK) replay_run(run, &plan, &result);
   pond_device_release(plan.device);
+  search->lacks_memory = result.outcome == REPLAY_LACKS_MEMORY;
+  if (search->lacks_memory) return NULL;
+  search->limit_bytes = 0;
   if (result.outcome != REPLAY_FITTED) return NULL;
   if (result.stats.limit_bytes == plan.limit_bytes) {
     search->what_if->smallest_capacity_bytes = plan.limit_bytes;
@@ -83,7 +111,12 @@ static void finish_search(search_t *search) {
   bool is_known = is_sim(what_if->device_name) && !what_if->capacity_bytes &&
                   what_if->result.outcome == REPLAY_FITTED && !what_if->run.facts.fatal_line;
   uint64_t fits = is_known ? what_if->result.stats.peak_committed_bytes : UINT64_MAX;
-  while (search->limit_bytes && search->limit_bytes < fits) run_trial(search);
+  while (search->limit_bytes && search->limit_bytes < fits) {
+    run_trial(search);
+    if (!search->lacks_memory) continue;
+    what_if->result.outcome = REPLAY_LACKS_MEMORY;
+    return;
+  }
   if (search->limit_bytes || (is_known && what_if->smallest_capacity_bytes > fits))
     what_if->smallest_capacity_bytes = fits;
 }
@@ -95,9 +128,10 @@ static exit_status_t conclude(what_if_t *what_if) {
     pond_verdict_print(&result->verdict, what_if->verdict, sizeof what_if->verdict);
     return STATUS_OUT_OF_MEMORY;
   }
+  if (result->outcome == REPLAY_LACKS_MEMORY) return command_lacks_memory();
   if (result->line) {
-    fprintf(stderr, "%s:%" PRIu64 ": %s\n", trace_name(what_if->run.trace), result->line,
-            result->message);
+    fprintf(stderr, "%s:%" PRIu64 ": %s\n", shown(trace_name(what_if->run.trace)).text,
+            result->line, result->message);
   } else {
     fprintf(stderr, "millpond: %s\n", result->message);
   }
@@ -106,11 +140,14 @@ static exit_status_t conclude(what_if_t *what_if) {
 
 exit_status_t what_if_replay(what_if_t *what_if, const options_t *options, replay_plan_t plan) {
   target_t target = {0};
-  if (open_target(options, &target) != POND_OK) {
-    fprintf(stderr, "millpond: %s\n", pond_last_error());
+  pond_status_t status = open_target(options, &target);
+  if (status != POND_OK) {
+    if (status != POND_OUT_OF_MEMORY)
+      fprintf(stderr, "millpond: %s\n", shown(pond_last_error()).text);
     pond_device_release(target.device);
-    return STATUS_BAD_INPUT;
+    return status == POND_OUT_OF_MEMORY ? command_lacks_memory() : STATUS_BAD_INPUT;
   }
+  if (strcmp(target.name, "host") == 0) stay_in_ram(&target, what_if->run.pool.peak_live_bytes);
   snprintf(what_if->device_name, sizeof what_if->device_name, "%s", target.name);
   what_if->capacity_bytes = options->capacity_bytes;
   plan.device = target.device;
@@ -118,12 +155,12 @@ exit_status_t what_if_replay(what_if_t *what_if, const options_t *options, repla
   plan.is_bounded = options->capacity_bytes != 0;
 
   const run_t *run = &what_if->run;
-  search_t search = {what_if, whole_pages(run->pool.peak_live_bytes) + tolerance(run), 0};
+  search_t search = {what_if, whole_pages(run->pool.peak_live_bytes) + tolerance(run), 0, false};
   pthread_t first_trial;
   bool beside = pthread_create(&first_trial, NULL, run_trial, &search) == 0;
   replay_run(run, &plan, &what_if->result);
   if (beside) pthread_join(first_trial, NULL);
-  finish_search(&search);
+  if (what_if->result.outcome < REPLAY_FAILED) finish_search(&search);
   progress_clear();
   pond_device_release(target.device);
   return conclude(what_if);

@@ -1,16 +1,39 @@
 #include "csv.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+static void blank_controls(char *text) {
+  for (; *text; text++) {
+    if ((unsigned char)*text < ' ' || *text == 0x7f) *text = ' ';
+  }
+}
+
+/* "\xNN" is that byte, and a backslash before anything else only shields it from a spreadsheet. */
+static void unescape(char *text) {
+  char *to = text;
+  for (const char *from = text; *from; from++) {
+    bool is_byte = from[0] == '\\' && from[1] == 'x' && isxdigit((unsigned char)from[2]) &&
+                   isxdigit((unsigned char)from[3]);
+    if (is_byte) {
+      *to++ = (char)strtoul((char[]){from[2], from[3], '\0'}, NULL, 16);
+      from += 3;
+    } else if (*from != '\\') {
+      *to++ = *from;
+    }
+  }
+  *to = '\0';
+}
+
 static bool read_name(csv_t *csv, column_t column, uint32_t *out_number) {
-  const char *text = table_text(&csv->table, column);
+  char *text = (char *)table_text(&csv->table, column);
   *out_number = 0;
-  return !*text || names_add(csv->names, text, out_number) ||
-         lines_fail(csv->table.lines, "there are more than %d names, or %d MiB of them", NAMES_MOST,
-                    NAMES_MOST_BYTES >> 20);
+  if (!*text) return true;
+  (csv->format >= CSV_ESCAPES_SINCE ? unescape : blank_controls)(text);
+  return names_add(csv->names, csv->table.lines, text, out_number);
 }
 
 /* Letter case makes no difference to a pool's name, or its blocks would be split between two. */

@@ -6,7 +6,7 @@
 #include "row.h"
 #include "table.h"
 
-enum { CSV_FORMAT = 1 }; /* the newest that this reads */
+enum { CSV_FORMAT = 2 /* the newest that this reads */, CSV_ESCAPES_SINCE = 2 };
 
 typedef struct csv_t {
   table_t table;

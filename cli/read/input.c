@@ -16,7 +16,7 @@ struct input_t {
   FILE *file;
   const char *error;
   uint64_t raw_bytes;
-  bool is_gzip, is_cut_off;
+  bool is_gzip, is_cut_off, lacks_memory;
   bool in_member;  /* gzip data that ends now is cut off */
   z_stream stream; /* for plain input too, next_in and avail_in are the unread part of `raw` */
   unsigned char raw[RAW_BYTES];
@@ -44,6 +44,7 @@ input_t *input_open(const char *path) {
   input->is_gzip = refill(input) && input->raw[0] == 0x1f && input->raw[1] == 0x8b;
   if (input->is_gzip && inflateInit2(&input->stream, GZIP_WINDOW_BITS) != Z_OK) {
     input->error = "zlib could not be started";
+    input->lacks_memory = true;
   }
   return input;
 }
@@ -69,6 +70,11 @@ static size_t read_gzip(input_t *input, char *buffer, uInt size) {
   stream->avail_out = size;
   while (stream->avail_out == size && !input->error && !input->is_cut_off) {
     if (!refill(input) && (input->error || !input->in_member)) break;
+    if (!input->in_member && *stream->next_in == 0) { /* tapes and tar pad with zeros */
+      stream->next_in++;
+      stream->avail_in--;
+      continue;
+    }
     int result = inflate(stream, Z_NO_FLUSH);
     input->in_member = result != Z_STREAM_END;
     if (result == Z_STREAM_END) {
@@ -76,7 +82,8 @@ static size_t read_gzip(input_t *input, char *buffer, uInt size) {
     } else if (result == Z_BUF_ERROR) {
       input->is_cut_off = true;
     } else if (result != Z_OK) {
-      input->error = result == Z_MEM_ERROR ? strerror(ENOMEM) : "the gzip data is damaged";
+      input->error = "the gzip data is damaged";
+      input->lacks_memory = result == Z_MEM_ERROR;
     }
   }
   return size - stream->avail_out;
@@ -88,6 +95,8 @@ size_t input_read(input_t *input, char *buffer, size_t size) {
 }
 
 const char *input_error(const input_t *input) { return input->error; }
+
+bool input_lacks_memory(const input_t *input) { return input->lacks_memory; }
 
 bool input_is_cut_off(const input_t *input) { return input->is_cut_off; }
 

@@ -18,6 +18,9 @@ size_t input_read(input_t *input, char *buffer, size_t size);
 /* After a read of 0 bytes: what went wrong, or NULL if the input ended properly. */
 const char *input_error(const input_t *input);
 
+/* Whether that error was a full heap. */
+bool input_lacks_memory(const input_t *input);
+
 /* After such a read: whether the data was gzip that ended too soon. That is no error. */
 bool input_is_cut_off(const input_t *input);
 

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "shown.h"
+
 bool lines_open(lines_t *lines, const char *path) {
   memset(lines, 0, sizeof *lines);
   lines->name = strcmp(path, "-") == 0 ? "<stdin>" : path;
@@ -25,7 +27,8 @@ __attribute__((format(printf, 5, 0))) static void compose(const lines_t *lines, 
     if (*c < ' ' || *c > '~') *c = '?';
   }
   if (lines->number) snprintf(place, sizeof place, ":%" PRIu64, lines->number);
-  snprintf(text, size, warning ? "%s%s: warning: %s\n" : "%s%s: %s", lines->name, place, cause);
+  snprintf(text, size, warning ? "%s%s: warning: %s\n" : "%s%s: %s", shown(lines->name).text, place,
+           cause);
 }
 
 bool lines_fail(lines_t *lines, const char *format, ...) {
@@ -34,6 +37,11 @@ bool lines_fail(lines_t *lines, const char *format, ...) {
   if (!lines->error[0]) compose(lines, lines->error, sizeof lines->error, false, format, args);
   va_end(args);
   return false;
+}
+
+bool lines_lack_memory(lines_t *lines) {
+  if (!lines->error[0]) lines->lacks_memory = true;
+  return lines_fail(lines, "the reader is short of memory");
 }
 
 void lines_warn(lines_t *lines, const char *format, ...) {
@@ -47,20 +55,31 @@ void lines_warn(lines_t *lines, const char *format, ...) {
 }
 
 /* Moves the unread bytes to the front and reads more after them. Returns whether any came. */
-static bool refill(lines_t *lines) {
+static bool fill(lines_t *lines) {
   size_t kept = (size_t)(lines->end - lines->next);
   memmove(lines->buffer, lines->next, kept);
   size_t added = input_read(lines->input, lines->buffer + kept, LINES_BUFFER_BYTES - kept);
   lines->next = lines->buffer;
   lines->end = lines->buffer + kept + added;
   *lines->end = '\0';
-  if (added > 0) return true;
+  return added > 0;
+}
+
+/* The same, but if none came because of a fault, it reports that. */
+static bool refill(lines_t *lines) {
+  if (fill(lines)) return true;
+  if (input_lacks_memory(lines->input)) return lines_lack_memory(lines);
   const char *error = input_error(lines->input);
   return error && lines_fail(lines, "cannot read: %s", error);
 }
 
 int lines_peek(lines_t *lines) {
   return lines->next < lines->end || refill(lines) ? (unsigned char)*lines->next : -1;
+}
+
+const char *lines_ahead(lines_t *lines, size_t size) {
+  while ((size_t)(lines->end - lines->next) < size && fill(lines)) continue;
+  return lines->next;
 }
 
 size_t lines_read(lines_t *lines, void *to, size_t size) {

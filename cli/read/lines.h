@@ -15,6 +15,7 @@ typedef struct lines_t {
   uint64_t number;            /* of the line last asked for, from 1 */
   char error[PATH_MAX + 256]; /* "FILE:LINE: cause", or empty */
   char warnings[2048];        /* lines of "FILE:LINE: warning: cause", as many as fit */
+  bool lacks_memory;          /* the error is ours, and no fault of the file's */
   bool unended; /* the last line given had no ending, so the file may have been cut in it */
 
   input_t *input;
@@ -35,8 +36,15 @@ char *lines_next(lines_t *lines);
 __attribute__((format(printf, 2, 3))) bool lines_fail(lines_t *lines, const char *format, ...);
 __attribute__((format(printf, 2, 3))) void lines_warn(lines_t *lines, const char *format, ...);
 
+/* The same for a heap that is full. */
+bool lines_lack_memory(lines_t *lines);
+
 /* For a file that is not text: its first byte, or -1; and then its bytes, fewer only at the end. */
 int lines_peek(lines_t *lines);
 size_t lines_read(lines_t *lines, void *to, size_t size);
+
+/* Lends the unread bytes, ended by a NUL: `size` or more unless the file ends first. `size` is at
+ * most LINES_MAX_LENGTH. */
+const char *lines_ahead(lines_t *lines, size_t size);
 
 #endif

@@ -5,34 +5,27 @@
 
 #include "grow.h"
 
-static char plain(char c) { return (char)((unsigned char)c < ' ' || c == 0x7f ? ' ' : c); }
-
-static bool is_same(const char *kept, const char *text) {
-  while (*text && *kept == plain(*text)) kept++, text++;
-  return !*kept && !*text;
-}
-
-bool names_add(names_t *names, const char *text, uint32_t *out_number) {
+bool names_add(names_t *names, lines_t *lines, const char *text, uint32_t *out_number) {
   *out_number = 0;
   if (!*text) return true;
   uint64_t hash = 0;
   size_t length = 0;
   for (; text[length]; length++)
-    hash = (hash ^ (unsigned char)plain(text[length])) * UINT64_C(0x100000001b3);
+    hash = (hash ^ (unsigned char)text[length]) * UINT64_C(0x100000001b3);
   for (; id_map_find(&names->by_hash, hash, out_number); hash++) {
-    if (is_same(names_text(names, *out_number), text)) return true;
+    if (strcmp(names_text(names, *out_number), text) == 0) return true;
   }
-  if (names->count == NAMES_MOST || names->bytes + length > NAMES_MOST_BYTES ||
-      !GROW(names->texts, names->room, names->count + 1)) {
-    return false;
+  if (names->count == NAMES_MOST || names->bytes + length > NAMES_MOST_BYTES) {
+    return lines_fail(lines, "there are more than %d names, or %d MiB of them", NAMES_MOST,
+                      NAMES_MOST_BYTES >> 20);
   }
-  char *copy = calloc(1, length + 1);
+  if (!GROW(names->texts, names->room, names->count + 1)) return lines_lack_memory(lines);
+  char *copy = strdup(text);
   *out_number = (uint32_t)names->count + 1;
   if (!copy || !id_map_insert(&names->by_hash, hash, *out_number)) {
     free(copy);
-    return false;
+    return lines_lack_memory(lines);
   }
-  for (size_t i = 0; i < length; i++) copy[i] = plain(text[i]);
   names->texts[names->count++] = copy;
   names->bytes += length;
   return true;

@@ -3,6 +3,7 @@
 #define MILLPOND_CLI_NAMES_H
 
 #include "id_map.h"
+#include "lines.h"
 
 enum { NAMES_MOST = 1 << 20, NAMES_MOST_BYTES = 64 << 20 };
 
@@ -13,8 +14,8 @@ typedef struct names_t {
   size_t count, room, bytes;
 } names_t;
 
-/* Control characters become spaces, so that a name is safe on a terminal. False past the limits. */
-bool names_add(names_t *names, const char *text, uint32_t *out_number);
+/* Reports faults through `lines`. A name may hold any bytes, so print it with shown(). */
+bool names_add(names_t *names, lines_t *lines, const char *text, uint32_t *out_number);
 const char *names_text(const names_t *names, uint32_t number);
 void names_deinit(names_t *names);
 

@@ -4,37 +4,28 @@
 
 #include "grow.h"
 
-/* Python writes long lists a thousand items at a time, so a real stack stays small. A snapshot
- * compresses about twentyfold, and takes a few times its size as objects. */
-enum { MOST_DEPTH = 256, MOST_STACK = 1 << 20, LONGEST_TEXT = 16 << 20, MOST_GROWTH = 1000 };
-#define FREE_MEMORY (UINT64_C(64) << 20)
-#define MOST_MEMORY (UINT64_C(8) << 30)
+/* Python writes long lists a thousand items at a time, so its stack stays small. PyTorch's C++
+ * writes each list at once, but its long ones are of dicts. */
+enum { MOST_STACK = 1 << 20 };
 
 typedef struct {
-  pickle_t *pickle;
+  document_t *document;
   lines_t *lines;
-  uint64_t offset, memory;
+  uint64_t offset, dict_count;
   value_t *stack, *memo;
   size_t height, stack_room, memo_count, memo_room;
-  size_t marks[MOST_DEPTH], depth;
+  size_t marks[DOCUMENT_MOST_DEPTH], depth;
 } machine_t;
 
 static bool refuse(machine_t *m, const char *problem) {
   return lines_fail(m->lines, "at byte %" PRIu64 ": the pickle %s", m->offset, problem);
 }
 
-static bool spend(machine_t *m, uint64_t bytes) {
-  m->memory += bytes;
-  if (m->memory > MOST_MEMORY) return refuse(m, "needs more than 8 GiB of memory");
-  return m->memory <= FREE_MEMORY + MOST_GROWTH * input_raw_bytes(m->lines->input) ||
-         refuse(m, "grows to over 1,000 times the size of its file");
-}
-
 static bool read_bytes(machine_t *m, void *to, size_t size) {
   size_t got = lines_read(m->lines, to, size);
   m->offset += got;
-  m->pickle->cut_off = got < size;
-  return got == size && spend(m, size);
+  m->document->cut_off = got < size;
+  return got == size && document_spend(m->document, size);
 }
 
 static bool read_number(machine_t *m, size_t size, uint64_t *out_number) {
@@ -46,32 +37,25 @@ static bool read_number(machine_t *m, size_t size, uint64_t *out_number) {
 }
 
 static bool push(machine_t *m, value_t value) {
-  if (m->height == MOST_STACK)
+  if (m->height >= MOST_STACK + m->dict_count)
     return refuse(m, "has more than a million values waiting for a container");
-  if (!GROW(m->stack, m->stack_room, m->height + 1)) return refuse(m, "does not fit in memory");
+  if (!GROW(m->stack, m->stack_room, m->height + 1)) return lines_lack_memory(m->lines);
   m->stack[m->height++] = value;
-  m->pickle->value_count++;
-  return spend(m, sizeof value);
-}
-
-static object_t *create(machine_t *m, size_t text_size) {
-  object_t *object =
-      spend(m, sizeof *object + text_size) ? calloc(1, sizeof *object + text_size + 1) : NULL;
-  if (!object) return refuse(m, "does not fit in memory"), NULL;
-  object->older = m->pickle->newest;
-  return m->pickle->newest = object;
+  m->document->value_count++;
+  return document_spend(m->document, sizeof value);
 }
 
 static bool push_container(machine_t *m, value_type_t type) {
-  object_t *object = create(m, 0);
+  object_t *object = document_create(m->document, 0);
+  m->dict_count += type == VALUE_DICT;
   return object && push(m, (value_t){type, .object = object});
 }
 
 static bool push_text(machine_t *m, size_t length_size) {
   uint64_t length;
   if (!read_number(m, length_size, &length)) return false;
-  if (length > LONGEST_TEXT) return refuse(m, "has a string of more than 16 MiB");
-  object_t *object = create(m, length);
+  if (length > DOCUMENT_LONGEST_TEXT) return refuse(m, "has a string of more than 16 MiB");
+  object_t *object = document_create(m->document, length);
   return object && read_bytes(m, object->text, length) &&
          push(m, (value_t){VALUE_TEXT, .object = object});
 }
@@ -79,11 +63,12 @@ static bool push_text(machine_t *m, size_t length_size) {
 static bool push_integer(machine_t *m, size_t size, bool is_signed) {
   unsigned char bytes[255];
   if (!read_bytes(m, bytes, size)) return false;
-  value_t value = {VALUE_NUMBER, is_signed && size && bytes[size - 1] >= 0x80, {0}};
+  value_t value = {VALUE_NUMBER, is_signed && size && bytes[size - 1] >= 0x80, .number = 0};
   for (; size > 0; size--) {
     if (size > 8 && bytes[size - 1]) value.type = VALUE_OTHER;
     value.number = value.number << 8 | bytes[size - 1];
   }
+  if (value.negative) value.number = 0; /* only the sign of such a number matters in a snapshot */
   return push(m, value);
 }
 
@@ -91,11 +76,8 @@ static size_t floor_of(const machine_t *m) { return m->depth ? m->marks[m->depth
 
 /* Moves the stack's values from `from` up into a container. */
 static bool move_into(machine_t *m, object_t *object, size_t from) {
-  size_t count = m->height - from;
-  if (!GROW(object->items, object->room, object->count + count))
-    return refuse(m, "does not fit in memory");
-  if (count) memcpy(object->items + object->count, m->stack + from, count * sizeof(value_t));
-  object->count += count;
+  if (from < m->height && !document_append(m->document, object, m->stack + from, m->height - from))
+    return false;
   m->height = from;
   return true;
 }
@@ -122,16 +104,16 @@ static bool extend(machine_t *m, value_type_t type, size_t count) {
 
 static bool push_tuple(machine_t *m, size_t count) {
   size_t from = 0;
-  object_t *object = find_operands(m, count, &from) ? create(m, 0) : NULL;
+  object_t *object = find_operands(m, count, &from) ? document_create(m->document, 0) : NULL;
   return object && move_into(m, object, from) && push(m, (value_t){VALUE_LIST, .object = object});
 }
 
 static bool remember(machine_t *m, uint64_t index) {
   if (m->height == floor_of(m) || index > m->memo_count + 1) return refuse(m, "is damaged");
-  if (!GROW(m->memo, m->memo_room, index + 1)) return refuse(m, "does not fit in memory");
+  if (!GROW(m->memo, m->memo_room, index + 1)) return lines_lack_memory(m->lines);
   m->memo[index] = m->stack[m->height - 1];
   if (index >= m->memo_count) m->memo_count = index + 1;
-  return spend(m, sizeof(value_t));
+  return document_spend(m->document, sizeof(value_t));
 }
 
 static bool recall(machine_t *m, uint64_t index) {
@@ -139,7 +121,7 @@ static bool recall(machine_t *m, uint64_t index) {
 }
 
 static bool mark(machine_t *m) {
-  if (m->depth == MOST_DEPTH) return refuse(m, "nests more than 256 deep");
+  if (m->depth == DOCUMENT_MOST_DEPTH) return refuse(m, "nests more than 256 deep");
   m->marks[m->depth++] = m->height;
   return true;
 }
@@ -197,37 +179,19 @@ static void salvage(machine_t *m) {
   }
 }
 
-bool pickle_read(pickle_t *pickle, lines_t *lines) {
-  machine_t m = {.pickle = pickle, .lines = lines};
+bool pickle_read(document_t *document) {
+  machine_t m = {.document = document, .lines = document->lines};
   uint64_t instruction;
   while (read_number(&m, 1, &instruction) && instruction != '.' &&
          execute(&m, (unsigned)instruction))
     continue;
-  if (pickle->cut_off) salvage(&m);
-  if (m.height == 0 || (!pickle->cut_off && (m.height > 1 || m.depth))) {
-    refuse(&m, pickle->cut_off ? "is cut off before it holds anything" : "is damaged");
+  if (document->cut_off) salvage(&m);
+  if (m.height == 0 || (!document->cut_off && (m.height > 1 || m.depth))) {
+    refuse(&m, document->cut_off ? "is cut off before it holds anything" : "is damaged");
   } else {
-    pickle->root = m.stack[0];
+    document->root = m.stack[0];
   }
   free(m.stack);
   free(m.memo);
-  return !lines->error[0];
-}
-
-void pickle_deinit(pickle_t *pickle) {
-  for (object_t *object = pickle->newest, *older; object; object = older) {
-    older = object->older;
-    free(object->items);
-    free(object);
-  }
-}
-
-/* A snapshot's dicts have a dozen keys, and a vast one must not make each lookup slow. */
-value_t value_at(value_t dict, const char *key) {
-  for (size_t i = 0; dict.type == VALUE_DICT && i + 1 < dict.object->count && i < 256; i += 2) {
-    value_t its = dict.object->items[i];
-    if (its.type == VALUE_TEXT && strcmp(its.object->text, key) == 0)
-      return dict.object->items[i + 1];
-  }
-  return (value_t){0};
+  return !m.lines->error[0];
 }

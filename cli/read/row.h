@@ -20,7 +20,7 @@ typedef struct label_t {
 typedef struct trace_row_t {
   trace_kind_t kind;
   uint32_t pool;  /* a reader gives the number of its name, and a trace its index */
-  uint64_t line;  /* in a snapshot, the number of the event */
+  uint64_t line;  /* in PyTorch's files, the number of the event */
   uint64_t id;    /* the block's in the file, or the step's number */
   uint64_t bytes; /* never 0 from a trace, except in a step */
   uint64_t time;  /* in nanoseconds from any start, or 0 */

@@ -143,7 +143,7 @@ bool table_start(table_t *table, lines_t *lines) {
   }
   if (!first) return lines_fail(lines, "the file is empty; " EXPECTED_HEADER);
   lines->number = first;
-  return lines_fail(lines, EXPECTED_HEADER ", RMM's log, or a snapshot of PyTorch's");
+  return lines_fail(lines, EXPECTED_HEADER ", RMM's log, or PyTorch's snapshot or Chrome trace");
 }
 
 bool table_next(table_t *table) {

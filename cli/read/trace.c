@@ -5,8 +5,7 @@
 
 #include "csv.h"
 #include "grow.h"
-#include "pickle.h"
-#include "snapshot.h"
+#include "pytorch.h"
 
 #define NO_SLOT UINT32_MAX
 
@@ -21,10 +20,10 @@ typedef struct {
 } pool_t;
 
 struct trace_t {
-  bool is_snapshot, has_ended;
+  bool is_pytorchs, has_ended;
   csv_t csv;
-  snapshot_t snapshot;
-  size_t snapshot_rows_read;
+  history_t history;
+  size_t history_rows_read;
 
   names_t names;
   id_map_t streams; /* all but the default stream */
@@ -39,6 +38,21 @@ struct trace_t {
   lines_t lines;
 };
 
+static bool is_unpacked(lines_t *lines) {
+  static const char *const packings[][2] = {
+      {"\x28\xb5\x2f\xfd", "is compressed with zstd; use `zstd -dc FILE | millpond replay -`"},
+      {"\xfd"
+       "7zXZ",
+       "is compressed with xz; use `xz -dc FILE | millpond replay -`"},
+      {"PK\3\4", "is a zip archive, as of torch.save() or a spreadsheet; give the trace itself"}};
+  for (size_t i = 0; i < sizeof packings / sizeof *packings; i++) {
+    size_t length = strlen(packings[i][0]);
+    if (strncmp(lines_ahead(lines, length), packings[i][0], length) == 0)
+      return lines_fail(lines, "the file %s", packings[i][1]);
+  }
+  return true;
+}
+
 trace_t *trace_open(const char *path) {
   trace_t *trace = calloc(1, sizeof *trace);
   if (!trace) return NULL;
@@ -48,10 +62,12 @@ trace_t *trace_open(const char *path) {
   }
   trace->first_spare = NO_SLOT;
   trace->csv.names = &trace->names;
-  trace->is_snapshot = lines_peek(&trace->lines) == PICKLE_FIRST_BYTE;
-  trace->has_ended =
-      !(trace->is_snapshot ? snapshot_read(&trace->snapshot, &trace->lines, &trace->names)
-                           : table_start(&trace->csv.table, &trace->lines));
+  trace->history.lines = &trace->lines;
+  trace->history.names = &trace->names;
+  trace->is_pytorchs = pytorch_claims(&trace->lines);
+  trace->has_ended = !(trace->is_pytorchs ? pytorch_read(&trace->history)
+                                          : is_unpacked(&trace->lines) &&
+                                                table_start(&trace->csv.table, &trace->lines));
   return trace;
 }
 
@@ -62,14 +78,10 @@ void trace_close(trace_t *trace) {
   id_map_deinit(&trace->streams);
   id_map_deinit(&trace->pools_by_name);
   names_deinit(&trace->names);
-  free(trace->snapshot.rows);
+  history_deinit(&trace->history);
   free(trace->pools);
   free(trace->slots);
   free(trace);
-}
-
-static bool heap_is_full(trace_t *trace) {
-  return lines_fail(&trace->lines, "no memory is left to keep track of the trace");
 }
 
 static bool take_slot(trace_t *trace, uint32_t *out_slot) {
@@ -82,7 +94,8 @@ static bool take_slot(trace_t *trace, uint32_t *out_slot) {
     return lines_fail(&trace->lines, "more than %d blocks are live", TRACE_MAX_LIVE_BLOCKS);
   }
   *out_slot = trace->slot_count++;
-  return GROW(trace->slots, trace->slot_room, trace->slot_count) || heap_is_full(trace);
+  return GROW(trace->slots, trace->slot_room, trace->slot_count) ||
+         lines_lack_memory(&trace->lines);
 }
 
 /* Each of these may leave the row with no bytes, to have it skipped. */
@@ -97,7 +110,7 @@ static bool admit_alloc(trace_t *trace, pool_t *pool, trace_row_t *row) {
     return lines_fail(&trace->lines, "the sum of the live blocks' bytes does not fit in 64 bits");
   }
   if (!take_slot(trace, &row->slot)) return false;
-  if (!id_map_insert(&pool->blocks, row->id, row->slot)) return heap_is_full(trace);
+  if (!id_map_insert(&pool->blocks, row->id, row->slot)) return lines_lack_memory(&trace->lines);
   trace->slots[row->slot].bytes = row->bytes;
   facts->live_bytes += row->bytes;
   if (facts->live_bytes > facts->peak_live_bytes) facts->peak_live_bytes = facts->live_bytes;
@@ -132,16 +145,16 @@ static bool admit_use_or_free(trace_t *trace, pool_t *pool, trace_row_t *row) {
   return true;
 }
 
-/* Every recording of ours must open, so there the streams past the limit share the others' places.
- */
+/* What a program wrote must open, so there the streams past the limit share the others' places. */
 static bool index_stream(trace_t *trace, trace_row_t *row) {
   if (row->stream_id == 0 || id_map_find(&trace->streams, row->stream_id, &row->stream))
     return true;
   row->stream = (uint32_t)trace->streams.count + 1;
   if (row->stream < TRACE_MAX_STREAMS)
-    return id_map_insert(&trace->streams, row->stream_id, row->stream) || heap_is_full(trace);
+    return id_map_insert(&trace->streams, row->stream_id, row->stream) ||
+           lines_lack_memory(&trace->lines);
   row->stream = (uint32_t)(1 + row->stream_id % (TRACE_MAX_STREAMS - 1));
-  return trace->csv.format ||
+  return trace->csv.format || trace->is_pytorchs ||
          lines_fail(&trace->lines, "more than %d streams besides stream 0", TRACE_MAX_STREAMS - 1);
 }
 
@@ -153,13 +166,10 @@ static bool index_pool(trace_t *trace, trace_row_t *row) {
       return lines_fail(&trace->lines, "more than %d devices or pools", TRACE_MAX_POOLS);
     if (!GROW(trace->pools, trace->pool_room, count + 1) ||
         !id_map_insert(&trace->pools_by_name, name, count))
-      return heap_is_full(trace);
+      return lines_lack_memory(&trace->lines);
     trace_pool_t *facts = &trace->pools[trace->last_pool = count].facts;
     facts->name = name;
-    if (trace->is_snapshot) {
-      const char *ordinal = strchr(names_text(&trace->names, name), ':') + 1;
-      facts->peak_reserved_bytes = trace->snapshot.peak_reserved_bytes[strtoul(ordinal, NULL, 10)];
-    }
+    facts->peak_reserved_bytes = history_peak_reserved(&trace->history, name);
   }
   row->pool = trace->last_pool;
   return true;
@@ -181,9 +191,9 @@ static bool admit(trace_t *trace, trace_row_t *row) {
 }
 
 static bool read_row(trace_t *trace, trace_row_t *out_row) {
-  if (!trace->is_snapshot) return csv_next(&trace->csv, out_row);
-  if (trace->snapshot_rows_read == trace->snapshot.count) return false;
-  *out_row = trace->snapshot.rows[trace->snapshot_rows_read++];
+  if (!trace->is_pytorchs) return csv_next(&trace->csv, out_row);
+  if (trace->history_rows_read == trace->history.count) return false;
+  *out_row = trace->history.rows[trace->history_rows_read++];
   return true;
 }
 
@@ -192,7 +202,7 @@ static void end(trace_t *trace) {
   lines_t *lines = &trace->lines;
   bool cut_in_line = lines->unended && lines->error[0] && trace->csv.table.looks_cut;
   if (cut_in_line && !input_error(lines->input)) lines->error[0] = '\0';
-  if (!trace->is_snapshot && (cut_in_line || input_is_cut_off(lines->input))) {
+  if (!trace->is_pytorchs && (cut_in_line || input_is_cut_off(lines->input))) {
     lines_warn(lines, "the file is cut off; it was read as far as it goes");
   }
   if (trace->strange_frees) {
@@ -217,6 +227,7 @@ bool trace_next(trace_t *trace, trace_row_t *out_row) {
 const char *trace_error(const trace_t *trace) {
   return trace->lines.error[0] ? trace->lines.error : NULL;
 }
+bool trace_lacks_memory(const trace_t *trace) { return trace->lines.lacks_memory; }
 const char *trace_warnings(const trace_t *trace) { return trace->lines.warnings; }
 const char *trace_name(const trace_t *trace) { return trace->lines.name; }
 const names_t *trace_names(const trace_t *trace) { return &trace->names; }

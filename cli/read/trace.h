@@ -1,4 +1,4 @@
-/* Reads an allocation trace of any kind row by row: ours, RMM's log, or PyTorch's snapshot. Except
+/* Reads an allocation trace of any kind row by row: ours, RMM's log, or one of PyTorch's. Except
  * for the last, memory follows the live blocks and not the file.
  *
  * Rows come out validated, with ids and streams turned into dense indices, so replaying them takes
@@ -35,6 +35,9 @@ bool trace_next(trace_t *trace, trace_row_t *out_row);
 /* The fault as "FILE:LINE: cause", valid until the close, or NULL if none has been found. */
 const char *trace_error(const trace_t *trace);
 
+/* Whether that fault is a full heap, for which the file is not to blame. */
+bool trace_lacks_memory(const trace_t *trace);
+
 /* The FILE of messages: the path, or "<stdin>". */
 const char *trace_name(const trace_t *trace);
 
@@ -47,7 +50,7 @@ const names_t *trace_names(const trace_t *trace);
 typedef struct trace_pool_t {
   uint32_t name;
   uint64_t live_bytes, peak_live_bytes;
-  uint64_t peak_reserved_bytes; /* by PyTorch, in a snapshot; else 0 */
+  uint64_t peak_reserved_bytes; /* by PyTorch, if its file says; else 0 */
 } trace_pool_t;
 
 uint32_t trace_pool_count(const trace_t *trace);

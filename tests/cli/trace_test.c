@@ -132,7 +132,7 @@ static void names_the_line_and_cause_of_a_fault(void **state) {
       {"op,id,bytes\n", 1, "no column is named 'stream'"},
       {"op,id,bytes,stream,BYTES\n", 1, "two columns are named 'bytes'"},
       {"A title\nand no header\n", 1, "expected the header"},
-      {HEADER "format,2,0,0\n", 2, "needs a newer millpond"},
+      {HEADER "format,3,0,0\n", 2, "needs a newer millpond"},
       {HEADER "use,1,64,0\n", 2, "use of block 1, which is not live"},
       {HEADER "alloc,1,1.2E+09,0", 2, "a spreadsheet may have rounded it"},
       {"Time,Action,Pointer,Size,Stream\n,allocate,0xZZ,1,0\n", 2, "is not a hexadecimal number"},
@@ -218,6 +218,14 @@ static void joins_gzip_members(void **state) {
   write_gzip("ab", "");
   write_gzip("ab", "4,0\n");
   assert_rows("a1/64/0/0");
+}
+
+static void skips_zeros_after_a_gzip_member(void **state) {
+  (void)state;
+  assert_int_equal(truncate(path, write_gzip("wb", HEADER "alloc,1,64,0\n") + 100000), 0);
+  assert_rows("a1/64/0/0");
+  assert_int_equal(truncate(path, write_gzip("ab", "alloc,2,8,0\n") + 1), 0);
+  assert_rows("a1/64/0/0 a2/8/0/1");
 }
 
 static void reads_gzip_that_is_cut_off_as_far_as_it_goes(void **state) {
@@ -314,6 +322,7 @@ int main(void) {
       cmocka_unit_test(limits_the_number_of_streams),
       cmocka_unit_test(counts_lines_across_buffers),
       cmocka_unit_test(joins_gzip_members),
+      cmocka_unit_test(skips_zeros_after_a_gzip_member),
       cmocka_unit_test(reads_gzip_that_is_cut_off_as_far_as_it_goes),
       cmocka_unit_test(refuses_damaged_gzip),
       cmocka_unit_test(says_why_a_file_cannot_be_read),

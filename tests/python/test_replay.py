@@ -184,3 +184,26 @@ def test_the_request_that_ended_a_run_must_fit_but_counts_in_no_peak(replay):
     assert result["peak_committed_bytes"] < 64 * MIB
     assert result["smallest_capacity_bytes"] == 80 * MIB
     assert replay(f"{died}free,1,{40 * MIB},0\nalloc,3,{40 * MIB},0\n", "--capacity", "64m")
+
+
+@pytest.mark.parametrize("kind", ["streams", "blocks", "snapshot", "profile"])
+def test_a_command_that_is_short_of_memory_does_not_blame_the_trace(tmp_path, kind):
+    many = range(1000 if kind == "streams" else 60000)
+    if kind == "snapshot":
+        content = pickle.dumps({"device_traces": [[event("alloc", n, 512) for n in many]]})
+    elif kind == "profile":
+        events = [{"ph": "i", "name": "[memory]", "args": {"Addr": n, "Bytes": 8}} for n in many]
+        content = json.dumps(events).encode()
+    else:
+        rows = (f"alloc,{n},4096,{n if kind == 'streams' else 0}\n" for n in many)
+        content = (HEADER + "".join(rows)).encode()
+    (tmp_path / "trace").write_bytes(content)
+    command = [BUILD / "millpond", "replay", tmp_path / "trace", "--json"]
+    right, refusals = run(*command).stdout, 0
+    for mebibytes in (8, 12, 16, 24, 32, 40, 48, 64):
+        limit = f'ulimit -v {mebibytes << 10} && exec "$@"'
+        result = subprocess.run(["sh", "-c", limit, "sh", *command], capture_output=True, text=True)
+        refusals += result.returncode == 3
+        assert (result.returncode, result.stdout) in ((0, right), (3, "")), result.stderr
+        assert ("the command itself is short of memory" in result.stderr) == (not result.stdout)
+    assert refusals
