@@ -10,9 +10,10 @@
 #include <unistd.h>
 
 #include "base/status.h"
+#include "base/text.h"
 #include "device/loader.h"
 
-enum { LONGEST_ROW = 9000, SYNC_FLUSH = 2 };
+enum { LONGEST_ROW = 17000, SYNC_FLUSH = 2 };
 
 typedef struct {
   void *(*open)(int descriptor, const char *mode);
@@ -111,6 +112,7 @@ pond_status_t pond_trace_file_open(pond_trace_file_t *file, const char *path, bo
   }
   file->error = 0;
   file->used = 0;
+  file->has_escapes = false;
   put_text(file, "op,id,bytes,stream,device,time,tag,library,origin\nformat,1,0,0,,,,,\n");
   pond_trace_file_flush(file);
   return POND_OK;
@@ -145,38 +147,77 @@ static char *put_number(char *at, uint64_t number) {
   return mempcpy(at, first, (size_t)(digits + sizeof digits - first));
 }
 
-/* A row is one line, so control characters become spaces. */
-static char *put_name(char *at, pond_tag_t tag) {
+/* Spreadsheets take these signs, and their full-width forms, for the start of a formula. */
+static bool starts_formula(const char *name) {
+  static const char *const wide[] = {"\uff1d", "\uff0b", "\uff0d", "\uff20"};
+  for (size_t i = 0; (unsigned char)*name >= 0x80 && i < sizeof wide / sizeof *wide; i++) {
+    if (strncmp(name, wide[i], strlen(wide[i])) == 0) return true;
+  }
+  return *name == '=' || *name == '+' || *name == '-' || *name == '@';
+}
+
+/* The length of the character at `at` if a field can hold it as it is, and otherwise 0. Readers
+ * drop the spaces around a field, and some spreadsheets start a new cell at a semicolon. */
+static size_t length_as_is(const char *name, const char *at) {
+  if (*at == ';' || *at == '\\' || (*at == ' ' && (at == name || !at[1]))) return 0;
+  return pond_text_plain_length(at);
+}
+
+/* Sets `*escaped` if the name could not be written in format 1. */
+static char *put_name(char *at, pond_tag_t tag, bool *escaped) {
   *at++ = ',';
   if (!tag) return at;
   const char *name = pond_tag_name(tag);
   bool quoted = name[strcspn(name, ",\" ")] != '\0';
   if (quoted) *at++ = '"';
-  for (; *name; name++) {
-    if (*name == '"') *at++ = '"';
-    *at++ = (char)((unsigned char)*name < ' ' ? ' ' : *name);
+  if (starts_formula(name)) {
+    *at++ = '\\';
+    *escaped = true;
+  }
+  for (const char *from = name; *from;) {
+    size_t length = length_as_is(name, from);
+    if (*from == '"') *at++ = '"';
+    if (length == 0) {
+      at = pond_text_put_byte(at, *from++);
+      *escaped = true;
+    }
+    for (; length > 0; length--) *at++ = *from++;
   }
   if (quoted) *at++ = '"';
   return at;
 }
 
-void pond_trace_file_add(pond_trace_file_t *file, const pond_row_t *row) {
+/* Returns whether the row needs format 2. */
+static bool put_row(pond_trace_file_t *file, const pond_row_t *row) {
   static const char *const ops[] = {[POND_DID_ALLOC] = "alloc",
                                     [POND_DID_FREE] = "free",
                                     [POND_DID_USE] = "use",
                                     [POND_DID_FAIL] = "oom",
                                     [POND_DID_STEP] = "step"};
-  if (file->used > sizeof file->buffer - LONGEST_ROW) write_buffer(file);
   const pond_observation_t *what = &row->what;
   bool labelled = what->deed == POND_DID_ALLOC || what->deed == POND_DID_FAIL;
   put_text(file, ops[what->deed]);
   char *at = file->buffer + file->used;
   at = put_number(put_number(put_number(at, what->address), what->bytes), what->stream);
-  at = put_number(put_name(at, what->pool), row->time);
-  at = put_name(at, labelled ? what->tag : 0);
-  at = put_name(put_name(at, labelled ? what->library : 0), what->origin);
+  bool escaped = false;
+  at = put_number(put_name(at, what->pool, &escaped), row->time);
+  at = put_name(at, labelled ? what->tag : 0, &escaped);
+  at = put_name(at, labelled ? what->library : 0, &escaped);
+  at = put_name(at, what->origin, &escaped);
   *at++ = '\n';
   file->used = (size_t)(at - file->buffer);
+  return escaped;
+}
+
+/* A recording stays in format 1, which earlier releases read too, for as long as it can. */
+void pond_trace_file_add(pond_trace_file_t *file, const pond_row_t *row) {
+  if (file->used > sizeof file->buffer - LONGEST_ROW) write_buffer(file);
+  size_t start = file->used;
+  if (!put_row(file, row) || file->has_escapes) return;
+  file->has_escapes = true;
+  file->used = start;
+  put_text(file, "format,2,0,0,,,,,\n");
+  put_row(file, row);
 }
 
 void pond_trace_file_flush(pond_trace_file_t *file) {

@@ -17,7 +17,8 @@ typedef struct {
   char path[PATH_MAX];
   int descriptor;
   void *gzip;
-  int error; /* the errno of the first write that failed; nothing is written after it */
+  int error;        /* the errno of the first write that failed; nothing is written after it */
+  bool has_escapes; /* it has gone on to format 2 */
   size_t used;
   char buffer[1 << 16];
 } pond_trace_file_t;

@@ -39,15 +39,11 @@ TEST(a_recording_has_earlier_blocks_tags_uses_steps_and_failures) {
   assert_ok(pond_record_stop());
   assert_ok(pond_pool_free(pool, early, NULL));
 
-  const char *const parts[] = {"\nformat,1,",
-                               "\nalloc,",
-                               ",111,0,sim#",
-                               ",222,0,",
-                               ",\"say \"\"a, b\"\"\",,train.py:7\n",
-                               "\nstep,1,",
-                               "\nuse,",
-                               "\nfree,",
-                               "\noom,0,9437184,0,"};
+  const char *const parts[] = {"\nformat,1,", "\nalloc,",
+                               ",111,0,sim#", "\nformat,2,",
+                               ",222,0,",     ",\"say \"\"a,\\x0ab\"\"\",,train.py:7\n",
+                               "\nstep,1,",   "\nuse,",
+                               "\nfree,",     "\noom,0,9437184,0,"};
   assert_true(has("a.csv", "op,id,bytes,stream,device,time,tag,library,origin"));
   const char *at = text;
   for (size_t i = 0; i < COUNT_OF(parts); i++) assert_non_null(at = strstr(at, parts[i]));
