@@ -20,7 +20,8 @@ typedef struct {
 
 static pond_pool_t *pool;
 static pond_alloc_options_t plain = {.struct_size = sizeof plain}, zeroed;
-static PyObject *capsule;
+static PyObject *capsule, *on_new_handler;
+static PyObject *(*their_set_handler)(PyObject *);
 
 static bool keeping;
 static struct {
@@ -77,13 +78,26 @@ static void numpy_free(void *context, void *ptr, size_t size) {
 static handler_t handler = {"millpond",    1,         NULL, numpy_malloc, numpy_calloc,
                             numpy_realloc, numpy_free};
 
-/* Takes NumPy's table of C functions, and sets the handler in this context. */
-static PyObject *prepare(PyObject *module, PyObject *table) {
+/* Stands in for PyDataMem_SetHandler(), by which an extension can take arrays out of the pool.
+ * NULL asks for the default handler, which is now ours. */
+static PyObject *set_handler(PyObject *wanted) {
+  PyObject *old = their_set_handler(wanted ? wanted : capsule);
+  if (!old || PyErr_Occurred()) return old;
+  PyObject *result = PyObject_CallNoArgs(on_new_handler);
+  if (!result) PyErr_WriteUnraisable(on_new_handler);
+  Py_XDECREF(result);
+  return old;
+}
+
+/* Takes NumPy's table of C functions, and a function to call when an extension sets a handler. Sets
+ * our handler in this context. */
+static PyObject *prepare(PyObject *module, PyObject *args) {
   (void)module;
+  PyObject *table, *callback;
+  if (!PyArg_ParseTuple(args, "OO", &table, &callback)) return NULL;
+  if (capsule) return their_set_handler(capsule);
   void **functions = PyCapsule_GetPointer(table, NULL);
   if (!functions) return NULL;
-  PyObject *(*set_handler)(PyObject *);
-  memcpy(&set_handler, &functions[SET_HANDLER_SLOT], sizeof set_handler);
   pond_device_t *host;
   if (pond_device_open("host", &host) || pond_default_pool(host, &pool) ||
       pond_tag_create_library("numpy", &plain.library)) {
@@ -92,7 +106,12 @@ static PyObject *prepare(PyObject *module, PyObject *table) {
   zeroed = plain;
   zeroed.flags = POND_ALLOC_ZEROED;
   capsule = PyCapsule_New(&handler, "mem_handler", NULL);
-  return capsule ? set_handler(capsule) : NULL;
+  if (!capsule) return NULL;
+  on_new_handler = Py_NewRef(callback);
+  PyObject *(*ours)(PyObject *) = set_handler;
+  memcpy(&their_set_handler, &functions[SET_HANDLER_SLOT], sizeof ours);
+  memcpy(&functions[SET_HANDLER_SLOT], &ours, sizeof ours);
+  return their_set_handler(capsule);
 }
 
 /* NumPy keeps its handler in a context variable, so that other threads and tasks would go without.
@@ -117,7 +136,7 @@ static PyObject *keep(PyObject *module, PyObject *flag) {
   return Py_NewRef(Py_None);
 }
 
-static PyMethodDef functions[] = {{"prepare", prepare, METH_O, NULL},
+static PyMethodDef functions[] = {{"prepare", prepare, METH_VARARGS, NULL},
                                   {"make_default", make_default, METH_VARARGS, NULL},
                                   {"keep", keep, METH_O, NULL},
                                   {0}};
@@ -125,4 +144,10 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "millpond._num
                                  .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__numpy(void);
-PyMODINIT_FUNC PyInit__numpy(void) { return PyModule_Create(&definition); }
+PyMODINIT_FUNC PyInit__numpy(void) {
+  PyObject *module = PyModule_Create(&definition);
+#ifdef Py_GIL_DISABLED
+  if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+  return module;
+}

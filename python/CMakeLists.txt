@@ -22,14 +22,22 @@ function(millpond_python_files folder)
   install(FILES ${ARGN} DESTINATION millpond/${folder} COMPONENT python EXCLUDE_FROM_ALL)
 endfunction()
 
+# A free-threaded Python has no stable ABI.
+if(Python_SOABI MATCHES "^cpython-[0-9]+t")
+  set(abi ${Python_SOABI})
+else()
+  set(abi abi3)
+  set(abi_definition Py_LIMITED_API=0x030B0000)
+endif()
+
 # Builds the sources that follow into the package's `path`, such as _numpy.abi3.so. They
-# get Python's stable ABI, and the library by its soname: a copy that is loaded already is shared.
+# get that ABI, and the library by its soname: a copy that is loaded already is shared.
 function(millpond_python_module target path)
   cmake_path(GET path PARENT_PATH folder)
   cmake_path(GET path FILENAME name)
   file(RELATIVE_PATH library_folder /${folder} /lib)
   add_library(${target} MODULE ${ARGN})
-  target_compile_definitions(${target} PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
+  target_compile_definitions(${target} PRIVATE ${abi_definition} PY_SSIZE_T_CLEAN)
   target_link_libraries(${target} PRIVATE millpond::millpond Python::Module)
   set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name} SUFFIX ""
     LIBRARY_OUTPUT_DIRECTORY ${MILLPOND_PYTHON_PACKAGE}/${folder}
@@ -69,12 +77,12 @@ if(SKBUILD AND MILLPOND_BUILD_CLI)
 endif()
 
 # Sizes are read and written by the command's own code, so that the two always agree.
-millpond_python_module(millpond_python_core _core.abi3.so
+millpond_python_module(millpond_python_core _core.${abi}.so
   core/buffer.c core/explain.c core/module.c core/origin.c core/pool.c core/stream.c ../cli/size.c)
 target_link_libraries(millpond_python_core PRIVATE ${CMAKE_DL_LIBS})
 target_include_directories(millpond_python_core PRIVATE ../cli)
 
-millpond_python_module(millpond_python_numpy _numpy.abi3.so ../adapters/numpy.c)
+millpond_python_module(millpond_python_numpy _numpy.${abi}.so ../adapters/numpy.c)
 millpond_python_module(millpond_python_onnxruntime lib/onnxruntime_plugin.so ../adapters/onnxruntime.c)
 
 # PyTorch's hooks are C++, so they are compiled against the user's own copy of it.

@@ -1,4 +1,4 @@
-// What PyTorch's shims share. Each exports one function, which returns NULL or why it failed.
+// What PyTorch's shims share. Each exports millpond_install(), which returns NULL or why it failed.
 #pragma once
 
 #include <c10/util/Exception.h>
@@ -20,8 +20,10 @@ inline std::string last_failure(pond_status_t status) {
   return message + text.substr(text.find('\n'));
 }
 
+// Batch-size finders know an error of CUDA's by its first words.
 inline void check(pond_status_t status) {
-  TORCH_CHECK_WITH(OutOfMemoryError, status != POND_OUT_OF_MEMORY, last_failure(status));
+  TORCH_CHECK_WITH(OutOfMemoryError, status != POND_OUT_OF_MEMORY, "CUDA out of memory. ",
+                   last_failure(status));
   TORCH_CHECK(status == POND_OK, "millpond: ", pond_last_error());
 }
 

@@ -23,6 +23,10 @@ struct CpuAllocator final : c10::Allocator {
     pond_status_t status = pond_pool_alloc_with(pool, size, nullptr, &options, &ptr);
     if (status != POND_OK) {
       c10::profiledCPUMemoryReporter().OutOfMemory(size);
+      // Batch-size finders know the error by PyTorch's own words.
+      TORCH_CHECK_WITH(OutOfMemoryError, status != POND_OUT_OF_MEMORY,
+                       "DefaultCPUAllocator: can't allocate memory: you tried to allocate ", size,
+                       " bytes. Error code 12 (Cannot allocate memory). ", last_failure(status));
       check(status);
     }
     c10::profiledCPUMemoryReporter().New(ptr, size);
@@ -36,7 +40,14 @@ struct CpuAllocator final : c10::Allocator {
   }
 };
 
+CpuAllocator *const allocator = new CpuAllocator;  // tensors may outlive static objects
+
 }  // namespace
+
+// Whether the current allocator is not the one that PyTorch started with, or that we then gave it.
+SHIM_EXPORT int millpond_is_replaced() {
+  return c10::GetCPUAllocator() != (pool ? allocator : c10::GetDefaultCPUAllocator());
+}
 
 SHIM_EXPORT const char *millpond_install() {
   return failure_of([] {
@@ -45,7 +56,6 @@ SHIM_EXPORT const char *millpond_install() {
     check(pond_default_pool(host, &pool));
     options = torch_options();
     earlier_deleter = c10::GetDefaultCPUAllocator()->raw_deleter();
-    static auto *allocator = new CpuAllocator;  // tensors may outlive static objects
     c10::SetCPUAllocator(allocator);
     TORCH_CHECK(c10::GetCPUAllocator() == allocator, "another CPU allocator has a higher priority");
   });

@@ -4,15 +4,16 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import itertools
 import os
 import sys
 import threading
 from typing import NoReturn
 
-from millpond import _imports, _limits
+from millpond import _children, _imports, _limits
 from millpond._errors import Error, InvalidArgumentError, UnavailableError
 from millpond._notices import tell
-from millpond._pool import default_pool
+from millpond._pool import default_pool, default_pools
 from millpond._record import start_from_environment
 from millpond._settings import is_on
 
@@ -27,6 +28,8 @@ _LIBRARIES = {
     "rmm": ("rmm", "rmm", "install"),
 }
 
+_AS_IN_THE_PARENT = "The process that started this one could not hook a library."
+
 _lock = threading.RLock()
 hooked: dict[str, str] = {}
 _left_alone: set[str] = set()
@@ -37,7 +40,7 @@ class Requests:
 
     names: tuple[str, ...] = ()
     everything = False
-    or_end_the_run = False  # if a library cannot be hooked
+    by_launcher = False
 
 
 def _adapt(name: str, named: bool) -> str:
@@ -86,25 +89,41 @@ def _end_the_run(message: str) -> NoReturn:
     os._exit(2)
 
 
+def _try_hook(name: str) -> bool:
+    """Under the launcher, the processes that this one starts do not try what it cannot serve."""
+    mark = f"{name}={getattr(sys.modules[_LIBRARIES[name][0]], '__file__', '')}"
+    marks = os.environ.get("MILLPOND_LEFT_ALONE", "")
+    if mark in marks.split(os.pathsep) and not _limits.covers(name):
+        _limits.watch(name, lambda: _AS_IN_THE_PARENT)
+        return False
+    try:
+        _hook(name, named=False)
+    except Error as error:
+        if Requests.by_launcher and isinstance(error, UnavailableError):
+            os.environ["MILLPOND_LEFT_ALONE"] = os.pathsep.join(filter(None, [marks, mark]))
+        return False
+    return True
+
+
 def _hook_or_leave(name: str) -> None:
     """Nobody asked for this one by name, so the program goes on without it if it may."""
     if name in hooked or name in _left_alone:
         return
-    try:
-        _hook(name, named=False)
-    except Error:
-        reason, parts = _limits.why_outside(name), [name]
-        if name == "torch":
-            try:
-                _hook("torch.cpu", named=False)
-            except Error:
-                parts.append("torch.cpu")
-        if Requests.or_end_the_run:
-            _end_the_run(f"The limit cannot cover {name}. {reason}")
-        _left_alone.add(name)
-        what = "torch's GPU memory" if "torch.cpu" in hooked and name == "torch" else name
-        outside = ", and the limit does not cover it" if any(map(_limits.covers, parts)) else ""
-        tell(f"{what} is left alone{outside}. {reason}")
+    parts = ["torch.cpu", name] if name == "torch" else [name]
+    failed = list(itertools.dropwhile(_try_hook, parts))
+    if not failed:
+        if name == "torch" and "torch.cpu" not in Requests.names:
+            del hooked["torch.cpu"]  # which "torch" includes
+        return
+    reason = _limits.why_outside(failed[0])
+    what = "torch's GPU memory" if len(failed) < len(parts) else name
+    if Requests.by_launcher and os.environ.get("MILLPOND_LIMIT"):
+        _end_the_run(f"The limit cannot cover {what}. {reason}")
+    _left_alone.add(name)
+    if any(map(_limits.covers, failed)):
+        tell(f"{what} is left alone, and the limit does not cover it. {reason}")
+    elif reason != _AS_IN_THE_PARENT:
+        tell(f"{what} is left alone. {reason}")
 
 
 def _is_to_come(module: str) -> bool:
@@ -154,10 +173,44 @@ def install(*names: str) -> dict[str, str]:
         return {}
     start_from_environment()
     default_pool()
+    _inheritance.pass_on()
     if not names:
         return _hook_everything()
     for name in names:
         _imports.cancel(_LIBRARIES[name][0])
         _hook(name, named=True)
-        Requests.names += (name,)
+        if name not in Requests.names:
+            Requests.names += (name,)
     return {name: hooked[name] for name in names}
+
+
+def install_for_launcher() -> None:
+    """As install(). But under a limit, a library that cannot be hooked ends the run."""
+    Requests.by_launcher = True
+    install()
+    if os.environ.get("MILLPOND_LIMIT") and Requests.everything:
+        _children.watch_subprocesses()
+
+
+def _inherit(
+    limits: dict[str, int], names: tuple[str, ...], everything: bool, by_launcher: bool
+) -> _children.Inheritance:
+    """Gives a spawned process the hooks and limits that a forked one would have."""
+    _limits.asked.update(limits)  # for the pools that are still to be opened
+    for device in limits.keys() & default_pools.keys():
+        default_pools[device].set_limit(limits[device] or None)
+    if by_launcher:
+        install_for_launcher()
+    elif everything:
+        install()
+    if not is_on("MILLPOND_DISABLE"):
+        default_pool()
+        for name in names:
+            _imports.after_import(_LIBRARIES[name][0], functools.partial(_hook_or_leave, name))
+        Requests.names += names
+    return _inheritance
+
+
+_inheritance = _children.Inheritance(
+    _inherit, lambda: (_limits.asked, Requests.names, Requests.everything, Requests.by_launcher)
+)

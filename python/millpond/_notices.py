@@ -4,7 +4,8 @@ import sys
 import warnings
 
 _NOT_THE_PROGRAM = {"millpond", "importlib", "_frozen_importlib", "_frozen_importlib_external"}
-_NOT_THE_PROGRAM |= {"contextlib", "cupy", "numba", "numpy", "onnxruntime", "rmm", "torch"}
+_NOT_THE_PROGRAM |= {"contextlib", "subprocess"}
+_NOT_THE_PROGRAM |= {"cupy", "numba", "numpy", "onnxruntime", "rmm", "torch"}
 
 _told: set[tuple[str, str, int]] = set()
 

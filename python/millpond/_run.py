@@ -8,15 +8,18 @@ import pkgutil
 import runpy
 import sys
 import traceback
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import BuiltinImporter, SourceFileLoader
 from types import ModuleType
 
-from millpond import _core, _install, _pool
+from millpond import _children, _core, _install, _limits, _pool
 from millpond._errors import Error, UnavailableError
+from millpond._notices import tell
+from millpond._settings import is_on
 from millpond._sizes import to_bytes
 
 USAGE = """python -m millpond [OPTIONS] SCRIPT [ARGS...]
        python -m millpond [OPTIONS] -m MODULE [ARGS...]
+       python -m millpond [OPTIONS] -c CODE [ARGS...]
        python -m millpond build"""
 
 
@@ -47,6 +50,24 @@ def _limit(text: str) -> str:
     raise argparse.ArgumentTypeError("it must be more than 0")
 
 
+def _is_precious(path: str, program: list[str]) -> bool:
+    """Whether a recording's path is rather a script, as when the FILE of --record is forgotten."""
+    path = os.path.realpath(path)
+    if path.endswith((".py", ".pyc", ".pyw", ".pyz", ".ipynb")):
+        return True
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return False
+    if program and os.path.exists(program[0]) and os.path.samefile(path, program[0]):
+        return True
+    if path.endswith((".csv", ".gz")):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return not file.read(16).startswith(b"op,id,bytes,")
+    except OSError:
+        return True
+
+
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m millpond",
@@ -55,25 +76,37 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         "`build` compiles PyTorch's shims ahead of time.",
         allow_abbrev=False,
     )
+    parser.add_argument("--version", action="version", version=f"millpond {_core.VERSION}")
     parser.add_argument("--limit", type=_limit, metavar="SIZE", help="of each pool: 8GiB, or 80%%")
     parser.add_argument("--record", metavar="FILE", help="for `millpond replay` and `report`")
     parser.add_argument("--lines", action="store_true", help="record each block's Python line")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
+    parser.add_argument("-c", dest="code", nargs=argparse.REMAINDER, help="run a string")
     parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
-    options.program = (options.module or []) + options.script
+    options.program = (options.module or options.code or []) + options.script
     if options.program[:1] == ["--"]:
         del options.program[0]
+    record = options.record or os.environ.get("MILLPOND_RECORD")
+    if record and _is_precious(record, options.program):
+        parser.error(
+            f"'{record}' is not a recording, so it is not written over. "
+            "Name one first, as in: --record run.csv SCRIPT"
+        )
     if not options.program:
         parser.error("name a script or a module")
     if options.lines and not options.record:
         parser.error("--lines needs --record")
-    if options.module is None and not os.path.exists(options.program[0]):
+    if options.module is options.code is None and not os.path.exists(options.program[0]):
         parser.error(f"cannot open '{options.program[0]}': there is no such file")
     return options
 
 
-def _build() -> None:
+def _build(arguments: list[str]) -> None:
+    argparse.ArgumentParser(
+        "python -m millpond build",
+        description="Compiles PyTorch's shims ahead of time, and prints where they are.",
+    ).parse_args(arguments)
     from millpond import _shims
 
     try:
@@ -87,15 +120,22 @@ def _build() -> None:
 
 
 def _prepare(options: argparse.Namespace) -> None:
-    startup = os.path.join(os.path.dirname(__file__), "_startup")
+    if is_on("MILLPOND_DISABLE"):
+        if options.limit or options.record or os.environ.get("MILLPOND_LIMIT"):
+            tell("MILLPOND_DISABLE is set, so there is no limit and no recording.")
+        return
+    path = [_children.STARTUP, os.environ.get("PYTHONPATH")]
     settings = {
         "MILLPOND_LIMIT": options.limit,
         "MILLPOND_RECORD": options.record and os.path.abspath(options.record),
         "MILLPOND_RECORD_LINES": "1" if options.lines else None,
-        "PYTHONPATH": os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")])),
+        "PYTHONPATH": os.pathsep.join(filter(None, path)),
     }
     os.environ.update({name: value for name, value in settings.items() if value})
-    _install.install()
+    if options.limit and _pool.default_pools:  # under another launcher, which has set its own
+        _pool.set_limit(options.limit)
+        _limits.asked.clear()
+    _install.install_for_launcher()
     atexit.register(_summarise, os.getpid())
 
 
@@ -108,6 +148,13 @@ def _run_as_main(options: argparse.Namespace) -> None:
     run_module = vars(runpy)["_run_module_as_main"]
     if options.module is not None:
         run_module(sys.argv[0])
+        return
+    if options.code is not None:
+        source, sys.argv[0] = sys.argv[0], "-c"
+        if not sys.flags.safe_path:
+            sys.path[0] = ""
+        vars(main).update(__loader__=BuiltinImporter)
+        exec(compile(source, "<string>", "exec"), vars(main))
         return
     path = os.path.abspath(sys.argv[0])
     if pkgutil.get_importer(path):  # a folder or a zip file
@@ -139,8 +186,8 @@ def _execute(options: argparse.Namespace) -> None:
 def main(arguments: list[str]) -> None:
     """Exits with the program's status, or with 2 if it could not be started."""
     try:
-        if arguments == ["build"]:
-            _build()
+        if arguments in (["build"], ["build", "-h"], ["build", "--help"]):
+            _build(arguments[1:])
             return
         options = _parse(arguments)
         _prepare(options)

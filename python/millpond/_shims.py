@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import functools
 import glob
 import hashlib
 import os
@@ -85,7 +86,8 @@ def _compile(shim: str, target: Path) -> None:
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode != 0 or not output.exists():
             raise UnavailableError(
-                f"The {shim} shim does not compile against PyTorch {torch.__version__}:\n"
+                f"The {shim} shim does not compile against PyTorch {torch.__version__}; "
+                "`python -m millpond build` shows why.\n"
                 f"{shlex.join(command)}\n{result.stderr[:3000]}"
             )
         output.chmod(0o755)
@@ -115,15 +117,20 @@ def build_ahead(shim: str) -> Path:
     return build(shim, _BUILT_AHEAD if shared else _cache())
 
 
-def install(shim: str, *arguments: object) -> None:
-    """Loads a shim, and has it put its allocator in place."""
+@functools.cache
+def load(shim: str) -> ctypes.PyDLL:
     path = _BUILT_AHEAD / _file_name(shim)
     if not path.exists():
         path = build(shim, _cache())
     try:
-        function = ctypes.PyDLL(str(path)).millpond_install
+        return ctypes.PyDLL(str(path))
     except OSError as error:
         raise UnavailableError(f"{error}. Delete that file to have it built again.") from error
+
+
+def install(shim: str, *arguments: object) -> None:
+    """Has a shim put its allocator in place."""
+    function = load(shim).millpond_install
     function.restype = ctypes.c_char_p
     if failure := function(*arguments):
         raise UnavailableError(f"Cannot hook PyTorch: {failure.decode(errors='replace')}")

@@ -2,6 +2,7 @@
 #include <millpond/onnxruntime.h>
 #include <millpond/scope.h>
 #include <millpond/verdict.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/fork.h"
@@ -17,11 +18,14 @@ static void *memory_info;
 
 /* ONNX Runtime does not check for NULL; it expects a C++ exception. This borrows the function with
  * which its own standard library throws std::runtime_error. */
-static void throw_failure(pond_status_t status) {
+static void throw_failure(pond_status_t status, size_t size) {
   char text[4096];
+  /* Programs know that the arena has run out of memory by these words. */
+  size_t used = (size_t)snprintf(
+      text, sizeof text, "Failed to allocate memory for requested buffer of size %zu. ", size);
   pond_verdict_t verdict = {.struct_size = sizeof verdict};
   bool judged = status == POND_OUT_OF_MEMORY && pond_last_verdict(&verdict) == POND_OK;
-  if (judged) pond_verdict_print(&verdict, text, sizeof text);
+  if (judged) pond_verdict_print(&verdict, text + used, sizeof text - used);
   void *library = dlopen("libstdc++.so.6", RTLD_NOW | RTLD_NOLOAD);
   void *symbol = library ? dlsym(library, "_ZSt21__throw_runtime_errorPKc") : NULL;
   void (*throw_error)(const char *);
@@ -33,7 +37,7 @@ static void *allocate(pond_ort_allocator_t *self, size_t size) {
   (void)self;
   void *ptr;
   pond_status_t status = pond_pool_alloc_with(pool, size, NULL, &options, &ptr);
-  if (status != POND_OK) throw_failure(status);
+  if (status != POND_OK) throw_failure(status, size);
   return ptr;
 }
 

@@ -8,6 +8,8 @@ import sys
 import pytest
 from conftest import BUILD, run
 
+from millpond._children import STARTUP
+
 
 def on_millpond(*arguments, **options):
     return run(sys.executable, "-m", "millpond", *arguments, **options)
@@ -44,6 +46,7 @@ def test_the_limit_is_an_exception_in_children_too(tmp_path):
         ([], "name a script"),
         (["absent.py"], "no such file"),
         (["--limit", "much", __file__], "--limit"),
+        (["-c"], "name a script"),
         (["--record", "/no/such/folder.csv", __file__], "Cannot record"),
     ],
 )
@@ -121,3 +124,46 @@ def test_a_script_that_records_itself_can_be_recorded(tmp_path):
 def test_a_bad_setting_is_named():
     environment = os.environ | {"MILLPOND_IDLE_TIME": "4s"}
     assert "MILLPOND_IDLE_TIME: " in on_millpond(__file__, status=2, env=environment).stderr
+
+
+def test_the_launcher_takes_pythons_flags():
+    code = "import sys; print(__name__, sys.argv, sys.path[0], __loader__, '__file__' in dir())"
+    theirs = run(sys.executable, "-c", code, "-m", "--limit").stdout
+    assert on_millpond("--limit", "1GiB", "-c", code, "-m", "--limit").stdout == theirs
+    assert on_millpond("-c", "1 / 0", status=1).stderr.count("File ") == 1
+    assert on_millpond("--version").stdout == run(BUILD / "millpond", "--version").stdout
+    assert "shims" in on_millpond("build", "--help").stdout
+
+
+def test_a_recording_is_written_over_another_but_never_over_a_script(tmp_path):
+    for name in ("train.py", "train", "config.yaml"):
+        (tmp_path / name).write_text("x = 1\n")
+    (tmp_path / "link.csv").symlink_to("train.py")
+    for name in ("train.py", "train", "link.csv"):
+        result = on_millpond("--record", name, "config.yaml", cwd=tmp_path, status=2)
+        assert "is not a recording" in result.stderr
+        assert (tmp_path / name).read_text() == "x = 1\n"
+    for name in ("run", "run.csv.gz") * 2:
+        assert "recorded to" in on_millpond("--record", name, "train.py", cwd=tmp_path).stderr
+
+
+def test_disabled_it_hooks_nothing_and_says_only_that_a_limit_is_off(tmp_path):
+    code = "import millpond, numpy\nprint(millpond.install(), millpond.install('numpy'))\n"
+    code += "numpy.ones(8 << 20)\nprint(millpond.stats().allocations)"
+    options = {"env": os.environ | {"MILLPOND_DISABLE": "1"}, "cwd": tmp_path}
+    result = on_millpond("-c", code, **options)
+    assert (result.stdout, result.stderr) == ("{} {}\n0\n", "")
+    (line,) = on_millpond("--limit=4MiB", "--record=a", "-c", code, **options).stderr.splitlines()
+    assert "MILLPOND_DISABLE" in line
+    assert not any(tmp_path.iterdir())
+    late = run(sys.executable, "-c", f"{code}\nmillpond.set_limit('4MiB')", **options)
+    assert "limit does not cover" in late.stderr
+
+
+def test_the_environments_own_sitecustomize_runs_even_if_ours_fails(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('their own')")
+    (tmp_path / "millpond.py").write_text("raise ImportError('for another Python')")
+    path = os.pathsep.join([STARTUP, str(tmp_path)])
+    result = run(sys.executable, "-c", "", env=os.environ | {"PYTHONPATH": path})
+    assert result.stdout == "their own\n"
+    assert result.stderr == f"millpond: {sys.executable} is left alone: for another Python\n"

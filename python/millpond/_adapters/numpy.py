@@ -1,15 +1,19 @@
 """NumPy's data handler."""
 
 import contextvars
+import functools
 import importlib
 from typing import Any
 
 import numpy
 
-from millpond import _numpy
-from millpond._errors import UnavailableError
+from millpond import _limits, _numpy
+from millpond._adapters import require_version
+from millpond._errors import FailedPreconditionError, UnavailableError
 from millpond._pool import TinyArrays
 from millpond._verdict import last_verdict
+
+_REPLACED = "NumPy has been given another data handler."
 
 
 def _hook_every_context() -> None:
@@ -19,29 +23,40 @@ def _hook_every_context() -> None:
         raise UnavailableError("On this Python, NumPy could be hooked in this thread only.")
 
 
+@functools.cache
 def _explain_failures(error_class: Any) -> None:
     """A handler can only return NULL, so the verdict joins the exception that NumPy then makes."""
     initialise = error_class.__init__
 
-    def initialise_with_verdict(self: Any, *args: Any) -> None:
-        initialise(self, *args)
+    def initialise_with_verdict(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
         verdict = last_verdict()
         self.verdict = verdict if verdict and verdict.requested_bytes == self._total_size else None
 
     describe = error_class.__str__
+    error_class.verdict = None
     error_class.__init__ = initialise_with_verdict
     error_class.__str__ = lambda self: (
         describe(self) + (f"\n{self.verdict}" if self.verdict else "")
     )
 
 
+def _core(module: str) -> Any:
+    package = "core" if numpy.__version__.startswith("1.") else "_core"
+    return importlib.import_module(f"numpy.{package}.{module}")
+
+
+def _why_outside() -> str:
+    return "" if _core("multiarray").get_handler_name() == "millpond" else _REPLACED
+
+
 def install(named: bool) -> str:
-    version = tuple(int(part) for part in numpy.__version__.split(".")[:2])
-    if version < (1, 22):
-        raise UnavailableError(f"NumPy {numpy.__version__} has no data handlers; 1.22 has.")
-    core = "numpy._core" if version >= (2, 0) else "numpy.core"
-    _numpy.prepare(importlib.import_module(f"{core}._multiarray_umath")._ARRAY_API)
+    require_version("NumPy", numpy.__version__, (1, 22))
+    if not named and _core("multiarray").get_handler_name() != "default_allocator":
+        raise FailedPreconditionError(_REPLACED)
+    _numpy.prepare(_core("_multiarray_umath")._ARRAY_API, lambda: _limits.check("numpy"))
     TinyArrays.flush()
     _hook_every_context()
-    _explain_failures(importlib.import_module(f"{core}._exceptions")._ArrayMemoryError)
+    _explain_failures(_core("_exceptions")._ArrayMemoryError)
+    _limits.watch("numpy", _why_outside)
     return "arrays"

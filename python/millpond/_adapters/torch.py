@@ -3,17 +3,23 @@
 import ctypes
 import functools
 import os
-import warnings
+import re
+import sys
 import weakref
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from millpond import _core, _shims
-from millpond._errors import FailedPreconditionError
+from millpond import _core, _limits, _shims
+from millpond._adapters import require_version
+from millpond._errors import FailedPreconditionError, UnavailableError
+from millpond._notices import tell
 from millpond._pool import default_pool
 from millpond._record import Steps
+
+_CPU_REPLACED = "PyTorch has been given another CPU allocator."
+_CUDA_REPLACED = "PyTorch has been given another CUDA allocator."
 
 _leader: "weakref.ref[Any] | None" = None
 
@@ -25,6 +31,7 @@ def _mark_step(optimizer: Any, *_: object) -> None:
         _leader = weakref.ref(optimizer)
     if _leader() is optimizer and not Steps.by_hand:
         _core.record_step()
+    _limits.check("torch.cpu")  # C++ code can replace that allocator at any time, with no notice
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_int)  # type: ignore[untyped-decorator]
@@ -46,9 +53,7 @@ def _has_driver() -> bool:
 
 
 @functools.cache
-def _hook_cpu() -> None:
-    _shims.install("cpu")
-
+def _follow_optimizers() -> None:
     def mark_step(optimizer: Any, *_: object) -> None:
         if not torch.compiler.is_compiling():
             _mark_step(optimizer)
@@ -57,26 +62,69 @@ def _hook_cpu() -> None:
 
 
 def install_cpu(named: bool) -> str:
-    _hook_cpu()
+    shim = _shims.load("cpu")
+    if not named and shim.millpond_is_replaced():
+        raise FailedPreconditionError(_CPU_REPLACED)
+    _shims.install("cpu")
+    _follow_optimizers()
+    _limits.watch("torch.cpu", lambda: _CPU_REPLACED if shim.millpond_is_replaced() else "")
     return "CPU tensors"
 
 
-def install(named: bool) -> str:
-    if "cuda" not in shims() or not _has_driver():
-        return install_cpu(named)
+def _why_cuda_is_outside() -> str:
+    if torch.cuda.get_allocator_backend() != "pluggable":
+        return ""
+    is_rmms = "rmm.allocators.torch" in sys.modules and _limits.is_inside("rmm")
+    return "" if is_rmms else _CUDA_REPLACED
+
+
+def _check_cuda_can_be_hooked() -> None:
+    require_version("The CUDA allocator of PyTorch", torch.__version__, (2, 10))
     if torch.cuda.is_initialized():
         raise FailedPreconditionError(
             "PyTorch has already initialised CUDA, so its allocator cannot be changed. Call "
             'millpond.install() before the first use of CUDA, or install("torch.cpu").'
         )
+    if torch.cuda.get_allocator_backend() == "pluggable":
+        raise FailedPreconditionError(_CUDA_REPLACED)
     if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") not in ("", "0"):
         raise FailedPreconditionError(
             "PYTORCH_NO_CUDA_MEMORY_CACHING is set, and millpond cannot turn caching off. Look for "
             'bugs with MILLPOND_DEBUG=1, or install("torch.cpu").'
         )
+
+
+def _set_fraction(fraction: float) -> None:
+    for ordinal in range(torch.cuda.device_count()):
+        torch._C._cuda_setMemoryFraction(fraction, ordinal)
+
+
+def _follow_allocator_settings() -> None:
+    """One of them is a limit. The others tune the cache that the pool replaces."""
     for variable in filter(os.environ.get, ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"]):
-        message = f"millpond: {variable} has no effect, as PyTorch's own allocator is not in use."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    _hook_cpu()
+        settings = dict(re.findall(r"(\w+):([^,]*)", os.environ[variable].replace(" ", "")))
+        if fraction := settings.pop("per_process_memory_fraction", None):
+            torch.cuda._lazy_call(functools.partial(_set_fraction, float(fraction)))
+        if settings:
+            tell(f"{variable}: {', '.join(settings)} has no effect on the pool.")
+
+
+def install(named: bool) -> str:
+    if torch.version.hip or getattr(torch.version, "xpu", None):
+        kind = "ROCm" if torch.version.hip else "XPU"
+        reason = f"This PyTorch is built for {kind}, and only its CPU tensors can be hooked."
+        if not named:
+            raise UnavailableError(reason)
+        install_cpu(named)
+        tell(reason)
+        _limits.watch("torch", lambda: reason)
+        return "CPU tensors"
+    if "cuda" not in shims() or not _has_driver():
+        return install_cpu(named)
+    _check_cuda_can_be_hooked()
+    install_cpu(named)
     _shims.install("cuda", _prepare_gpu)
+    _follow_allocator_settings()
+    _limits.watch("torch", _why_cuda_is_outside)
+    _limits.check_after("torch", "change_current_allocator", torch.cuda.memory, torch.cuda)
     return "CPU, CUDA and pinned tensors"

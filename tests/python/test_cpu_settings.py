@@ -1,0 +1,101 @@
+"""The settings, profilers and errors of NumPy, PyTorch and ONNX Runtime under the hook."""
+
+import pytest
+
+import millpond
+
+MIB = 1 << 20
+
+
+@pytest.mark.apart
+def test_batch_size_finders_know_the_error_and_all_errors_can_be_copied():
+    import copy
+    import pickle
+
+    import numpy as np
+    import torch
+    from accelerate.utils import find_executable_batch_size
+    from models import relu_session
+
+    millpond.install("numpy", "torch.cpu", "onnxruntime")
+    feed = {"x": np.broadcast_to(np.float32(1), 10 * MIB).copy()}
+    millpond.set_limit("64MiB")
+
+    @find_executable_batch_size(starting_batch_size=128)
+    def fit(batch):
+        return torch.empty(batch * MIB, dtype=torch.uint8).nbytes
+
+    assert 16 * MIB < fit() <= 24 * MIB
+    for words, fail in {
+        "DefaultCPUAllocator: can't allocate memory": lambda: torch.empty(1 << 60),
+        "Unable to allocate": lambda: np.empty(64 * MIB),
+        "Failed to allocate memory for requested buffer": lambda: relu_session().run(None, feed),
+        "Out of memory": lambda: millpond.default_pool().alloc(128 * MIB),
+        "is not a percentage": lambda: millpond.set_limit("101%"),
+    }.items():
+        with pytest.raises(Exception, match=words) as caught:
+            fail()
+        error = caught.value
+        for twin in (pickle.loads(pickle.dumps(error)), copy.copy(error), copy.deepcopy(error)):
+            assert (type(twin), str(twin), vars(twin)) == (type(error), str(error), vars(error))
+
+
+@pytest.mark.apart
+def test_tracemalloc_sees_numpys_arrays():
+    import tracemalloc
+
+    import numpy as np
+
+    millpond.install("numpy")
+    tracemalloc.start()
+    np.empty(8 * MIB, np.uint8)
+    now, peak = tracemalloc.get_traced_memory()
+    assert now < MIB < 8 * MIB <= peak
+
+
+@pytest.mark.apart
+def test_shrinking_onnx_runtimes_arena_trims_the_pool():
+    import numpy as np
+    import onnxruntime as ort
+    from models import relu_session
+
+    key, feed = "memory.enable_memory_arena_shrinkage", {"x": np.ones(8 * MIB, np.float32)}
+    (older := ort.RunOptions()).add_run_config_entry(key, "cpu:0")
+    on_arena = relu_session()
+    millpond.install("onnxruntime")
+    (newer := ort.RunOptions()).add_run_config_entry(key, "cpu:0")
+    session = relu_session()
+    session.run(None, feed)
+    assert millpond.stats().committed_bytes >= 32 * MIB
+    for options in (newer, older):
+        assert session.run(None, feed, run_options=options)[0][0] == 2
+        (binding := session.io_binding()).bind_cpu_input("x", feed["x"])
+        binding.bind_output("y")
+        session.run_with_iobinding(binding, options)
+        assert millpond.explain().idle_bytes == 0
+        assert on_arena.run(None, feed, options)[0][0] == 2
+        assert options.get_run_config_entry(key) == "cpu:0"
+    (wrong := ort.RunOptions()).add_run_config_entry(key, "cpu:0;gpu:0")
+    with pytest.raises(Exception, match="gpu:0"):
+        session.run(None, feed, wrong)
+
+
+@pytest.mark.apart
+def test_onnx_runtimes_shared_arena_serves_only_the_sessions_that_ask_for_it():
+    import numpy as np
+    import onnxruntime as ort
+    from models import relu_session
+
+    millpond.install("onnxruntime")
+    millpond.set_limit("1GiB")
+    with pytest.warns(RuntimeWarning, match="use_env_allocators off.*limit does not cover"):
+        relu_session(shared="0")
+    cpu = ort.OrtMemoryInfo(
+        "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
+    with pytest.warns(RuntimeWarning, match="another shared allocator.*limit does not cover"):
+        ort.create_and_register_allocator(cpu, ort.OrtArenaCfg({"max_mem": 4 * MIB}))
+    feed = {"x": np.ones(8 * MIB, np.float32)}
+    assert relu_session().run(None, feed)[0][0] == 2
+    with pytest.raises(Exception, match="smaller than requested"):
+        relu_session(shared="1").run(None, feed)
