@@ -4,6 +4,7 @@ find_package(Threads REQUIRED)
 add_library(millpond_objects OBJECT
   base/abi.c base/bytes.c base/fork.c base/heap.c base/map.c base/poison.c base/status.c base/tag.c
   base/thread.c base/vm.c
+  base/fork_lock.c base/interrupt.c base/plugin.c
   device/capture.c device/device.c device/event.c device/gate.c device/leaves.c device/order.c
   device/platform.c device/stream.c device/timeline.c device/watch.c
   device/host/host.c device/sim/sim.c device/soft/queue.c device/soft/streams.c

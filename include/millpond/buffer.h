@@ -87,8 +87,9 @@ typedef struct pond_buffer_info_t {
   /* Of an array's data, or of a tuple's table: an 8-byte `address` for each element. */
   void *address;
   uint64_t size;
-  uint64_t ownership; /* a pond_ownership_t */
-  uint64_t flags;     /* POND_MEMORY_*; a tuple has those of any of its arrays */
+  uint64_t ownership;   /* a pond_ownership_t */
+  uint64_t flags;       /* POND_MEMORY_*; a tuple has those of any of its arrays */
+  uint64_t memory_kind; /* a pond_memory_kind_t: its pool's, or POND_MEMORY_DEVICE if it has none */
 } pond_buffer_info_t;
 
 POND_API pond_status_t pond_buffer_get_info(pond_buffer_t *buffer, pond_buffer_info_t *info);

@@ -52,6 +52,7 @@ POND_API pond_status_t pond_event_query(pond_event_t *event, bool *out_done);
  *
  * Errors besides the event's own:
  *   POND_TIMED_OUT            it was not done within `timeout_ns` nanoseconds
+ *   POND_INTERRUPTED          see interrupt.h
  *   POND_FAILED_PRECONDITION  the caller is a launched function that the event is waiting for
  */
 POND_API pond_status_t pond_event_wait(pond_event_t *event, uint64_t timeout_ns);

@@ -5,7 +5,8 @@
  *   - A function that creates an object gives it to the caller, who releases it once. Objects keep
  *     alive what they depend on, so they can be released in any order. Releasing NULL does nothing.
  *   - A failed call changes no live object, sets its `out_` pointers to NULL, and leaves a sentence
- *     for pond_last_error(). The library never aborts, exits or prints.
+ *     for pond_last_error(). The library never aborts or exits, and prints only in debug mode
+ *     and about a recording that has failed.
  *   - A struct that begins with `struct_size` may gain fields in later versions. Zero it, then set
  *     `struct_size` to its sizeof. In options, zero means the default, and so does a NULL struct.
  */
@@ -18,6 +19,7 @@
 #include <millpond/dlpack.h>
 #include <millpond/event.h>
 #include <millpond/graph.h>
+#include <millpond/interrupt.h>
 #include <millpond/launch.h>
 #include <millpond/onnxruntime.h>
 #include <millpond/pool.h>

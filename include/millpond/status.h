@@ -14,7 +14,8 @@ typedef enum pond_status_t {
   POND_UNAVAILABLE = 5,         /* a driver or a feature is missing on this machine */
   POND_DEVICE_ERROR = 6,        /* the driver or the kernel failed */
   POND_TIMED_OUT = 7,           /* a wait ended before what it waited for */
-  POND_ALREADY_EXISTS = 8       /* the name is taken */
+  POND_ALREADY_EXISTS = 8,      /* the name is taken */
+  POND_INTERRUPTED = 9          /* the thread's interrupt check ended a wait */
 } pond_status_t;
 
 /* This thread's last failure as a sentence, or "" if it has had none. Read it straight after the

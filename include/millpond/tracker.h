@@ -31,7 +31,8 @@ POND_API pond_status_t pond_tracker_register(pond_tracker_t *tracker, pond_buffe
  *
  * Errors: the memory is still the caller's.
  *   POND_INVALID_ARGUMENT  a table does not match the shape: by its size, by a NULL address, by one
- *                          that has another shape, or that is no large enough block of the pool
+ *                          that has another shape, by one that is no large enough block of the
+ *                          pool, or on the host by a table that cannot be read
  *   POND_UNAVAILABLE       a tuple on `sim`, which has no memory to read a table from
  */
 POND_API pond_status_t pond_tracker_register_memory(pond_tracker_t *tracker,

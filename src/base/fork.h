@@ -11,7 +11,8 @@
 #define POND_RANK_LEAF 201
 #define POND_RANK_DEVICE 202
 #define POND_RANK_POOL 203
-#define POND_RANK_RUNTIME 204
+#define POND_RANK_BUFFER 204
+#define POND_RANK_RUNTIME 205
 
 /* Registers a file's handlers. Those registered last prepare first, and resume last. */
 #define POND_AT_FORK(rank, prepare, in_parent, in_child)               \

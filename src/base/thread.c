@@ -1,5 +1,6 @@
 #include "base/thread.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
@@ -9,9 +10,13 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/heap.h"
+#include "base/plugin.h"
 #include "base/status.h"
 
 enum { SECOND = 1000000000 };
+
+_Thread_local bool pond_signalled;
 
 static struct timespec as_timespec(uint64_t nanoseconds) {
   return (struct timespec){(time_t)(nanoseconds / SECOND), (long)(nanoseconds % SECOND)};
@@ -25,13 +30,14 @@ uint64_t pond_time_now(void) {
 
 void pond_sleep(uint64_t nanoseconds) {
   struct timespec duration = as_timespec(nanoseconds);
-  nanosleep(&duration, NULL);
+  if (nanosleep(&duration, NULL) != 0 && errno == EINTR) pond_signalled = true;
 }
 
 static void sleep_while(_Atomic uint32_t *word, uint32_t value, uint64_t deadline) {
   struct timespec until = as_timespec(deadline);
-  syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, value, deadline == POND_NEVER ? NULL : &until,
-          NULL, FUTEX_BITSET_MATCH_ANY);
+  long result = syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, value,
+                        deadline == POND_NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
+  if (result != 0 && errno == EINTR) pond_signalled = true;
 }
 
 static void wake(_Atomic uint32_t *word, int threads) {
@@ -72,7 +78,7 @@ uint64_t pond_thread_serial(void) {
   return serial;
 }
 
-pond_status_t pond_thread_start(void *(*function)(void *), void *arg) {
+static pond_status_t create_thread(void *(*function)(void *), void *arg) {
   /* Faults stay deliverable: blocked, they would kill the process without running its handlers. */
   static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
   sigset_t blocked, before;
@@ -86,4 +92,29 @@ pond_status_t pond_thread_start(void *(*function)(void *), void *arg) {
   if (error) return POND_FAIL(POND_OUT_OF_MEMORY, "Cannot start a thread: %s.", strerror(error));
   pthread_detach(thread);
   return POND_OK;
+}
+
+typedef struct {
+  void *(*function)(void *);
+  void *arg, *hold;
+} start_t;
+
+static void *run_in_plugin(void *arg) {
+  start_t start = *(start_t *)arg;
+  pond_heap_free(arg);
+  pond_plugin_let_go_at_thread_end(start.hold);
+  return start.function(start.arg);
+}
+
+pond_status_t pond_thread_start(void *(*function)(void *), void *arg) {
+  void *hold = pond_plugin_hold();
+  if (!hold) return create_thread(function, arg);
+  start_t *start = pond_heap_alloc(sizeof *start);
+  if (start) *start = (start_t){function, arg, hold};
+  pond_status_t status = start ? create_thread(run_in_plugin, start) : POND_OUT_OF_MEMORY;
+  if (status != POND_OK) {
+    pond_heap_free(start);
+    pond_plugin_let_go(hold);
+  }
+  return status;
 }

@@ -50,6 +50,9 @@ typedef struct {
 uint64_t pond_time_now(void);
 void pond_sleep(uint64_t nanoseconds);
 
+/* Set whenever a signal's handler breaks one of this thread's sleeps. */
+extern _Thread_local bool pond_signalled;
+
 /* The pauses of a loop that polls a driver: short at first, and never more than a millisecond. */
 enum { POND_SHORTEST_PAUSE = 16000, POND_LONGEST_PAUSE = 1000000 };
 static inline uint64_t pond_longer_pause(uint64_t pause) {
@@ -67,7 +70,8 @@ void pond_cond_wake(pond_cond_t *cond);
 /* A number, never 0, that no other thread ever has. */
 uint64_t pond_thread_serial(void);
 
-/* Starts a detached thread that receives none of the program's asynchronous signals. */
+/* Starts a detached thread that receives none of the program's asynchronous signals. A plugin
+ * that the library is part of stays loaded until it has ended. */
 pond_status_t pond_thread_start(void *(*function)(void *), void *arg);
 
 #endif

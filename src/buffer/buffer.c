@@ -80,16 +80,27 @@ void pond_buffer_unshare(pond_buffer_t *buffer) {
   pond_buffer_release(buffer);
 }
 
-/* After a failure the buffer still has its pool, and so can try again. */
+/* After a failure the buffer still has its pool, and so can try again. If the program has freed the
+ * block itself, it must not: the address may be another's by then. */
 static void free_block(pond_buffer_t *buffer) {
   pond_leaves_t *uses = &buffer->uses;
   pond_status_t status = pond_pool_free_after(buffer->tenure.pool, buffer->address,
                                               pond_leaves_items(uses), uses->points);
-  if (status == POND_OK) buffer->tenure.pool = NULL;
+  if (status == POND_OK || status == POND_INVALID_ARGUMENT) buffer->tenure.pool = NULL;
+}
+
+static bool retry_free(pond_cleanup_t *retry, bool closing) {
+  (void)closing; /* never, since the pool keeps the device open for as long as it has a block */
+  pond_buffer_t *buffer = POND_CONTAINER(retry, pond_buffer_t, retry);
+  free_block(buffer);
+  if (buffer->tenure.pool) return false;
+  pond_heap_free(buffer);
+  return true;
 }
 
 static void destroy(pond_listener_t *dying) {
   pond_buffer_t *buffer = POND_CONTAINER(dying, pond_buffer_t, dying);
+  pond_device_t *device = buffer->device;
   if (buffer->tenure.pool) free_block(buffer);
   if (buffer->tenure.deleter) buffer->tenure.deleter(buffer->address, buffer->tenure.deleter_arg);
   if (buffer->on_delete) buffer->on_delete(buffer->on_delete_arg);
@@ -99,8 +110,13 @@ static void destroy(pond_listener_t *dying) {
   if (buffer->written != buffer->definition) pond_event_unref(buffer->written);
   pond_event_unref(buffer->definition);
   pond_shape_release(buffer->shape);
-  pond_device_unref(buffer->device);
-  pond_heap_free(buffer);
+  if (buffer->tenure.pool) {
+    buffer->retry = (pond_cleanup_t){.run = retry_free};
+    pond_device_defer(device, &buffer->retry);
+  } else {
+    pond_heap_free(buffer);
+  }
+  pond_device_unref(device);
 }
 
 /* Whether a pool can track all the uses itself: each is work on one of its device's streams. */
@@ -172,7 +188,7 @@ pond_status_t pond_buffer_on_delete(pond_buffer_t *buffer, void (*callback)(void
 void pond_buffer_note_use(pond_buffer_t *buffer, pond_event_t *event) {
   if (pond_leaves_add(&buffer->uses, event)) return;
   pond_unlock(&buffer->lock);
-  pond_event_await(event, POND_NEVER);
+  pond_event_see_out(event);
   pond_lock(&buffer->lock);
 }
 
@@ -229,6 +245,15 @@ static pond_status_t add_flags(pond_buffer_t *buffer, void *arg) {
   return pond_buffer_check(buffer);
 }
 
+static pond_memory_kind_t memory_kind_of(pond_buffer_t *buffer) {
+  while (buffer->parent) buffer = buffer->parent;
+  pond_lock(&buffer->lock); /* or a donation could take the pool away */
+  pond_pool_t *pool = buffer->tenure.pool;
+  pond_memory_kind_t kind = pool ? pond_pool_kind(pool) : POND_MEMORY_DEVICE;
+  pond_unlock(&buffer->lock);
+  return kind;
+}
+
 pond_status_t pond_buffer_get_info(pond_buffer_t *buffer, pond_buffer_info_t *info) {
   POND_REQUIRE(buffer);
   POND_REQUIRE(info);
@@ -238,6 +263,7 @@ pond_status_t pond_buffer_get_info(pond_buffer_t *buffer, pond_buffer_info_t *in
       .address = buffer->address,
       .size = buffer->shape->info.bytes,
       .ownership = buffer->ownership,
+      .memory_kind = memory_kind_of(buffer),
   };
   POND_TRY(pond_buffer_walk(buffer, add_flags, &ours.flags));
   return POND_RESULT_WRITE(info, &ours);

@@ -5,6 +5,7 @@
 #include <millpond/launch.h>
 
 #include "buffer/shape.h"
+#include "device/device.h"
 #include "device/leaves.h"
 
 /* What giving the memory back takes. Donation moves it to the output. */
@@ -44,7 +45,11 @@ struct pond_buffer_t {
   void (*on_delete)(void *arg);
   void *on_delete_arg;
 
-  pond_listener_t dying;
+  union {
+    pond_listener_t dying;
+    pond_cleanup_t
+        retry; /* once it is dead, while its pool lacks the heap to take the block back */
+  };
   pond_buffer_t *elements[]; /* of a tuple */
 };
 

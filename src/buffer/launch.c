@@ -89,7 +89,7 @@ static pond_event_t *join_or_wait(pond_event_t *first, pond_event_t *other, pond
   result = &pond_event_succeeded;
   for (size_t i = 0; i < (rest ? rest->count : 0) + 2; i++) {
     pond_event_t *event = i == 0 ? first : i == 1 ? other : pond_leaves_items(rest)[i - 2];
-    if (event && pond_event_wait(event, POND_NO_TIMEOUT) != POND_OK) result = event;
+    if (event && pond_event_see_out(event) != POND_OK) result = event;
   }
   return pond_event_ref(result);
 }

@@ -1,11 +1,21 @@
 #include "device/event.h"
 
 #include "base/bytes.h"
+#include "base/fork_lock.h"
 #include "base/heap.h"
+#include "base/interrupt.h"
 #include "base/status.h"
 #include "device/device.h"
 
 pond_event_t pond_event_succeeded = {.kind = POND_EVENT_JOIN};
+
+static pond_stripes_t manual_locks;
+POND_STRIPES_AT_FORK(POND_RANK_LEAF, manual_locks)
+
+/* Guards the condition and the watches of a manual event. */
+static pond_mutex_t *lock_of(const pond_event_t *event) {
+  return &manual_locks.at[pond_stripe_of(event)].mutex;
+}
 
 /* ---- Making and ending ---- */
 
@@ -64,12 +74,12 @@ static bool settle(pond_event_t *leaf, pond_status_t status, const char *message
 }
 
 static bool complete(pond_event_t *event, pond_status_t status, const char *message) {
-  pond_lock(&event->manual.lock);
+  pond_lock(lock_of(event));
   bool first = settle(event, status, message);
   pond_watch_t *latest = event->manual.watches, *earliest = NULL;
   event->manual.watches = NULL;
   pond_cond_wake(&event->manual.completed);
-  pond_unlock(&event->manual.lock);
+  pond_unlock(lock_of(event));
 
   for (pond_watch_t *next; latest; earliest = latest, latest = next) {
     next = latest->next;
@@ -162,6 +172,7 @@ pond_status_t pond_event_outcome(pond_event_t *event) {
   for (size_t i = 0; i < count; i++) {
     int outcome = pond_leaf_peek(leaves[i]);
     if (outcome == POND_PENDING || outcome == POND_OK) continue;
+    if (atomic_load(&leaves[i]->outcome) == POND_PENDING) return pond_refuse_inherited_stream();
     const char *message = leaves[i]->message;
     return POND_FAIL((pond_status_t)outcome, "%s", message ? message : "An event has failed.");
   }
@@ -183,16 +194,27 @@ pond_status_t pond_event_query(pond_event_t *event, bool *out_done) {
 
 /* ---- Waiting ---- */
 
+pond_status_t pond_point_await(pond_point_t point, uint64_t deadline) {
+  pond_device_t *device = point.timeline->device;
+  if (device->traits.reports_progress || !pond_is_interruptible())
+    return pond_point_wait(point, deadline);
+  for (uint64_t began = pond_time_now();;) {
+    pond_status_t status = pond_point_wait(point, began);
+    if (status != POND_TIMED_OUT) return status;
+    POND_TRY(pond_wait_to_poll(began, device, deadline));
+  }
+}
+
 static pond_status_t await_leaf(pond_event_t *leaf, uint64_t deadline) {
   if (pond_leaf_peek(leaf) != POND_PENDING) return POND_OK;
-  if (leaf->kind == POND_EVENT_POINT) return absorb(leaf, pond_point_wait(leaf->point, deadline));
-  pond_lock(&leaf->manual.lock);
-  bool in_time = true;
-  while (in_time && pond_leaf_peek(leaf) == POND_PENDING) {
-    in_time = pond_cond_wait_until(&leaf->manual.completed, &leaf->manual.lock, deadline);
+  if (leaf->kind == POND_EVENT_POINT) return absorb(leaf, pond_point_await(leaf->point, deadline));
+  pond_lock(lock_of(leaf));
+  pond_status_t status = POND_OK;
+  while (status == POND_OK && pond_leaf_peek(leaf) == POND_PENDING) {
+    status = pond_wait_on(&leaf->manual.completed, lock_of(leaf), NULL, deadline);
   }
-  pond_unlock(&leaf->manual.lock);
-  return in_time ? POND_OK : POND_TIMED_OUT;
+  pond_unlock(lock_of(leaf));
+  return status;
 }
 
 /* Points come first among the leaves. On `sim` that runs their work, which may complete the rest.
@@ -202,6 +224,13 @@ pond_status_t pond_event_await(pond_event_t *event, uint64_t deadline) {
   pond_event_t *const *leaves = pond_event_leaves(&event, &count);
   for (size_t i = 0; i < count; i++) POND_TRY(await_leaf(leaves[i], deadline));
   return POND_OK;
+}
+
+pond_status_t pond_event_see_out(pond_event_t *event) {
+  pond_interrupt_check_t check = pond_interrupt_check_swap(NULL);
+  pond_status_t status = pond_event_wait(event, POND_NO_TIMEOUT);
+  pond_interrupt_check_swap(check);
+  return status;
 }
 
 pond_status_t pond_event_wait(pond_event_t *event, uint64_t timeout_ns) {
@@ -223,13 +252,13 @@ pond_status_t pond_event_wait(pond_event_t *event, uint64_t timeout_ns) {
 
 /* Returns false, and lists nothing, if the event has been completed meanwhile. */
 static bool watch_manual(pond_event_t *leaf, pond_watch_t *watch) {
-  pond_lock(&leaf->manual.lock);
+  pond_lock(lock_of(leaf));
   bool pending = pond_leaf_peek(leaf) == POND_PENDING;
   if (pending) {
     watch->next = leaf->manual.watches;
     leaf->manual.watches = watch;
   }
-  pond_unlock(&leaf->manual.lock);
+  pond_unlock(lock_of(leaf));
   return pending;
 }
 

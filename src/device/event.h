@@ -23,7 +23,6 @@ struct pond_event_t {
     struct {
       uint64_t serial;      /* of its creation, so that joins report failures in a fixed order */
       pond_count_t handles; /* those of the references that are the program's */
-      pond_mutex_t lock;
       pond_cond_t completed;
       pond_watch_t *watches; /* the latest first */
     } manual;
@@ -61,20 +60,26 @@ static inline pond_event_t *const *pond_event_leaves(pond_event_t *const *event,
 }
 
 /* A leaf's outcome or POND_PENDING: as far as is known, or after asking the driver. A point whose
- * device is lost is done, with that error. */
+ * device is lost is done, with that error, and so is one whose work stayed behind at a fork. */
 static inline int pond_leaf_peek(pond_event_t *leaf) {
   int outcome = atomic_load(&leaf->outcome);
-  bool reached = outcome == POND_PENDING && leaf->kind == POND_EVENT_POINT &&
-                 leaf->point.position <= pond_timeline_reached(leaf->point.timeline);
-  return reached ? POND_OK : outcome;
+  if (outcome != POND_PENDING || leaf->kind != POND_EVENT_POINT) return outcome;
+  if (leaf->point.position <= pond_timeline_reached(leaf->point.timeline)) return POND_OK;
+  return pond_timeline_is_inherited(leaf->point.timeline) ? POND_FAILED_PRECONDITION : outcome;
 }
 int pond_leaf_poll(pond_event_t *leaf);
 
 /* The first failure that is known among an event's leaves, with the last error set; or POND_OK. */
 pond_status_t pond_event_outcome(pond_event_t *event);
 
+/* pond_point_wait(), in a way that can be interrupted on any device. */
+pond_status_t pond_point_await(pond_point_t point, uint64_t deadline);
+
 /* Blocks until every leaf is done, whatever their outcomes. */
 pond_status_t pond_event_await(pond_event_t *event, uint64_t deadline);
+
+/* pond_event_wait() for a caller that cannot give up: it has no timeout and is not interrupted. */
+pond_status_t pond_event_see_out(pond_event_t *event);
 
 /* Waits for leaves in turn, and then calls `done`. It is embedded in its owner, who keeps the
  * leaves until then, so listening cannot fail. */

@@ -1,5 +1,6 @@
 #include "device/order.h"
 
+#include "base/interrupt.h"
 #include "base/status.h"
 #include "device/device.h"
 #include "device/gate.h"
@@ -219,13 +220,24 @@ pond_status_t pond_stream_wait_stream(pond_stream_t *stream, pond_stream_t *othe
   return status;
 }
 
+/* A back end's own synchronize cannot be interrupted, but a wait for an event can. */
+static pond_status_t await_work(pond_stream_t *stream, pond_timeline_t *timeline) {
+  if (!pond_is_interruptible() || pond_stream_is_caller(stream))
+    return pond_timeline_synchronize(timeline, stream->native);
+  pond_point_t point;
+  POND_TRY(pond_timeline_mark(timeline, stream->native, &point));
+  pond_status_t status = pond_point_await(point, POND_NEVER);
+  pond_point_unkeep(point);
+  return status;
+}
+
 pond_status_t pond_stream_synchronize(pond_stream_t *stream) {
   POND_REQUIRE(stream);
   pond_timeline_t *timeline;
   POND_TRY(pond_stream_enter(stream, &timeline));
-  pond_status_t status = pond_timeline_synchronize(timeline, stream->native);
+  pond_status_t status = await_work(stream, timeline);
+  if (status == POND_OK) status = pond_watches_settle(timeline);
   if (status == POND_OK) {
-    pond_watches_settle(timeline);
     pond_device_clean_up(stream->device);
     status = take_poison(timeline);
   }

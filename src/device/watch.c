@@ -1,5 +1,6 @@
 #include "device/watch.h"
 
+#include "base/interrupt.h"
 #include "device/device.h"
 
 static _Thread_local unsigned running_here;
@@ -67,16 +68,18 @@ void pond_watches_run_all(pond_device_t *device) {
   }
 }
 
-void pond_watches_settle(pond_timeline_t *timeline) {
-  if (atomic_load(&timeline->device->watch_count) == 0) return;
+pond_status_t pond_watches_settle(pond_timeline_t *timeline) {
+  if (atomic_load(&timeline->device->watch_count) == 0) return POND_OK;
   uint64_t reached = pond_timeline_reached(timeline);
   pond_watches_run(timeline);
-  if (running_here) return; /* it might be waiting for itself */
+  if (running_here) return POND_OK; /* it might be waiting for itself */
   pond_lock(&timeline->lock);
-  while (timeline->running_watch && timeline->running_watch <= reached) {
-    pond_cond_wait(&timeline->watch_ended, &timeline->lock);
+  pond_status_t status = POND_OK;
+  while (status == POND_OK && timeline->running_watch && timeline->running_watch <= reached) {
+    status = pond_wait_on(&timeline->watch_ended, &timeline->lock, timeline->device, POND_NEVER);
   }
   pond_unlock(&timeline->lock);
+  return status;
 }
 
 static bool keep_monitoring(pond_device_t *device) {

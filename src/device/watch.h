@@ -25,6 +25,6 @@ void pond_watches_run(pond_timeline_t *timeline);
 void pond_watches_run_all(pond_device_t *device);
 
 /* The same, and waits for that other thread too, as far as the timeline is known to have got. */
-void pond_watches_settle(pond_timeline_t *timeline);
+pond_status_t pond_watches_settle(pond_timeline_t *timeline);
 
 #endif

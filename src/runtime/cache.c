@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "base/abi.h"
+#include "base/fork_lock.h"
 #include "base/heap.h"
 #include "base/map.h"
 #include "base/status.h"
@@ -38,6 +39,7 @@ struct pond_cache_entry_t {
 struct pond_cache_t {
   pond_count_t references; /* of those who opened it, and the manager; not of entries */
   pond_cache_options_t limits;
+  pond_fork_lock_t at_fork;
 
   pond_mutex_t lock; /* guards the rest, and the entries */
   pond_map_t by_key, by_id;
@@ -57,6 +59,7 @@ static POND_NOINLINE void unlock_and_destroy(pond_cache_t *cache) {
   cache->dead = NULL;
   pond_unlock(&cache->lock);
   if (finished) {
+    pond_fork_lock_remove(&cache->at_fork);
     pond_map_deinit(&cache->by_key);
     pond_map_deinit(&cache->by_id);
     pond_heap_free(cache);
@@ -189,12 +192,25 @@ static POND_NOINLINE pond_status_t compile_entry(pond_cache_t *cache, pond_cache
   return status;
 }
 
+static void resume_child(pond_fork_lock_t *at_fork) {
+  pond_cache_t *cache = POND_CONTAINER(at_fork, pond_cache_t, at_fork);
+  for (pond_map_node_t *node = pond_map_next(&cache->by_id, NULL), *next; node && cache->compiling;
+       node = next) {
+    next = pond_map_next(&cache->by_id, node);
+    pond_cache_entry_t *entry = POND_CONTAINER(node, pond_cache_entry_t, by_id);
+    if (!pond_once_is_orphaned(&entry->once)) continue;
+    cache->compiling--;
+    forget(cache, entry);
+  }
+}
+
 pond_cache_t *pond_cache_create(const pond_cache_options_t *limits) {
   pond_cache_t *cache = pond_heap_alloc(sizeof *cache);
   if (!cache) return NULL;
   atomic_init(&cache->references, 1);
   cache->limits = *limits;
   cache->kept = (link_t){&cache->kept, &cache->kept};
+  pond_fork_lock_add(&cache->at_fork, &cache->lock, resume_child);
   return cache;
 }
 

@@ -3,32 +3,28 @@
 #include <stdio.h>
 
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "base/status.h"
 
 /* Which thread waits for which, across all managers and caches. A wait that would close a cycle is
  * refused, so there is none. A thread that is pointed to is inside a creator, and so is alive. */
-typedef struct thread_t {
-  const struct thread_t *waits_for;
+typedef struct pond_maker_t {
+  const struct pond_maker_t *waits_for;
 } thread_t;
 
 static _Thread_local thread_t this_thread;
 static pond_mutex_t waits_lock; /* guards every `waits_for`; taken after an owner's lock */
 POND_LOCK_AT_FORK(POND_RANK_LEAF, waits_lock)
 
-/* This and the attempt live on their threads' stacks, under the owner's lock. */
-typedef struct waiter_t {
-  struct waiter_t *next;
+/* It lives on its thread's stack, under the owner's lock. */
+typedef struct pond_waiter_t {
+  struct pond_waiter_t *next;
   thread_t *thread;
   pond_cond_t told;
   bool done;
   pond_status_t status;
   char message[sizeof(pond_creation_t){0}.message];
 } waiter_t;
-
-typedef struct pond_attempt_t {
-  const thread_t *thread;
-  waiter_t *waiters;
-} attempt_t;
 
 static pond_status_t begin_wait(const thread_t *maker) {
   if (maker == &this_thread) {
@@ -54,10 +50,20 @@ static void end_wait(thread_t *thread) {
 }
 
 pond_status_t pond_once_wait(pond_once_t *once, pond_mutex_t *lock) {
-  POND_TRY(begin_wait(once->attempt->thread));
-  waiter_t waiter = {.next = once->attempt->waiters, .thread = &this_thread};
-  once->attempt->waiters = &waiter;
-  while (!waiter.done) pond_cond_wait(&waiter.told, lock);
+  POND_TRY(begin_wait(once->maker));
+  waiter_t waiter = {.next = *once->waiters, .thread = &this_thread};
+  *once->waiters = &waiter;
+  pond_status_t status = POND_OK;
+  while (status == POND_OK && !waiter.done) {
+    status = pond_wait_on(&waiter.told, lock, NULL, POND_NEVER);
+  }
+  if (!waiter.done) {
+    waiter_t **link = once->waiters;
+    while (*link != &waiter) link = &(*link)->next;
+    *link = waiter.next;
+    end_wait(&this_thread);
+    return status;
+  }
   return waiter.status == POND_OK ? POND_OK : POND_FAIL(waiter.status, "%s", waiter.message);
 }
 
@@ -84,16 +90,18 @@ static void tell(waiter_t *waiter, pond_status_t status) {
 
 pond_status_t pond_once_make(pond_once_t *once, pond_mutex_t *lock, pond_creator_t create,
                              void *arg, uint64_t *out_bytes) {
-  attempt_t attempt = {.thread = &this_thread};
   pond_creation_t creation = {.struct_size = sizeof creation};
-  once->attempt = &attempt;
+  waiter_t *waiters = NULL;
+  once->maker = &this_thread;
+  once->waiters = &waiters;
   pond_unlock(lock);
   pond_status_t status = run(create, arg, &creation);
   pond_lock(lock);
-  once->attempt = NULL;
+  once->maker = NULL;
+  once->waiters = NULL;
 
   size_t holders = 1;
-  for (waiter_t *waiter = attempt.waiters; waiter; waiter = waiter->next, holders++) {
+  for (waiter_t *waiter = waiters; waiter; waiter = waiter->next, holders++) {
     tell(waiter, status);
   }
   if (status != POND_OK) return status;
@@ -102,4 +110,10 @@ pond_status_t pond_once_make(pond_once_t *once, pond_mutex_t *lock, pond_creator
   once->destroy = creation.destroy;
   if (out_bytes) *out_bytes = creation.bytes;
   return POND_OK;
+}
+
+bool pond_once_is_orphaned(pond_once_t *once) {
+  if (once->maker != &this_thread) return !pond_once_is_made(once);
+  *once->waiters = NULL;
+  return false;
 }

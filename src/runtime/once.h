@@ -15,12 +15,15 @@
 
 typedef struct {
   pond_count_t references;
-  struct pond_attempt_t *attempt; /* while the creator runs; under the owner's lock */
+  /* While the creator runs, and under the owner's lock: its thread, and a list on that thread's
+   * stack of those that wait for it. */
+  const struct pond_maker_t *maker;
+  struct pond_waiter_t **waiters;
   void *value;
   void (*destroy)(void *value);
 } pond_once_t;
 
-static inline bool pond_once_is_made(const pond_once_t *once) { return !once->attempt; }
+static inline bool pond_once_is_made(const pond_once_t *once) { return !once->maker; }
 
 /* Both are called with the owner's lock, drop it meanwhile, and hold it again on return. Success
  * gives the caller a reference. */
@@ -31,6 +34,10 @@ pond_status_t pond_once_make(pond_once_t *once, pond_mutex_t *lock, pond_creator
 
 /* Waits for the creator that is running. After a failure `once` may be gone. */
 pond_status_t pond_once_wait(pond_once_t *once, pond_mutex_t *lock);
+
+/* In a forked child: forgets the waiters, and returns whether the creator stayed behind too. The
+ * owner then discards it, as after a failure. */
+bool pond_once_is_orphaned(pond_once_t *once);
 
 /* Call it after the last reference, with no lock held. */
 static inline void pond_once_destroy(pond_once_t *once) {

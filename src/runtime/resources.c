@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "base/fork.h"
+#include "base/fork_lock.h"
 #include "base/heap.h"
 #include "base/map.h"
 #include "base/status.h"
@@ -15,6 +15,7 @@
 struct pond_resource_manager_t {
   bool is_private;
   pond_mutex_t lock;
+  pond_fork_lock_t at_fork;
   pond_map_t resources; /* those whose creators are running included */
 };
 
@@ -30,16 +31,6 @@ struct pond_resource_t {
 };
 
 static pond_resource_manager_t platform_managers[POND_PLATFORM_COUNT];
-
-static void lock_for_fork(void) {
-  for (size_t i = 0; i < POND_PLATFORM_COUNT; i++) pond_lock(&platform_managers[i].lock);
-}
-
-static void unlock_after_fork(void) {
-  for (size_t i = 0; i < POND_PLATFORM_COUNT; i++) pond_unlock(&platform_managers[i].lock);
-}
-
-POND_AT_FORK(POND_RANK_RUNTIME, lock_for_fork, unlock_after_fork, unlock_after_fork)
 
 #define REQUIRE_ADDRESS(manager, container, type, name) \
   do {                                                  \
@@ -147,6 +138,16 @@ static pond_map_node_t *take_all(pond_resource_manager_t *manager, const char *c
   return taken;
 }
 
+static void resume_child(pond_fork_lock_t *at_fork) {
+  pond_resource_manager_t *manager = POND_CONTAINER(at_fork, pond_resource_manager_t, at_fork);
+  for (pond_map_node_t *node = pond_map_next(&manager->resources, NULL), *next; node; node = next) {
+    next = pond_map_next(&manager->resources, node);
+    if (!pond_once_is_orphaned(&resource_of(node)->once)) continue;
+    take_out(manager, resource_of(node));
+    pond_heap_free(resource_of(node));
+  }
+}
+
 static void clear(pond_resource_manager_t *manager, const char *container) {
   pond_lock(&manager->lock);
   pond_map_node_t *taken = take_all(manager, container);
@@ -154,6 +155,12 @@ static void clear(pond_resource_manager_t *manager, const char *container) {
   for (pond_map_node_t *next; taken; taken = next) {
     next = taken->next;
     pond_resource_release(resource_of(taken));
+  }
+}
+
+__attribute__((constructor(POND_RANK_RUNTIME))) static void list_platform_managers(void) {
+  for (size_t i = 0; i < POND_PLATFORM_COUNT; i++) {
+    pond_fork_lock_add(&platform_managers[i].at_fork, &platform_managers[i].lock, resume_child);
   }
 }
 
@@ -176,12 +183,14 @@ pond_status_t pond_resource_manager_create(pond_resource_manager_t **out_manager
   *out_manager = pond_heap_alloc(sizeof **out_manager);
   if (!*out_manager) return POND_OUT_OF_MEMORY;
   (*out_manager)->is_private = true;
+  pond_fork_lock_add(&(*out_manager)->at_fork, &(*out_manager)->lock, resume_child);
   return POND_OK;
 }
 
 void pond_resource_manager_release(pond_resource_manager_t *manager) {
   if (!manager || !manager->is_private) return;
   clear(manager, NULL);
+  pond_fork_lock_remove(&manager->at_fork);
   pond_heap_free(manager);
 }
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/heap.h"
 #include "base/status.h"
@@ -101,7 +102,7 @@ pond_status_t pond_entry_register(pond_tracker_t *tracker, pond_entry_t *entry, 
   if (entry->registrations == 0) {
     if (!pond_map_reserve(&tracker->handles, 1)) return POND_OUT_OF_MEMORY;
     if (tag && !(entry->tag = pond_heap_copy_text(tag))) return POND_OUT_OF_MEMORY;
-    entry->handle = ++tracker->last_handle;
+    entry->handle = tracker->next_handle++;
     entry->by_handle.hash = pond_hash_number(entry->handle);
     pond_map_insert(&tracker->handles, &entry->by_handle);
     entry->references++;
@@ -121,7 +122,7 @@ static void unregister(pond_tracker_t *tracker, pond_entry_t *entry) {
 }
 
 static POND_NOINLINE pond_status_t explain(const pond_tracker_t *tracker, pond_handle_t handle) {
-  if (handle == 0 || handle > tracker->last_handle) {
+  if (handle < tracker->first_handle || handle >= tracker->next_handle) {
     return POND_FAIL(POND_NOT_FOUND, "Handle %" PRIu64 " was never issued.", handle);
   }
   return POND_FAIL(POND_FAILED_PRECONDITION, "Handle %" PRIu64 " has already been released.",
@@ -134,10 +135,23 @@ POND_INLINE pond_entry_t *find(const pond_tracker_t *tracker, pond_handle_t hand
   return node ? POND_CONTAINER(node, pond_entry_t, by_handle) : NULL;
 }
 
+/* Each tracker starts somewhere else, so that another's handle, or one from before a restart, finds
+ * nothing. It starts below 2^52, which leaves handles exact for a client that keeps them as
+ * doubles.
+ */
+static pond_handle_t choose_first_handle(const pond_tracker_t *tracker) {
+  uint64_t place = pond_hash_number((uintptr_t)tracker + (uint64_t)getpid());
+  return (pond_hash_number(place + pond_time_now()) >> 12) + 1;
+}
+
 pond_status_t pond_tracker_create(pond_tracker_t **out_tracker) {
   POND_REQUIRE_OUT(out_tracker);
-  *out_tracker = pond_heap_alloc(sizeof **out_tracker);
-  return *out_tracker ? POND_OK : POND_OUT_OF_MEMORY;
+  pond_tracker_t *tracker = pond_heap_alloc(sizeof *tracker);
+  if (!tracker) return POND_OUT_OF_MEMORY;
+  tracker->first_handle = tracker->next_handle = choose_first_handle(tracker);
+  pond_fork_lock_add(&tracker->at_fork, &tracker->lock, NULL);
+  *out_tracker = tracker;
+  return POND_OK;
 }
 
 void pond_tracker_release(pond_tracker_t *tracker) {
@@ -150,6 +164,7 @@ void pond_tracker_release(pond_tracker_t *tracker) {
     unregister(tracker, entry);
   }
   pond_tracker_unlock(tracker);
+  pond_fork_lock_remove(&tracker->at_fork);
   pond_map_deinit(&tracker->handles);
   pond_map_deinit(&tracker->addresses);
   pond_heap_free(tracker);

@@ -2,12 +2,13 @@
  *
  * It has an entry for each registered buffer and for everything nested in one, so that an address
  * is known before it has a handle and raw memory is never adopted twice. Nothing remains of a dead
- * handle: they are issued in order, so any that is not live and not above the last was released. */
+ * handle: they are issued in order, so any in their range that is not live was released. */
 #ifndef POND_RUNTIME_TRACKER_H
 #define POND_RUNTIME_TRACKER_H
 
 #include <millpond/tracker.h>
 
+#include "base/fork_lock.h"
 #include "base/map.h"
 #include "buffer/buffer.h"
 
@@ -25,9 +26,10 @@ typedef struct pond_entry_t {
 } pond_entry_t;
 
 struct pond_tracker_t {
+  pond_fork_lock_t at_fork;
   pond_mutex_t lock;
   pond_map_t handles, addresses;
-  pond_handle_t last_handle;
+  pond_handle_t first_handle, next_handle;
   pond_entry_t *dead; /* to be freed by whoever unlocks, since that may run the program's code */
 };
 

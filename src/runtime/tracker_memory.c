@@ -3,6 +3,10 @@
  * It goes in three steps, so that a failure leaves all of the memory with the caller: read the
  * tables, which blocks, without the lock; make buffers that only borrow each new address; and once
  * nothing can fail, have them adopt it. */
+#include <errno.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include "base/heap.h"
 #include "base/status.h"
 #include "device/device.h"
@@ -25,16 +29,26 @@ static pond_memory_t part_at(const import_t *import, void *address, const pond_s
   return part;
 }
 
+/* The address came from another table, and may be wild. The kernel says so, where a load would
+ * crash. Some sandboxes and emulators refuse the call, and there the address is taken on trust. */
+static pond_status_t read_on_host(void *table, void *address, size_t size) {
+  ssize_t read = process_vm_readv(getpid(), &(struct iovec){table, size}, 1,
+                                  &(struct iovec){address, size}, 1, 0);
+  if (read == (ssize_t)size) return POND_OK;
+  if (read >= 0 || errno == EFAULT)
+    return POND_FAIL(POND_INVALID_ARGUMENT, "There is no table to read at %p.", address);
+  memcpy(table, address, size);
+  return POND_OK;
+}
+
 static pond_status_t read_table(const import_t *import, void **table, void *address,
                                 const pond_shape_t *shape) {
   pond_memory_t part = part_at(import, address, shape);
   POND_TRY(pond_memory_check_block(&part));
-  if (!import->stream) {
-    memcpy(table, address, part.size);
-    return POND_OK;
-  }
+  if (!import->stream) return read_on_host(table, address, part.size);
   POND_TRY(pond_stream_copy(import->stream, table, address, part.size));
-  return pond_stream_synchronize(import->stream);
+  /* The copy must not outlive `table`, so this wait is one that cannot be interrupted. */
+  return pond_timeline_synchronize(import->stream->timeline, import->stream->native);
 }
 
 /* `addresses` has a place for each node of `shape`, every tuple before its elements, and the first

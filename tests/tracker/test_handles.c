@@ -243,6 +243,7 @@ static void trackers_know_nothing_of_each_other(void **state) {
   pond_handle_t ours = hand_over(desk, buffer, "ours"), theirs;
   assert_fails(pond_tracker_unregister(other, ours), POND_NOT_FOUND, "never issued");
   assert_ok(pond_tracker_register(other, buffer, "theirs", &theirs));
+  assert_fails(pond_tracker_unregister(other, ours), POND_NOT_FOUND, "never issued");
   pond_tracker_release(other);
   assert_listing(desk, "ours:16x1");
   assert_int_equal(live_blocks(desk), 1);

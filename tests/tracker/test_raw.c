@@ -329,6 +329,13 @@ static void a_raw_tuple_needs_a_device_with_memory(void **state) {
   assert_refused(desk, from_pool(desk, table, 8), "(f32[4])", POND_UNAVAILABLE, "no memory");
 }
 
+static void a_nested_table_that_cannot_be_read_is_refused(void **state) {
+  desk_t *desk = *state;
+  void *table = RAW_TABLE(desk, (void *)(uintptr_t)4096);
+  assert_refused(desk, with_deleter(desk, table, 8), "((f32[4]))", POND_INVALID_ARGUMENT,
+                 "no table to read at 0x1000");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       DESK_ON_BOTH(raw_memory_is_deleted_at_the_last_unregistering),
@@ -353,6 +360,7 @@ int main(void) {
       DESK_ON_HOST(a_table_that_points_at_itself_is_refused),
       DESK_ON_HOST(an_element_that_is_no_large_enough_block_is_refused),
       DESK_ON_HOST(an_element_that_is_being_donated_is_refused),
+      DESK_ON_HOST(a_nested_table_that_cannot_be_read_is_refused),
       DESK_ON_SIM(a_raw_tuple_needs_a_device_with_memory),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

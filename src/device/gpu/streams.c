@@ -1,4 +1,5 @@
 /* Streams and events. Both APIs take NULL for the legacy default stream. */
+#include "base/interrupt.h"
 #include "device/gpu/gpu.h"
 
 pond_status_t pond_gpu_check_not_capturing(pond_gpu_t *gpu, void *stream) {
@@ -65,5 +66,12 @@ pond_status_t pond_gpu_event_query(pond_device_t *device, void *event, bool *out
 
 pond_status_t pond_gpu_event_wait_any(pond_device_t *device, void *const *events, size_t count) {
   (void)count;
-  return POND_GPU_DO(pond_gpu_of(device), event_synchronize, events[0]);
+  if (!pond_is_interruptible())
+    return POND_GPU_DO(pond_gpu_of(device), event_synchronize, events[0]);
+  for (uint64_t began = pond_time_now();;) {
+    bool done = false;
+    POND_TRY(pond_gpu_event_query(device, events[0], &done));
+    if (done) return POND_OK;
+    POND_TRY(pond_wait_to_poll(began, device, POND_NEVER));
+  }
 }

@@ -4,6 +4,7 @@
 
 #include "base/fork.h"
 #include "base/heap.h"
+#include "base/interrupt.h"
 #include "base/status.h"
 
 /* How many pieces of work this thread is inside. Only such a thread can wait for itself. */
@@ -172,9 +173,9 @@ pond_status_t pond_fence_wait_any(pond_soft_device_t *soft, void *const *fences,
     }
     if (!pond_soft_has_threads(soft) && step_toward(goal)) continue;
     if (deadline == POND_NEVER) publish_wait(soft, fences, count);
-    bool in_time = pond_cond_wait_until(&soft->progress, &soft->lock, deadline);
+    pond_status_t status = pond_wait_on(&soft->progress, &soft->lock, &soft->device, deadline);
     publish_wait(soft, NULL, 0);
-    if (!in_time) return POND_TIMED_OUT;
+    if (status != POND_OK) return status;
     if (!pond_soft_has_threads(soft))
       goal = NULL; /* it may have come to wait for this thread meanwhile */
   }

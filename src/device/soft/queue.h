@@ -92,7 +92,7 @@ static inline bool pond_fence_passed(const pond_fence_t *fence) {
 }
 
 /* Blocks until one of the fences is passed. POND_FAILED_PRECONDITION if that would be for ever, and
- * POND_TIMED_OUT at `deadline`. */
+ * POND_TIMED_OUT at `deadline`. It can be interrupted. */
 pond_status_t pond_fence_wait_any(pond_soft_device_t *soft, void *const *fences, size_t count,
                                   uint64_t deadline);
 

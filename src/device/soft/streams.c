@@ -4,6 +4,7 @@
 
 #include "base/fork.h"
 #include "base/heap.h"
+#include "base/interrupt.h"
 #include "base/status.h"
 
 static pond_soft_device_t *lock_device(pond_device_t *device) {
@@ -204,11 +205,14 @@ pond_status_t pond_soft_stream_query(pond_device_t *device, void *stream, bool *
   return unlock_with(soft, status);
 }
 
+/* Callers rely on the work having run, so as with a driver this cannot be interrupted. */
 pond_status_t pond_soft_stream_synchronize(pond_device_t *device, void *stream) {
   pond_fence_t fence = {0};
   void *event = &fence;
   POND_TRY(pond_soft_event_record(device, event, stream));
+  pond_interrupt_check_t check = pond_interrupt_check_swap(NULL);
   pond_status_t status = pond_soft_event_wait_any(device, &event, 1);
+  pond_interrupt_check_swap(check);
   pond_soft_device_t *soft = lock_device(device);
   pond_queue_release(fence.queue);
   return unlock_with(soft, status);

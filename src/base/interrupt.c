@@ -1,0 +1,63 @@
+#include "base/interrupt.h"
+
+#include "base/bytes.h"
+#include "base/status.h"
+
+enum {
+  CHECK_EVERY = 50000000,
+  /* The shortest sleep takes some 60 microseconds, which would show in a shorter wait than this. */
+  LONGEST_SPIN = 1000000,
+  PAUSES_PER_WAIT = 64,
+};
+
+static _Thread_local pond_interrupt_check_t check_here;
+static _Thread_local uint64_t next_check;
+
+pond_interrupt_check_t pond_interrupt_check_swap(pond_interrupt_check_t check) {
+  pond_interrupt_check_t old = check_here;
+  check_here = check;
+  return old;
+}
+
+bool pond_is_interruptible(void) { return check_here != NULL; }
+
+static bool is_check_due(uint64_t now) {
+  return check_here && (pond_signalled || now >= next_check);
+}
+
+/* After an interruption the check stays due, so that the call's further waits end at once. */
+static pond_status_t run_check(pond_device_t *device) {
+  bool signalled = pond_signalled;
+  pond_signalled = false;
+  if (check_here(device, signalled)) {
+    next_check = 0;
+    return POND_FAIL(POND_INTERRUPTED, "The wait was interrupted.");
+  }
+  next_check = pond_time_now() + CHECK_EVERY;
+  return POND_OK;
+}
+
+pond_status_t pond_wait_on(pond_cond_t *cond, pond_mutex_t *mutex, pond_device_t *device,
+                           uint64_t deadline) {
+  if (!check_here) return pond_cond_wait_until(cond, mutex, deadline) ? POND_OK : POND_TIMED_OUT;
+  uint64_t now = pond_time_now();
+  if (now >= deadline) return POND_TIMED_OUT;
+  if (!is_check_due(now)) {
+    pond_cond_wait_until(cond, mutex, pond_min(deadline, next_check));
+    return POND_OK;
+  }
+  pond_unlock(mutex);
+  pond_status_t status = run_check(device);
+  pond_lock(mutex);
+  return status;
+}
+
+pond_status_t pond_wait_to_poll(uint64_t began, pond_device_t *device, uint64_t deadline) {
+  uint64_t now = pond_time_now();
+  if (now >= deadline) return POND_TIMED_OUT;
+  if (is_check_due(now)) return run_check(device);
+  if (now - began < LONGEST_SPIN) return POND_OK;
+  uint64_t pause = pond_min((now - began) / PAUSES_PER_WAIT, POND_LONGEST_PAUSE);
+  pond_sleep(pond_min(pause, deadline - now));
+  return POND_OK;
+}

@@ -1,0 +1,15 @@
+/* Being linked into a plugin, which the program may unload. A thread that may yet run the library's
+ * code holds the plugin, so that dlclose() takes effect only once all such threads have ended.
+ *
+ * In a program, and in the shared library, which is never unloaded, holding does nothing. */
+#ifndef POND_BASE_PLUGIN_H
+#define POND_BASE_PLUGIN_H
+
+/* Returns a hold, which may be NULL. Give it to one of the next two. */
+void *pond_plugin_hold(void);
+/* Only for a hold that cannot be the last, as during a call of the program's. */
+void pond_plugin_let_go(void *hold);
+/* Lets go once the calling thread has left the library's code for good. */
+void pond_plugin_let_go_at_thread_end(void *hold);
+
+#endif

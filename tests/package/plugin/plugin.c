@@ -1,0 +1,42 @@
+#include "plugin.h"
+
+#include <millpond/millpond.h>
+
+static bool use(pond_pool_t *pool, pond_stream_t *stream) {
+  void *block;
+  return pond_pool_set_idle_time(pool, 1) || pond_pool_alloc(pool, 64, stream, &block) ||
+         pond_stream_fill(stream, block, 42, 64) || pond_pool_free(pool, block, stream) ||
+         pond_stream_synchronize(stream);
+}
+
+static bool use_and_release(void) {
+  pond_device_t *host;
+  pond_pool_t *pool = NULL;
+  pond_stream_t *stream = NULL;
+  bool failed = pond_device_open("host", &host) || pond_pool_create(host, NULL, &pool) ||
+                pond_stream_create(host, &stream) || use(pool, stream);
+  pond_stream_release(stream);
+  pond_pool_release(pool);
+  pond_device_release(host);
+  return failed;
+}
+
+static bool leave_work(void (*function)(void *), void *arg) {
+  pond_device_t *host;
+  pond_stream_t *stream = NULL;
+  bool failed = pond_device_open("host", &host) || pond_stream_create(host, &stream) ||
+                pond_stream_launch(stream, function, arg);
+  pond_stream_release(stream);
+  pond_device_release(host);
+  return failed;
+}
+
+static bool leave_everything(const char *path) {
+  pond_device_t *host;
+  pond_pool_t *pool;
+  pond_stream_t *stream;
+  return pond_record_start(path, NULL) || pond_device_open("host", &host) ||
+         pond_default_pool(host, &pool) || pond_stream_create(host, &stream) || use(pool, stream);
+}
+
+const plugin_t plugin = {use_and_release, leave_work, leave_everything};

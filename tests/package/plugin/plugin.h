@@ -1,0 +1,18 @@
+/* A plugin that links the static library. Each of its functions returns whether it failed. */
+#ifndef POND_TESTS_PACKAGE_PLUGIN_PLUGIN_H
+#define POND_TESTS_PACKAGE_PLUGIN_PLUGIN_H
+
+#include <stdbool.h>
+
+typedef struct {
+  /* Makes a pool with an idle time and a stream, uses them, and releases all. */
+  bool (*use_and_release)(void);
+  /* Releases a stream on which `function(arg)` is queued. */
+  bool (*leave_work)(void (*function)(void *), void *arg);
+  /* Leaves a stream, the default pool's idle-time thread and a recording to `path` running. */
+  bool (*leave_everything)(const char *path);
+} plugin_t;
+
+__attribute__((visibility("default"))) extern const plugin_t plugin;
+
+#endif

@@ -1,0 +1,74 @@
+/* Unloading a plugin that has linked the static library. Each test has a process of its own. */
+#include <dlfcn.h>
+#include <semaphore.h>
+#include <stdlib.h>
+
+#include "plugin.h"
+#include "support/child.h"
+
+static void *library;
+
+static const plugin_t *load(void) {
+  library = dlopen(PLUGIN, RTLD_NOW);
+  child_check(library);
+  return dlsym(library, "plugin");
+}
+
+static bool is_loaded(void) {
+  void *found = dlopen(PLUGIN, RTLD_NOW | RTLD_NOLOAD);
+  if (found) dlclose(found);
+  return found;
+}
+
+static void await_unloading(void) {
+  while (is_loaded()) usleep(100);
+}
+
+static void do_nothing(void) {}
+
+static void load_and_unload(void) {
+  for (int i = 0; i < 50; i++) {
+    child_check(!load()->use_and_release());
+    dlclose(library);
+    await_unloading();
+  }
+  child_check(child_succeeds(do_nothing));
+  exit(0);
+}
+
+TEST(it_goes_once_all_is_released_and_leaves_no_handler_behind) {
+  assert_child_succeeds(load_and_unload);
+}
+
+static void block(void *semaphore) { sem_wait(semaphore); }
+
+static void unload_during_work(void) {
+  sem_t go;
+  sem_init(&go, 0, 0);
+  child_check(!load()->leave_work(block, &go));
+  dlclose(library);
+  child_check(is_loaded());
+  sem_post(&go);
+  await_unloading();
+}
+
+TEST(it_stays_until_its_queued_work_has_run) { assert_child_succeeds(unload_during_work); }
+
+static void unload_with_threads(void) {
+  child_check(!load()->leave_everything("/dev/null"));
+  dlclose(library);
+  child_check(is_loaded());
+  child_check(child_succeeds(do_nothing));
+  exit(0);
+}
+
+TEST(it_stays_for_what_was_never_released) { assert_child_succeeds(unload_with_threads); }
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(it_goes_once_all_is_released_and_leaves_no_handler_behind),
+      cmocka_unit_test(it_stays_until_its_queued_work_has_run),
+      cmocka_unit_test(it_stays_for_what_was_never_released),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
