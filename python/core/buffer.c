@@ -3,10 +3,46 @@
 
 enum { MOST_ELEMENTS = 1024 };
 
-static pond_status_t settle(pond_status_t status, pond_event_t **event) {
+/* A queued copy cannot be taken back, and must not outlive Python's memory. So all that it could be
+ * held up by is waited for first, which Ctrl-C can end, and then the copy is seen out. */
+
+static pond_status_t await_event(pond_status_t status, pond_event_t **event) {
   if (status == POND_OK) status = pond_event_wait(*event, POND_NO_TIMEOUT);
   pond_event_release(*event);
   return status;
+}
+
+static pond_status_t await_stream(pond_stream_t *stream) {
+  pond_event_t *event;
+  return await_event(pond_event_record(stream, &event), &event);
+}
+
+static pond_status_t await_definition(pond_buffer_t *buffer) {
+  pond_event_t *event;
+  return await_event(pond_buffer_definition(buffer, &event), &event);
+}
+
+static pond_status_t see_out(pond_status_t status, pond_event_t **event) {
+  pond_interrupt_check_t check = pond_interrupt_check_swap(NULL);
+  status = await_event(status, event);
+  pond_interrupt_check_swap(check);
+  return status;
+}
+
+static pond_status_t copy_in(pond_buffer_t *to, const Py_buffer *from, pond_stream_t *stream) {
+  pond_event_t *event;
+  pond_status_t status = await_stream(stream);
+  if (status != POND_OK) return status;
+  return see_out(pond_buffer_copy_from_host(to, from->buf, (size_t)from->len, stream, &event),
+                 &event);
+}
+
+static pond_status_t copy_out(const Py_buffer *to, pond_buffer_t *from, pond_stream_t *stream) {
+  pond_event_t *event;
+  pond_status_t status = await_definition(from);
+  if (status == POND_OK) status = await_stream(stream);
+  if (status != POND_OK) return status;
+  return see_out(pond_buffer_copy_to_host(to->buf, from, (size_t)to->len, stream, &event), &event);
 }
 
 /* With `data` it is copied there and then, and without, the buffer is defined as it happens to be.
@@ -21,9 +57,7 @@ static pond_status_t create(pond_pool_t *pool, const char *text, pond_stream_t *
   pond_shape_release(shape);
   if (status != POND_OK) return status;
   if (data->obj) {
-    status = settle(
-        pond_buffer_copy_from_host(*out_buffer, data->buf, (size_t)data->len, stream, &event),
-        &event);
+    status = copy_in(*out_buffer, data, stream);
   } else {
     status = pond_event_record(stream, &event);
     if (status == POND_OK) status = pond_buffer_define(*out_buffer, 1, &event);
@@ -81,7 +115,7 @@ static PyObject *shape_text(const pond_shape_t *shape) {
   return result;
 }
 
-/* Its device's name, its shape, its address, and the bytes of all its arrays. */
+/* Its device's name, its shape, its address, the bytes of all its arrays, and if it is pinned. */
 FUNCTION(buffer_info) {
   pond_buffer_t *buffer;
   pond_buffer_info_t info = {.struct_size = sizeof info};
@@ -93,35 +127,73 @@ FUNCTION(buffer_info) {
       !succeeded(pond_shape_get_info(info.shape, &shape))) {
     return NULL;
   }
-  return Py_BuildValue("sNKK", device.name, shape_text(info.shape),
-                       (uint64_t)(uintptr_t)info.address, shape.total_bytes);
+  return Py_BuildValue("sNKKN", device.name, shape_text(info.shape),
+                       (uint64_t)(uintptr_t)info.address, shape.total_bytes,
+                       PyBool_FromLong(info.memory_kind == POND_MEMORY_PINNED));
 }
 
 FUNCTION(buffer_read) {
   pond_buffer_t *buffer;
   pond_stream_t *stream;
-  pond_event_t *event = NULL;
   Py_buffer to;
   if (!PyArg_ParseTuple(args, "O&w*O&", to_buffer, &buffer, &to, to_stream, &stream)) return NULL;
-  bool copied = CALL(
-      settle(pond_buffer_copy_to_host(to.buf, buffer, (size_t)to.len, stream, &event), &event));
+  bool copied = CALL(copy_out(&to, buffer, stream));
   PyBuffer_Release(&to);
   return NONE_IF(copied);
+}
+
+static pond_status_t duplicate(pond_pool_t *pool, pond_stream_t *home, pond_buffer_t *from,
+                               pond_stream_t *stream, pond_buffer_t **out_buffer) {
+  pond_buffer_info_t info = {.struct_size = sizeof info};
+  pond_status_t status = pond_buffer_get_info(from, &info);
+  if (status == POND_OK) status = pond_buffer_create(pool, info.shape, home, out_buffer);
+  if (status != POND_OK) return status;
+  status = pond_buffer_copy(*out_buffer, from, stream, NULL);
+  if (status != POND_OK) pond_buffer_release(*out_buffer);
+  return status;
+}
+
+/* A new buffer of a pool, allocated on the first stream and filled by the second. */
+FUNCTION(buffer_duplicate) {
+  pond_pool_t *pool;
+  pond_stream_t *home, *stream;
+  pond_buffer_t *from, *buffer = NULL;
+  if (!PyArg_ParseTuple(args, "O&O&O&O&", to_pool, &pool, to_stream, &home, to_buffer, &from,
+                        to_stream, &stream))
+    return NULL;
+  return CALL(duplicate(pool, home, from, stream, &buffer)) ? from_buffer(buffer) : NULL;
+}
+
+/* Blocks until its definition is done. */
+FUNCTION(buffer_wait) {
+  pond_buffer_t *buffer;
+  if (!PyArg_ParseTuple(args, "O&", to_buffer, &buffer)) return NULL;
+  return NONE_IF(CALL(await_definition(buffer)));
 }
 
 /* ---- DLPack. A consumer renames the capsule, and so takes over the tensor. ---- */
 
 static const char VERSIONED[] = "dltensor_versioned", LEGACY[] = "dltensor";
 
-/* All that is needed of the two structs is where their deleters are. */
+enum { DL_CPU = 1, DL_IS_COPIED = 2 };
+
+/* The parts of DLPack's structs that are needed here. */
+typedef struct {
+  void *data;
+  int32_t device_type, device_id;
+  uint64_t rest[4];
+} tensor_t;
+
 typedef struct versioned_t {
   uint32_t version[2];
   void *context;
   void (*deleter)(struct versioned_t *self);
+  uint64_t flags;
+  tensor_t tensor;
 } versioned_t;
 
 typedef struct legacy_t {
-  uint64_t tensor[6];
+  tensor_t tensor;
   void *context;
   void (*deleter)(struct legacy_t *self);
 } legacy_t;
@@ -143,18 +215,24 @@ static void delete_if_unused(PyObject *capsule) {
     delete_tensor(PyCapsule_GetPointer(capsule, LEGACY), false);
 }
 
+/* `as_cpu` presents pinned memory as the CPU's own. `copied` says that nobody else has the buffer.
+ */
 FUNCTION(buffer_export) {
   pond_buffer_t *buffer;
   pond_stream_t *stream;
-  int versioned;
+  int versioned, as_cpu, copied;
   struct DLManagedTensorVersioned *new_tensor = NULL;
   struct DLManagedTensor *old_tensor = NULL;
-  if (!PyArg_ParseTuple(args, "O&O&p", to_buffer, &buffer, to_stream, &stream, &versioned) ||
+  if (!PyArg_ParseTuple(args, "O&O&ppp", to_buffer, &buffer, to_stream, &stream, &versioned,
+                        &as_cpu, &copied) ||
       !CALL(versioned ? pond_buffer_export_dlpack(buffer, stream, &new_tensor)
                       : pond_buffer_export_dlpack_legacy(buffer, stream, &old_tensor))) {
     return NULL;
   }
   void *tensor = versioned ? (void *)new_tensor : old_tensor;
+  tensor_t *array = versioned ? &((versioned_t *)tensor)->tensor : &((legacy_t *)tensor)->tensor;
+  if (as_cpu) array->device_type = DL_CPU;
+  if (versioned && copied) ((versioned_t *)tensor)->flags |= DL_IS_COPIED;
   PyObject *capsule = PyCapsule_New(tensor, versioned ? VERSIONED : LEGACY, delete_if_unused);
   if (!capsule) delete_tensor(tensor, versioned);
   return capsule;
@@ -227,17 +305,9 @@ FUNCTION(tracker_list) {
 }
 
 PyMethodDef buffer_functions[] = {
-    ENTRY(buffer_create),
-    ENTRY(buffer_tuple),
-    ENTRY(buffer_element),
-    ENTRY(buffer_info),
-    ENTRY(buffer_read),
-    ENTRY(buffer_export),
-    ENTRY(buffer_import),
-    ENTRY(tracker_create),
-    ENTRY(tracker_register),
-    ENTRY(tracker_resolve),
-    ENTRY(tracker_unregister),
-    ENTRY(tracker_list),
-    {0},
+    ENTRY(buffer_create),      ENTRY(buffer_tuple),     ENTRY(buffer_element),
+    ENTRY(buffer_info),        ENTRY(buffer_read),      ENTRY(buffer_duplicate),
+    ENTRY(buffer_wait),        ENTRY(buffer_export),    ENTRY(buffer_import),
+    ENTRY(tracker_create),     ENTRY(tracker_register), ENTRY(tracker_resolve),
+    ENTRY(tracker_unregister), ENTRY(tracker_list),     {0},
 };

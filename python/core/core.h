@@ -17,14 +17,25 @@
 #define ENTRY(name) \
   { #name, name, METH_VARARGS, NULL }
 
+/* A call of the library's that is in progress, and the exception of a signal that has ended it. */
+typedef struct call_t {
+  struct call_t *outer;
+  PyThreadState *thread;
+  PyObject *type, *value, *traceback;
+} call_t;
+void call_begin(call_t *call);
+bool call_end(call_t *call, pond_status_t status);
+
+/* Lets signals end the main thread's waits. If it cannot, it sets an exception. */
+bool interrupts_prepare(void);
+
 /* Evaluates a call of the library's without the GIL, to whether it succeeded; if not, an exception
  * is set. Nearly any call may wait for a stream, or run a deleter that takes the GIL. */
-#define CALL(call)                               \
-  __extension__({                                \
-    PyThreadState *thread = PyEval_SaveThread(); \
-    pond_status_t call_status = (call);          \
-    PyEval_RestoreThread(thread);                \
-    succeeded(call_status);                      \
+#define CALL(expression)                  \
+  __extension__({                         \
+    call_t in_progress;                   \
+    call_begin(&in_progress);             \
+    call_end(&in_progress, (expression)); \
   })
 
 #define NONE_IF(success) ((success) ? Py_NewRef(Py_None) : NULL)

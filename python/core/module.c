@@ -86,7 +86,7 @@ PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
   PyMethodDef *tables[] = {functions, buffer_functions, explain_functions, pool_functions,
                            stream_functions};
-  PyObject *module = PyModule_Create(&definition);
+  PyObject *module = interrupts_prepare() ? PyModule_Create(&definition) : NULL;
   if (!module) return NULL;
   char version[32];
   snprintf(version, sizeof version, "%d.%d.%d", POND_VERSION_MAJOR, POND_VERSION_MINOR,

@@ -1,11 +1,21 @@
 /* The calls of device.h, stream.h and event.h. */
 #include "core.h"
 
+/* Closing a GPU waits for all the work on its memory, which would make any release a call that may
+ * block. So one that has been opened stays open, as it does for the libraries beside us. */
+static pond_status_t open_device(const char *name, pond_device_t **out_device) {
+  pond_status_t status = pond_device_open(name, out_device);
+  if (status != POND_OK || strncmp(name, "sim", 3) == 0 || strncmp(name, "host", 4) == 0)
+    return status;
+  pond_device_t *kept;
+  return pond_device_open(name, &kept);
+}
+
 FUNCTION(device_open) {
   const char *name;
   pond_device_t *device;
   if (!PyArg_ParseTuple(args, "s", &name)) return NULL;
-  return CALL(pond_device_open(name, &device)) ? from_device(device) : NULL;
+  return CALL(open_device(name, &device)) ? from_device(device) : NULL;
 }
 
 FUNCTION(device_info) {

@@ -3,10 +3,12 @@
 from typing import Any, NamedTuple
 
 from millpond import _core
-from millpond._errors import InvalidArgumentError
+from millpond._errors import FailedPreconditionError, InvalidArgumentError
 from millpond._stream import Stream
 
-_DLPACK_TYPES = {"host": 1, "cuda": 2, "opencl": 4, "hip": 10}
+_CPU = (1, 0)
+_DLPACK_TYPES = {"host": 1, "cuda": 2, "hip": 10}
+_PINNED_DLPACK_TYPES = {"host": 1, "cuda": 3, "hip": 11}
 _PLATFORMS = {1: "host", 2: "cuda", 3: "host", 4: "opencl", 10: "hip", 11: "host", 13: "cuda"}
 
 
@@ -19,7 +21,8 @@ class Buffer:
 
     def __init__(self, _handle: "_core.Buffer") -> None:
         self._handle = _handle
-        self.device, self.shape, self.address, self.nbytes = _core.buffer_info(_handle)
+        info = _core.buffer_info(_handle)
+        self.device, self.shape, self.address, self.nbytes, self._pinned = info
 
     def element(self, index: int) -> "Buffer":
         """One of a tuple's."""
@@ -35,6 +38,8 @@ class Buffer:
         platform, _, ordinal = self.device.partition(":")
         if platform not in _DLPACK_TYPES:
             raise BufferError(f"DLPack has no name for {self.device}.")
+        if self._pinned:
+            return _PINNED_DLPACK_TYPES[platform], 0
         return _DLPACK_TYPES[platform], int(ordinal or 0)
 
     def __dlpack__(
@@ -45,14 +50,47 @@ class Buffer:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("A buffer is shared where it is; copy it afterwards.")
-        if self.device == "host" and stream not in (None, -1):
+        own = self.__dlpack_device__()
+        wanted = own if dl_device is None else tuple(dl_device)
+        if wanted not in (own, _CPU):
+            raise BufferError(f"A buffer on {self.device} cannot go to DLPack's device {wanted}.")
+        if wanted == _CPU and stream not in (None, -1):
             raise BufferError("On the host, `stream` must be None.")
+        if self.shape.startswith("("):
+            raise BufferError(f"DLPack cannot describe {self.shape}; export its arrays.")
+        moves = wanted != own and not self._pinned
+        if moves and copy is not None and not copy:
+            raise BufferError(f"A buffer on {self.device} reaches the CPU only as a copy.")
+
         # -1 asks for no ordering. Having the default stream wait does that consumer no harm.
         consumer = Stream.borrow(self.device, max(stream or 0, 0))
+        copied = bool(copy or moves)
+        source = self._copy(consumer, to_host=wanted == _CPU) if copied else self
+        if source.device != self.device:
+            consumer = Stream.borrow(source.device)
+        if source._pinned and stream is None:  # the CPU may read it, and no stream holds that back
+            _core.buffer_wait(source._handle)
         versioned = max_version is not None and max_version[0] >= 1
-        return _core.buffer_export(self._handle, consumer._handle, versioned)
+        try:
+            return _core.buffer_export(
+                source._handle, consumer._handle, versioned, wanted == _CPU, copied
+            )
+        except FailedPreconditionError as error:
+            raise BufferError(str(error)) from None
+
+    def _copy(self, stream: Stream, *, to_host: bool) -> "Buffer":
+        from millpond._pool import default_pool  # which imports this module
+
+        if not to_host:
+            pool, home = default_pool(self.device, pinned=self._pinned), stream
+        else:
+            pool, home = default_pool(), Stream.borrow("host")
+            # A driver may block in a copy to the host, where Ctrl-C cannot reach it.
+            _core.buffer_wait(self._handle)
+            stream.record().wait()
+        return Buffer(
+            _core.buffer_duplicate(pool._handle, home._handle, self._handle, stream._handle)
+        )
 
     def __repr__(self) -> str:
         return f"<millpond.Buffer {self.shape} on {self.device}>"

@@ -1,12 +1,11 @@
 """Streams and events."""
 
-import time
 from typing import Self
 
 from millpond import _core
 from millpond._errors import TimedOutError
 
-_SLICE = 50_000_000  # nanoseconds of waiting between looks for Ctrl-C
+_NO_TIMEOUT = 2**64 - 1
 
 
 class Event:
@@ -25,13 +24,9 @@ class Event:
 
     def wait(self, timeout: float | None = None) -> None:
         """Blocks until it has happened, or raises TimedOutError after `timeout` seconds."""
-        deadline = None if timeout is None else time.monotonic_ns() + int(timeout * 1e9)
-        while True:
-            left = _SLICE if deadline is None else max(0, deadline - time.monotonic_ns())
-            if _core.event_wait(self._handle, min(left, _SLICE)):
-                return
-            if left == 0:
-                raise TimedOutError(f"The event was not done within {timeout} seconds.")
+        nanoseconds = _NO_TIMEOUT if timeout is None else max(0, int(timeout * 1e9))
+        if not _core.event_wait(self._handle, min(nanoseconds, _NO_TIMEOUT)):
+            raise TimedOutError(f"The event was not done within {timeout} seconds.")
 
 
 class Stream:

@@ -1,0 +1,96 @@
+/* Ctrl-C in a blocked call. Only the main thread handles signals, so only it has a check.
+ *
+ * In a call of this module's, the check runs the signals' handlers, as Python's own waits do, and
+ * the call raises what they raise. Any other wait is a hook's, in the middle of another library's
+ * work, where no Python code may run. It ends only for a Ctrl-C that is sure to raise
+ * KeyboardInterrupt, and the signal stays pending so that Python raises it.
+ */
+#include "core.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+static _Thread_local call_t *current;
+static PyObject *get_handler, *default_handler;
+
+static bool run_handlers(call_t *call) {
+  PyGILState_STATE state = PyGILState_Ensure();
+  if (PyErr_CheckSignals() != 0) PyErr_Fetch(&call->type, &call->value, &call->traceback);
+  PyGILState_Release(state);
+  return call->type != NULL;
+}
+
+static bool will_raise_keyboard_interrupt(void) {
+  PyGILState_STATE state = PyGILState_Ensure();
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyObject *handler = PyObject_CallFunction(get_handler, "i", SIGINT);
+  bool will = handler == default_handler && PyOS_InterruptOccurred();
+  if (will) PyErr_SetInterrupt(); /* asking has cleared it */
+  Py_XDECREF(handler);
+  PyErr_Restore(type, value, traceback);
+  PyGILState_Release(state);
+  return will;
+}
+
+/* A hook takes the GIL only after a signal, and never for a GPU, whose libraries allocate under
+ * locks for which the GIL's holder may be waiting. */
+static bool check(pond_device_t *device, bool signalled) {
+  static bool hook_interrupted;
+  if (!Py_IsInitialized()) return false;
+  if (current) return current->type || run_handlers(current);
+  pond_device_info_t info = {.struct_size = sizeof info};
+  if (!(signalled || hook_interrupted) || !device || pond_device_get_info(device, &info) != POND_OK)
+    return false;
+  return hook_interrupted = strcmp(info.platform, "host") == 0 && will_raise_keyboard_interrupt();
+}
+
+void call_begin(call_t *call) {
+  *call = (call_t){.outer = current, .thread = PyEval_SaveThread()};
+  current = call;
+}
+
+static int raise_later(void *exception) {
+  PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+  Py_DECREF(exception);
+  return -1;
+}
+
+bool call_end(call_t *call, pond_status_t status) {
+  current = call->outer;
+  PyEval_RestoreThread(call->thread);
+  if (!call->type) return succeeded(status);
+  if (status != POND_OK) {
+    PyErr_Restore(call->type, call->value, call->traceback);
+    return false;
+  }
+  /* It found another way. What it made needs an owner before anything is raised. */
+  PyErr_NormalizeException(&call->type, &call->value, &call->traceback);
+  if (Py_AddPendingCall(raise_later, call->value) != 0) Py_DECREF(call->value);
+  Py_DECREF(call->type);
+  Py_XDECREF(call->traceback);
+  return true;
+}
+
+static void set_check(void) { pond_interrupt_check_swap(check); }
+
+static int set_check_when_called(void *unused) {
+  (void)unused;
+  set_check();
+  return 0;
+}
+
+/* A pending call runs on the main thread, and the thread that forks is the child's main one. */
+bool interrupts_prepare(void) {
+  PyObject *signals = PyImport_ImportModule("_signal"); /* `signal` wraps it in Python code */
+  get_handler = signals ? PyObject_GetAttrString(signals, "getsignal") : NULL;
+  default_handler = get_handler ? PyObject_GetAttrString(signals, "default_int_handler") : NULL;
+  Py_XDECREF(signals);
+  if (!default_handler) return false;
+  if (pthread_atfork(NULL, NULL, set_check) == 0 &&
+      Py_AddPendingCall(set_check_when_called, NULL) == 0) {
+    return true;
+  }
+  PyErr_NoMemory();
+  return false;
+}
