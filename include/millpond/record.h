@@ -6,6 +6,7 @@
 #define MILLPOND_RECORD_H
 
 #include <millpond/tag.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct pond_record_options_t {
@@ -18,7 +19,8 @@ typedef struct pond_record_options_t {
 /* Starts with the blocks that are live now. A `path` that ends in .gz is compressed.
  *
  * If the file later cannot be written, the recording ends with one line on standard error, and the
- * program goes on.
+ * program goes on. While the file is far behind, requests, recorded uses and steps wait for it. No
+ * other call does, nor a fork.
  *
  * Errors:
  *   POND_FAILED_PRECONDITION  a recording is running
@@ -26,9 +28,20 @@ typedef struct pond_record_options_t {
  */
 POND_API pond_status_t pond_record_start(const char *path, const pond_record_options_t *options);
 
-/* Ends the recording, if there is one, with all of it in the file. So does exit().
+/* Ends the recording, if there is one, and waits until all of it is in the file.
  * Errors: POND_UNAVAILABLE if it had ended early. */
 POND_API pond_status_t pond_record_stop(void);
+
+/* The same, but it gives up on a pipe that takes nothing for 1 s, or a disk for 10 s, with one line
+ * on standard error. exit() calls it; call it yourself before _exit(). */
+POND_API pond_status_t pond_record_stop_for_exit(void);
+
+/* Sets, for the whole process, what a thread does while it waits for a file that has taken nothing
+ * for 0.2 s; or with NULL, nothing. `on_stall` is called again and again, with no lock held. It
+ * must call `pause`, which sleeps for up to 50 ms, and around that it can let go of locks of its
+ * own, as Python does of its GIL. If it returns true, the recording ends early and the wait is
+ * over. */
+POND_API void pond_record_set_on_stall(bool (*on_stall)(void (*pause)(void)));
 
 /* Marks the start of the program's next iteration. Without a recording it does nothing. */
 POND_API void pond_record_step(void);

@@ -15,8 +15,8 @@ typedef struct {
 } pond_observation_t;
 
 typedef struct {
-  /* Called under the pool's lock, and so in the order that things happen. It may not call a pool.
-   */
+  /* Called under the pool's lock, and so in the order that things happen. It may not wait, nor call
+   * a pool. */
   void (*hear)(const pond_observation_t *observation);
   pond_tag_t (*origin)(void); /* may be NULL */
   void (*keep_pace)(void);    /* called with no lock held; may be NULL */

@@ -1,35 +1,15 @@
 #include "record/file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/status.h"
 #include "base/text.h"
-#include "device/loader.h"
 
-enum { LONGEST_ROW = 17000, SYNC_FLUSH = 2 };
-
-typedef struct {
-  void *(*open)(int descriptor, const char *mode);
-  int (*write)(void *gzip, const void *bytes, unsigned count);
-  int (*flush)(void *gzip, int how);
-  int (*close)(void *gzip);
-} zlib_t;
-
-static zlib_t zlib;
-static const pond_symbol_t symbols[] = {{"gzdopen", offsetof(zlib_t, open), false},
-                                        {"gzwrite", offsetof(zlib_t, write), false},
-                                        {"gzflush", offsetof(zlib_t, flush), false},
-                                        {"gzclose", offsetof(zlib_t, close), false},
-                                        {0}};
-static const pond_library_t zlib_library = {
-    "zlib, which a .gz file needs,", "1.2", {"libz.so.1"}, symbols};
+enum { LONGEST_ROW = 17000 };
 
 /* ---- Naming ---- */
 
@@ -72,20 +52,6 @@ bool pond_trace_file_is_ancestors(const char *path) {
   return taken && strstr(taken, name);
 }
 
-/* Returns false, with errno EWOULDBLOCK, if another process is writing the file. */
-static bool create(pond_trace_file_t *file) {
-  file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  struct stat status;
-  if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0) return false;
-  if (!S_ISREG(status.st_mode)) return true;
-  bool taken = flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  if (!taken && ftruncate(file->descriptor, 0) == 0) return true;
-  int error = errno;
-  close(file->descriptor);
-  errno = error;
-  return false;
-}
-
 static void put_text(pond_trace_file_t *file, const char *text) {
   size_t length = strlen(text);
   memcpy(file->buffer + file->used, text, length); /* NOLINT(*-not-null-terminated-result) */
@@ -95,42 +61,34 @@ static void put_text(pond_trace_file_t *file, const char *text) {
 pond_status_t pond_trace_file_open(pond_trace_file_t *file, const char *path, bool is_child) {
   if (strlen(path) > PATH_MAX - 64)
     return POND_FAIL(POND_INVALID_ARGUMENT, "The path is too long.");
-  bool compressed = ends_with(path, strlen(path), ".gz");
-  if (compressed) POND_TRY(pond_library_load(&zlib_library, &zlib));
-  name_for_rank(file->path, path);
-  bool created = !is_child && create(file);
+  if (ends_with(path, strlen(path), ".gz")) POND_TRY(pond_gzip_create(&file->gzip));
+  pond_outlet_t *outlet = &file->outlet;
+  name_for_rank(outlet->path, path);
+  bool created = !is_child && pond_outlet_create(outlet);
   if (is_child || (!created && errno == EWOULDBLOCK)) {
-    qualify(file->path, "pid", getpid());
-    created = create(file);
+    qualify(outlet->path, "pid", getpid());
+    created = pond_outlet_create(outlet);
   }
-  if (!created)
-    return POND_FAIL(POND_UNAVAILABLE, "Cannot record to %.800s: %s.", file->path, strerror(errno));
-  file->gzip = compressed ? zlib.open(file->descriptor, "wb1") : NULL;
-  if (compressed && !file->gzip) {
-    close(file->descriptor);
-    return POND_FAIL(POND_OUT_OF_MEMORY, "zlib has no memory.");
+  if (!created) {
+    const char *cause = strerror(errno);
+    pond_trace_file_drop(file);
+    return POND_FAIL(POND_UNAVAILABLE, "Cannot record to %.800s: %s.", outlet->path, cause);
   }
-  file->error = 0;
   file->used = 0;
   file->has_escapes = false;
   put_text(file, "op,id,bytes,stream,device,time,tag,library,origin\nformat,1,0,0,,,,,\n");
-  pond_trace_file_flush(file);
+  /* Only the writer's thread may block on a pipe, or get its SIGPIPE. */
+  if (outlet->is_regular) pond_trace_file_flush(file);
   return POND_OK;
 }
 
 /* ---- Writing ---- */
 
-static void write_buffer(pond_trace_file_t *file) {
-  for (size_t done = 0; done < file->used && !file->error;) {
-    errno = 0;
-    ssize_t count = file->gzip
-                        ? zlib.write(file->gzip, file->buffer + done, (unsigned)(file->used - done))
-                        : write(file->descriptor, file->buffer + done, file->used - done);
-    if (count > 0) {
-      done += (size_t)count;
-    } else if (errno != EINTR) {
-      file->error = errno ? errno : EIO;
-    }
+static void write_buffer(pond_trace_file_t *file, pond_gzip_flush_t flush) {
+  if (file->gzip) {
+    pond_gzip_write(file->gzip, &file->outlet, file->buffer, file->used, flush);
+  } else {
+    pond_outlet_write(&file->outlet, file->buffer, file->used);
   }
   file->used = 0;
 }
@@ -211,7 +169,7 @@ static bool put_row(pond_trace_file_t *file, const pond_row_t *row) {
 
 /* A recording stays in format 1, which earlier releases read too, for as long as it can. */
 void pond_trace_file_add(pond_trace_file_t *file, const pond_row_t *row) {
-  if (file->used > sizeof file->buffer - LONGEST_ROW) write_buffer(file);
+  if (file->used > sizeof file->buffer - LONGEST_ROW) write_buffer(file, POND_GZIP_MORE);
   size_t start = file->used;
   if (!put_row(file, row) || file->has_escapes) return;
   file->has_escapes = true;
@@ -221,17 +179,20 @@ void pond_trace_file_add(pond_trace_file_t *file, const pond_row_t *row) {
 }
 
 void pond_trace_file_flush(pond_trace_file_t *file) {
-  if (!file->used) return;
-  write_buffer(file);
-  if (file->gzip && !file->error && zlib.flush(file->gzip, SYNC_FLUSH) != 0)
-    file->error = errno ? errno : EIO;
+  if (file->used) write_buffer(file, POND_GZIP_FLUSH);
 }
 
 void pond_trace_file_close(pond_trace_file_t *file) {
-  write_buffer(file);
-  int failed = file->gzip ? zlib.close(file->gzip) : close(file->descriptor);
-  if (failed && !file->error) file->error = errno ? errno : EIO;
+  write_buffer(file, POND_GZIP_END);
+  pond_trace_file_drop(file);
 }
 
-/* zlib's state is left behind, since another thread may have been in the middle of it. */
-void pond_trace_file_abandon(pond_trace_file_t *file) { close(file->descriptor); }
+void pond_trace_file_drop(pond_trace_file_t *file) {
+  pond_gzip_destroy(file->gzip);
+  pond_trace_file_disown(file);
+}
+
+void pond_trace_file_disown(pond_trace_file_t *file) {
+  file->gzip = NULL;
+  pond_outlet_close(&file->outlet);
+}

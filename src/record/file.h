@@ -2,9 +2,8 @@
 #ifndef POND_RECORD_FILE_H
 #define POND_RECORD_FILE_H
 
-#include <limits.h>
-
 #include "pool/observer.h"
+#include "record/gzip.h"
 
 enum { POND_DID_STEP = POND_DID_FAIL + 1 }; /* its number is in `address` */
 
@@ -14,11 +13,9 @@ typedef struct {
 } pond_row_t;
 
 typedef struct {
-  char path[PATH_MAX];
-  int descriptor;
-  void *gzip;
-  int error;        /* the errno of the first write that failed; nothing is written after it */
-  bool has_escapes; /* it has gone on to format 2 */
+  pond_outlet_t outlet;
+  pond_gzip_t *gzip; /* NULL for a plain file */
+  bool has_escapes;  /* it has gone on to format 2 */
   size_t used;
   char buffer[1 << 16];
 } pond_trace_file_t;
@@ -32,7 +29,9 @@ void pond_trace_file_add(pond_trace_file_t *file, const pond_row_t *row);
 /* Makes all the rows so far readable, even if the process is then killed. */
 void pond_trace_file_flush(pond_trace_file_t *file);
 void pond_trace_file_close(pond_trace_file_t *file);
-/* In a forked child: lets go of the parent's file without writing to it. */
-void pond_trace_file_abandon(pond_trace_file_t *file);
+/* Closes it without writing anything more. */
+void pond_trace_file_drop(pond_trace_file_t *file);
+/* The same in a forked child, where another thread may have been in the middle of writing. */
+void pond_trace_file_disown(pond_trace_file_t *file);
 
 #endif

@@ -1,113 +1,309 @@
-/* The recorder. Pools put rows in a ring, and a thread of its own formats and writes them. A pool
- * waits only if the ring is full, which the writer never needs a pool to mend. */
+/* The recorder. Pools put rows in a queue, and a thread of its own formats and writes them.
+ *
+ * The file may block for ever, as a pipe does whose reader has stopped. So nothing touches it with
+ * a lock held, and adding a row never waits. Instead a request waits before it takes any lock,
+ * while the queue is long. That bounds the queue too, but for two rows for each live block. */
+#include <errno.h>
 #include <millpond/record.h>
+#include <poll.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/abi.h"
+#include "base/bytes.h"
 #include "base/fork.h"
 #include "base/heap.h"
+#include "base/interrupt.h"
 #include "base/status.h"
-#include "record/file.h"
+#include "record/queue.h"
 
-enum { RING_ROWS = 1 << 16, WRITE_EVERY = 50000000 };
+enum { MOST_ROWS = 1 << 16 };
+
+#define MILLISECOND UINT64_C(1000000)
+#define WRITE_EVERY (50 * MILLISECOND)
+#define LOOK_EVERY (50 * MILLISECOND)
+#define STALLED_AFTER (200 * MILLISECOND)
+/* How long an exit waits for a file that takes nothing. A disk is more likely to come back. */
+#define PATIENCE_FOR_PIPE (1000 * MILLISECOND)
+#define PATIENCE_FOR_DISK (10000 * MILLISECOND)
 
 typedef struct {
-  pond_row_t ring[RING_ROWS];
-  pond_trace_file_t file; /* the writer's, while that runs */
+  uint64_t serial, began, steps;
+  char asked_path[PATH_MAX];
+  pond_rows_t queue;
+  /* While OPENING or WRITING, one thread has the file, and frees the session if it is abandoned. */
+  enum { UNOPENED, OPENING, WRITING, CLOSED } phase;
+  bool is_ending; /* it takes no more rows */
+  bool is_stopped, ended_early, lacks_memory, is_abandoned;
+  pond_trace_file_t file;
 } session_t;
 
-static pond_mutex_t control_lock; /* held to start or stop, and taken before a pool's */
-static pond_mutex_t ring_lock;    /* guards the rest */
-static pond_cond_t rows_added, rows_written;
-static enum { OFF, ON, STOPPING, BROKEN, IN_CHILD } state;
-static bool writer_runs;
+static pond_mutex_t control_lock; /* held to change the observer, and taken before a pool's */
+static pond_mutex_t lock;         /* guards the rest */
+static pond_cond_t rows_added, progress;
 static session_t *session;
-static char asked_path[PATH_MAX];
-static uint64_t added, written, steps, began;
+static uint64_t last_serial;
+static atomic_bool holds_requests; /* set whenever keep_pace() may have something to do */
 
-static void *write_rows(void *arg) {
-  pond_trace_file_t *file = &((session_t *)arg)->file;
-  pond_lock(&ring_lock);
-  for (bool last = false; !last && !file->error;) {
-    last = state != ON;
-    uint64_t from = written, to = added;
-    pond_unlock(&ring_lock);
-    for (uint64_t i = from; i < to; i++)
-      pond_trace_file_add(file, &((session_t *)arg)->ring[i % RING_ROWS]);
-    pond_trace_file_flush(file);
-    pond_lock(&ring_lock);
-    written = to;
-    pond_cond_wake(&rows_written);
-    if (state == ON && added - written < RING_ROWS / 4 && !file->error) {
-      pond_cond_wait_until(&rows_added, &ring_lock, pond_time_now() + WRITE_EVERY);
-    }
+/* Standard error may be the very pipe that has stalled. */
+POND_PRINTF(1, 2) static void warn(const char *format, ...) {
+  char text[1024], shown[1024];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(text, sizeof text, format, args);
+  va_end(args);
+  pond_text_escape(text, shown, sizeof shown);
+  struct pollfd output = {STDERR_FILENO, POLLOUT, 0};
+  if (poll(&output, 1, 100) != 0) dprintf(STDERR_FILENO, "millpond: %s\n", shown);
+}
+
+static void destroy(session_t *s) {
+  pond_rows_clear(&s->queue);
+  pond_heap_free(s);
+}
+
+static void end(session_t *s, bool early) {
+  s->is_ending = true;
+  s->ended_early |= early;
+  pond_cond_wake(&rows_added);
+  pond_cond_wake(&progress);
+}
+
+/* ---- The file ---- */
+
+static void give_up_file(session_t *s, bool failed) {
+  s->phase = CLOSED;
+  end(s, failed);
+  pond_rows_clear(&s->queue);
+  if (s->is_abandoned) destroy(s);
+}
+
+/* Writes the rows that are queued now. Drops the lock meanwhile. */
+static void write_queue(session_t *s) {
+  for (size_t left = s->queue.count; left > 0 && !s->file.outlet.error;) {
+    const pond_row_t *rows;
+    size_t count = pond_min(pond_rows_peek(&s->queue, &rows), left);
+    pond_unlock(&lock);
+    for (size_t i = 0; i < count; i++) pond_trace_file_add(&s->file, &rows[i]);
+    pond_lock(&lock);
+    pond_rows_take(&s->queue, count);
+    left -= count;
+    if (s->queue.count < MOST_ROWS * 3 / 4) pond_cond_wake(&progress);
   }
-  pond_trace_file_close(file);
-  if (file->error) {
-    fprintf(stderr, "millpond: the recording has stopped, as %s cannot be written: %s.\n",
-            file->path, strerror(file->error));
-    state = BROKEN;
+  pond_unlock(&lock);
+  pond_trace_file_flush(&s->file);
+  pond_lock(&lock);
+}
+
+static void *run_writer(void *arg) {
+  session_t *s = arg;
+  const pond_outlet_t *outlet = &s->file.outlet;
+  pond_lock(&lock);
+  for (bool last = false; !last && !outlet->error;) {
+    last = s->is_ending;
+    write_queue(s);
+    if (!s->is_ending && s->queue.count < MOST_ROWS / 4 && !outlet->error)
+      pond_cond_wait_until(&rows_added, &lock, pond_time_now() + WRITE_EVERY);
   }
-  writer_runs = false;
-  pond_cond_wake(&rows_written);
-  pond_unlock(&ring_lock);
+  bool lacks_memory = s->lacks_memory, is_abandoned = s->is_abandoned;
+  pond_unlock(&lock);
+  pond_trace_file_close(&s->file);
+  int error = lacks_memory ? ENOMEM : outlet->error;
+  if (error && !is_abandoned) {
+    warn("the recording has stopped, as %.800s cannot be written: %s.", outlet->path,
+         error == EBADF ? "the program has closed it" : strerror(error));
+  }
+  pond_lock(&lock);
+  give_up_file(s, error != 0);
+  pond_unlock(&lock);
   return NULL;
 }
 
-/* Caller holds ring_lock. */
-static pond_status_t begin(bool is_child) {
-  POND_TRY(pond_trace_file_open(&session->file, asked_path, is_child));
-  pond_status_t status = pond_thread_start(write_rows, session);
-  if (status != POND_OK) pond_trace_file_close(&session->file);
-  POND_TRY(status);
-  added = written = 0;
-  began = pond_time_now();
-  writer_runs = true;
-  state = ON;
-  return POND_OK;
+/* The caller has made it OPENING, and holds no lock. The session may be gone afterwards. */
+static pond_status_t open_file(session_t *s, bool is_child) {
+  pond_status_t status = pond_trace_file_open(&s->file, s->asked_path, is_child);
+  if (status == POND_OK) {
+    pond_lock(&lock);
+    s->phase = WRITING;
+    pond_unlock(&lock);
+    status = pond_thread_start(run_writer, s);
+    if (status == POND_OK) return POND_OK;
+    pond_trace_file_drop(&s->file);
+  }
+  pond_lock(&lock);
+  give_up_file(s, true);
+  pond_unlock(&lock);
+  return status;
 }
+
+/* A child has no file until it has something to say. Drops the lock meanwhile. */
+static void open_childs_file(void) {
+  session_t *s = session;
+  s->phase = OPENING;
+  pond_unlock(&lock);
+  if (open_file(s, true) != POND_OK) warn("%s", pond_last_error());
+  pond_lock(&lock);
+}
+
+/* ---- Waiting for the writer ---- */
+
+static bool (*_Atomic stall_handler)(void (*pause)(void));
+
+void pond_record_set_on_stall(bool (*on_stall)(void (*pause)(void))) { stall_handler = on_stall; }
+
+static bool is_current(uint64_t serial) { return session && session->serial == serial; }
+
+static void pause_briefly(void) {
+  pond_lock(&lock);
+  pond_cond_wait_until(&progress, &lock, pond_time_now() + LOOK_EVERY);
+  pond_unlock(&lock);
+}
+
+/* One round of a wait. Returns false if the program wants it ended. Drops the lock meanwhile. */
+static bool await_progress(void) {
+  if (pond_outlet_stalled_for(&session->file.outlet) < STALLED_AFTER) {
+    pond_cond_wait_until(&progress, &lock, pond_time_now() + LOOK_EVERY);
+    return true;
+  }
+  bool (*on_stall)(void (*)(void)) = stall_handler;
+  uint64_t deadline = pond_time_now() + (on_stall ? MILLISECOND : LOOK_EVERY);
+  if (pond_wait_on(&progress, &lock, NULL, deadline) == POND_INTERRUPTED) return false;
+  if (!on_stall) return true;
+  pond_unlock(&lock);
+  bool gives_up = on_stall(pause_briefly);
+  pond_lock(&lock);
+  return !gives_up;
+}
+
+static bool is_behind(void) {
+  return session && !session->is_ending && session->queue.count >= MOST_ROWS;
+}
+
+static void keep_pace(void) {
+  if (POND_LIKELY(!atomic_load_explicit(&holds_requests, memory_order_relaxed))) return;
+  pond_lock(&lock);
+  bool is_interrupted = false;
+  while (session && !session->is_ending && (session->phase == UNOPENED || is_behind())) {
+    if (session->phase == UNOPENED) {
+      open_childs_file();
+    } else if (!await_progress() && is_behind()) {
+      end(session, is_interrupted = true);
+    }
+  }
+  holds_requests = false;
+  pond_unlock(&lock);
+  if (is_interrupted) warn("the recording has stopped, as its file was holding up the program.");
+}
+
+/* ---- Rows ---- */
 
 static void add_row(const pond_observation_t *what) {
-  pond_lock(&ring_lock);
-  if (POND_UNLIKELY(state == IN_CHILD) && begin(true) != POND_OK) {
-    fprintf(stderr, "millpond: %s\n", pond_last_error());
-    state = BROKEN;
-  }
-  while (POND_UNLIKELY(added - written == RING_ROWS) && state == ON)
-    pond_cond_wait(&rows_written, &ring_lock);
-  if (POND_LIKELY(state == ON)) {
-    pond_row_t *row = &session->ring[added++ % RING_ROWS];
-    *row = (pond_row_t){*what, pond_time_now() - began};
-    if (what->deed == (pond_deed_t)POND_DID_STEP) row->what.address = ++steps;
+  pond_lock(&lock);
+  session_t *s = session;
+  if (POND_LIKELY(s && !s->is_ending)) {
+    pond_row_t *row = pond_rows_add(&s->queue);
+    if (POND_LIKELY(row)) {
+      *row = (pond_row_t){*what, pond_time_now() - s->began};
+      if (what->deed == (pond_deed_t)POND_DID_STEP) row->what.address = ++s->steps;
+    } else {
+      end(s, s->lacks_memory = true);
+    }
+    if (POND_UNLIKELY(s->queue.count >= MOST_ROWS)) holds_requests = true;
     /* A process that has run out of memory may not have long. */
-    if (added - written == RING_ROWS / 4 || what->deed == POND_DID_FAIL)
-      pond_cond_wake(&rows_added);
+    if (s->queue.count == MOST_ROWS / 4 || what->deed == POND_DID_FAIL) pond_cond_wake(&rows_added);
   }
-  pond_unlock(&ring_lock);
+  pond_unlock(&lock);
 }
 
-void pond_record_step(void) { add_row(&(pond_observation_t){.deed = (pond_deed_t)POND_DID_STEP}); }
+void pond_record_step(void) {
+  keep_pace();
+  add_row(&(pond_observation_t){.deed = (pond_deed_t)POND_DID_STEP});
+}
 
-static void stop_at_exit(void) { pond_record_stop(); }
+/* ---- Stopping ---- */
+
+/* Has the session take no more rows, and gives its serial; or 0 if there is none. */
+static uint64_t stop_observing(void) {
+  pond_lock(&control_lock);
+  pond_observe(NULL);
+  pond_lock(&lock);
+  uint64_t serial = session ? session->serial : 0;
+  if (session) {
+    session->is_stopped = true;
+    end(session, false);
+  }
+  pond_unlock(&lock);
+  pond_unlock(&control_lock);
+  return serial;
+}
+
+static bool has_file(const session_t *s) { return s->phase == OPENING || s->phase == WRITING; }
+
+/* A writer that is left behind carries on, if its file ever does. */
+static void drop_session(void) {
+  session->is_abandoned = true;
+  if (!has_file(session)) destroy(session);
+  session = NULL;
+  pond_cond_wake(&progress);
+}
+
+static bool has_waited_enough(uint64_t since) {
+  const pond_outlet_t *outlet = &session->file.outlet;
+  return pond_min(pond_outlet_stalled_for(outlet), pond_time_now() - since) >
+         (outlet->is_regular ? PATIENCE_FOR_DISK : PATIENCE_FOR_PIPE);
+}
+
+static pond_status_t stop(bool is_exiting) {
+  uint64_t serial = stop_observing(), since = pond_time_now();
+  pond_lock(&lock);
+  if (is_current(serial) && session->phase == UNOPENED && session->queue.count) open_childs_file();
+  bool waits = true;
+  while (waits && is_current(serial) && has_file(session))
+    waits = !((is_exiting || session->ended_early) && has_waited_enough(since)) && await_progress();
+  pond_status_t status = POND_OK;
+  bool is_cut = is_current(serial) && has_file(session) && !session->ended_early;
+  if (is_cut) {
+    status =
+        POND_FAIL(POND_UNAVAILABLE, "The recording to %.800s is cut off, as the file has stalled.",
+                  session->asked_path);
+  } else if (is_current(serial) && session->ended_early) {
+    status =
+        POND_FAIL(POND_UNAVAILABLE, "The recording to %.800s ended early.", session->asked_path);
+  }
+  if (is_current(serial)) drop_session();
+  pond_unlock(&lock);
+  if (is_cut) warn("%s", pond_last_error());
+  return status;
+}
+
+pond_status_t pond_record_stop(void) { return stop(false); }
+pond_status_t pond_record_stop_for_exit(void) { return stop(true); }
+
+static void stop_at_exit(void) { stop(true); }
+
+/* ---- Starting ---- */
 
 /* Caller holds both locks. The path is made absolute, for children that begin after a chdir(). */
-static pond_status_t start(const char *path) {
+static pond_status_t create_session(const char *path) {
   static bool stops_at_exit;
-  if (state != OFF)
-    return POND_FAIL(POND_FAILED_PRECONDITION, "A recording to %.800s is running.", asked_path);
+  if (session) {
+    return POND_FAIL(POND_FAILED_PRECONDITION, "A recording to %.800s is running.",
+                     session->asked_path);
+  }
   if (!stops_at_exit) stops_at_exit = atexit(stop_at_exit) == 0;
-  size_t length =
-      path[0] != '/' && getcwd(asked_path, sizeof asked_path - 2) ? strlen(asked_path) : 0;
-  snprintf(asked_path + length, sizeof asked_path - length, "%s%s", length ? "/" : "", path);
   session = pond_heap_alloc(sizeof *session);
   if (!session) return POND_OUT_OF_MEMORY;
-  steps = 0;
-  if (pond_trace_file_is_ancestors(asked_path)) state = IN_CHILD;
-  pond_status_t status = state == IN_CHILD ? POND_OK : begin(false);
-  if (status != POND_OK) pond_heap_free(session);
-  return status;
+  char *whole = session->asked_path;
+  size_t length = path[0] != '/' && getcwd(whole, PATH_MAX - 2) ? strlen(whole) : 0;
+  snprintf(whole + length, PATH_MAX - length, "%s%s", length ? "/" : "", path);
+  session->serial = ++last_serial;
+  session->began = pond_time_now();
+  session->phase = pond_trace_file_is_ancestors(whole) ? UNOPENED : OPENING;
+  session->file.outlet.descriptor = -1;
+  holds_requests = true;
+  return POND_OK;
 }
 
 static atomic_bool environment_is_read;
@@ -118,62 +314,60 @@ pond_status_t pond_record_start(const char *path, const pond_record_options_t *o
   POND_TRY(POND_OPTIONS_READ(&ours, options, origin));
   atomic_store(&environment_is_read, true); /* the program has chosen for itself */
   pond_lock(&control_lock);
-  pond_lock(&ring_lock);
-  pond_status_t status = start(path);
-  pond_unlock(&ring_lock);
-  if (status == POND_OK) pond_observe(&(pond_observer_t){add_row, ours.origin, NULL});
+  pond_lock(&lock);
+  pond_status_t status = create_session(path);
+  session_t *opening = status == POND_OK && session->phase == OPENING ? session : NULL;
+  uint64_t serial = last_serial;
+  pond_unlock(&lock);
+  if (status == POND_OK) pond_observe(&(pond_observer_t){add_row, ours.origin, keep_pace});
   pond_unlock(&control_lock);
-  return status;
-}
+  if (!opening) return status;
 
-pond_status_t pond_record_stop(void) {
+  status = open_file(opening, false);
+  if (status == POND_OK) return POND_OK;
   pond_lock(&control_lock);
-  pond_observe(NULL);
-  pond_lock(&ring_lock);
-  if (state == ON) state = STOPPING;
-  pond_cond_wake(&rows_added);
-  while (writer_runs) pond_cond_wait(&rows_written, &ring_lock);
-  pond_status_t status = POND_OK;
-  if (state == BROKEN) {
-    status =
-        POND_FAIL(POND_UNAVAILABLE, "The recording to %.800s ended early.", session->file.path);
-  }
-  if (state != OFF) pond_heap_free(session);
-  state = OFF;
-  pond_unlock(&ring_lock);
+  pond_lock(&lock);
+  bool is_ours = is_current(serial);
+  if (is_ours) drop_session();
+  pond_unlock(&lock);
+  if (is_ours) pond_observe(NULL);
   pond_unlock(&control_lock);
   return status;
 }
 
 size_t pond_record_path(char *text, size_t size) {
-  pond_lock(&ring_lock);
-  int length = snprintf(text, text ? size : 0, "%s", state == ON ? session->file.path : "");
-  pond_unlock(&ring_lock);
+  pond_lock(&lock);
+  bool is_on = session && session->phase == WRITING && !session->is_ending;
+  int length = snprintf(text, text ? size : 0, "%s", is_on ? session->file.outlet.path : "");
+  pond_unlock(&lock);
   return (size_t)length;
 }
 
 void pond_before_pool_create(void) {
   if (atomic_exchange(&environment_is_read, true)) return;
   const char *path = secure_getenv("MILLPOND_RECORD");
-  if (path && *path && pond_record_start(path, NULL) != POND_OK) {
-    fprintf(stderr, "millpond: %s\n", pond_last_error());
-  }
+  if (path && *path && pond_record_start(path, NULL) != POND_OK) warn("%s", pond_last_error());
 }
 
-/* ---- Fork. A child starts a file of its own, when it first has something to say. ---- */
+/* ---- Fork. A child starts a file of its own. The rows that are queued are its parent's. ---- */
 
-static void lock_ring(void) { pond_lock(&ring_lock); }
-static void unlock_ring(void) { pond_unlock(&ring_lock); }
+static void lock_session(void) { pond_lock(&lock); }
+static void unlock_session(void) { pond_unlock(&lock); }
 
 static void resume_child(void) {
-  if (writer_runs) pond_trace_file_abandon(&session->file);
-  if (state == ON) state = IN_CHILD;
-  writer_runs = false;
-  pond_unlock(&ring_lock);
+  if (session) {
+    if (has_file(session)) pond_trace_file_disown(&session->file);
+    pond_rows_clear(&session->queue);
+    session->phase = session->is_ending ? CLOSED : UNOPENED;
+    session->began = pond_time_now();
+    holds_requests = true;
+    if (session->is_stopped) drop_session();
+  }
+  pond_unlock(&lock);
 }
 
-__attribute__((constructor(POND_RANK_LEAF))) static void register_ring(void) {
-  pthread_atfork(lock_ring, unlock_ring, resume_child);
+__attribute__((constructor(POND_RANK_LEAF))) static void register_session(void) {
+  pthread_atfork(lock_session, unlock_session, resume_child);
 }
 
 POND_LOCK_AT_FORK(POND_RANK_RUNTIME, control_lock)

@@ -1,6 +1,10 @@
 /* The files that recording leaves. tests/python replays real runs. */
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "support/child.h"
 
@@ -86,11 +90,134 @@ TEST(a_full_disk_stops_the_recording_and_not_the_program) {
   pond_pool_release(pool);
 }
 
+/* ---- A program that closes descriptors ---- */
+
+static int descriptor_of(const char *path) {
+  struct stat wanted, found;
+  assert_int_equal(stat(path, &wanted), 0);
+  int descriptor = 1023;
+  while (descriptor > 2 && (fstat(descriptor, &found) != 0 || found.st_ino != wanted.st_ino ||
+                            found.st_dev != wanted.st_dev)) {
+    descriptor--;
+  }
+  assert_true(descriptor > 2);
+  return descriptor;
+}
+
+static void check_the_programs_own_is_open(void) {
+  child_check(fcntl(descriptor_of("own.txt"), F_GETFD) >= 0);
+}
+
+static void record_with_the_descriptor_reused(bool removes_file) {
+  pool = new_host_pool(0, 0);
+  assert_ok(pond_record_start("d.csv", NULL));
+  int ours = descriptor_of("d.csv"), own = open("own.txt", O_WRONLY | O_APPEND | O_CREAT, 0600);
+  assert_true(dup2(own, ours) == ours && close(own) == 0);
+  if (removes_file) assert_int_equal(unlink("d.csv"), 0);
+  assert_child_succeeds(check_the_programs_own_is_open);
+  assert_ok(pond_pool_free(pool, new_block(pool, 777, NULL), NULL));
+  assert_int_equal(pond_record_stop(), removes_file ? POND_UNAVAILABLE : POND_OK);
+  assert_true(write(ours, "mine", 4) == 4 && close(ours) == 0 && has("own.txt", "mine"));
+  assert_string_equal(text, "mine");
+  assert_int_equal(unlink("own.txt"), 0);
+  pond_pool_release(pool);
+}
+
+TEST(a_descriptor_that_the_program_has_reused_is_left_alone) {
+  record_with_the_descriptor_reused(false);
+  assert_true(has("d.csv", "origin\nformat,1,0,0,,,,,\nalloc,") && has("d.csv", "\nfree,"));
+  assert_int_equal(unlink("d.csv"), 0);
+  record_with_the_descriptor_reused(true);
+}
+
+/* ---- A file that stalls ---- */
+
+enum { PAIRS = 60000 };
+static atomic_int pairs, stalls;
+static atomic_bool gives_up;
+static pthread_t churner;
+static int pipe_end;
+
+static bool note_stall(void (*pause)(void)) {
+  stalls++;
+  pause();
+  return gives_up;
+}
+
+static void *churn(void *arg) {
+  for (void *block; pairs < PAIRS && pond_pool_alloc(pool, 64, NULL, &block) == POND_OK; pairs++)
+    pond_pool_free(pool, block, NULL);
+  return arg;
+}
+
+static void stall(void) {
+  pairs = stalls = 0;
+  assert_int_equal(mkfifo("pipe", 0600), 0);
+  pipe_end = open("pipe", O_RDONLY | O_NONBLOCK);
+  pond_record_set_on_stall(note_stall);
+  assert_ok(pond_record_start("pipe", NULL));
+  assert_true(fcntl(pipe_end, F_SETFL, 0) == 0 && unlink("pipe") == 0);
+  assert_int_equal(pthread_create(&churner, NULL, churn, NULL), 0);
+  while (stalls == 0) usleep(1000);
+  assert_true(pairs < PAIRS);
+}
+
+static void *count_lines(void *out_count) {
+  for (ssize_t size; (size = read(pipe_end, text, sizeof text)) > 0;) {
+    while (size > 0) *(int *)out_count += text[--size] == '\n';
+  }
+  close(pipe_end);
+  return NULL;
+}
+
+static void do_nothing(void) {}
+
+TEST(a_stalled_file_holds_up_only_requests_and_loses_no_row) {
+  pool = new_host_pool(0, 0);
+  void *block = new_block(pool, 1, NULL);
+  stall();
+  assert_ok(
+      pond_pool_get_stats(pool, &(pond_pool_stats_t){.struct_size = sizeof(pond_pool_stats_t)}));
+  assert_ok(pond_pool_explain(pool, &(pond_verdict_t){.struct_size = sizeof(pond_verdict_t)}));
+  assert_ok(pond_pool_set_limit(pool, 64 * MIB));
+  assert_ok(pond_pool_free(pool, block, NULL));
+  assert_ok(pond_pool_trim(pool, 0));
+  assert_child_succeeds(do_nothing);
+  assert_true(pairs < PAIRS);
+
+  int lines = 0;
+  pthread_t reader;
+  assert_int_equal(pthread_create(&reader, NULL, count_lines, &lines), 0);
+  pthread_join(churner, NULL);
+  assert_ok(pond_record_stop());
+  pthread_join(reader, NULL);
+  assert_int_equal(lines, 2 + 2 + 2 * PAIRS);
+  pond_pool_release(pool);
+}
+
+TEST(an_exit_or_the_program_gives_up_on_a_stalled_file) {
+  pool = new_host_pool(0, 0);
+  for (int by_program = 0; by_program < 2; by_program++) {
+    stall();
+    gives_up = by_program;
+    if (!by_program) assert_fails(pond_record_stop_for_exit(), POND_UNAVAILABLE, "cut off");
+    pthread_join(churner, NULL);
+    if (by_program) assert_fails(pond_record_stop(), POND_UNAVAILABLE, "ended early");
+    int lines = 0;
+    count_lines(&lines); /* what was queued still comes */
+    assert_in_range(lines, 1 << 16, 2 * PAIRS);
+  }
+  pond_pool_release(pool);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_recording_has_earlier_blocks_tags_uses_steps_and_failures),
       cmocka_unit_test(a_child_writes_its_own_file_as_it_goes),
       cmocka_unit_test(a_full_disk_stops_the_recording_and_not_the_program),
+      cmocka_unit_test(a_descriptor_that_the_program_has_reused_is_left_alone),
+      cmocka_unit_test(a_stalled_file_holds_up_only_requests_and_loses_no_row),
+      cmocka_unit_test(an_exit_or_the_program_gives_up_on_a_stalled_file),
   };
   if (!mkdtemp(folder) || chdir(folder) != 0) return 1;
   int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,32 @@
+/* Rows on their way to the file. The queue grows, since a pool cannot wait for room in it. Callers
+ * hold one lock around every call, but may read what pond_rows_peek() lends without it. */
+#ifndef POND_RECORD_QUEUE_H
+#define POND_RECORD_QUEUE_H
+
+#include "record/file.h"
+
+enum { POND_CHUNK_ROWS = 1024 };
+
+typedef struct pond_row_chunk_t {
+  struct pond_row_chunk_t *next;
+  size_t added, taken;
+  pond_row_t rows[POND_CHUNK_ROWS];
+} pond_row_chunk_t;
+
+/* Zeroed is empty. */
+typedef struct {
+  pond_row_chunk_t *first, *last, *spares;
+  size_t count, spare_count;
+} pond_rows_t;
+
+/* The place for one more row, or NULL if the heap is full. */
+pond_row_t *pond_rows_add(pond_rows_t *queue);
+
+/* Lends some of the oldest rows of a queue that has any, and returns how many. */
+size_t pond_rows_peek(const pond_rows_t *queue, const pond_row_t **out_rows);
+/* Removes at most as many as were lent. */
+void pond_rows_take(pond_rows_t *queue, size_t count);
+
+void pond_rows_clear(pond_rows_t *queue);
+
+#endif
