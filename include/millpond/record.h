@@ -37,10 +37,10 @@ POND_API pond_status_t pond_record_stop(void);
 POND_API pond_status_t pond_record_stop_for_exit(void);
 
 /* Sets, for the whole process, what a thread does while it waits for a file that has taken nothing
- * for 0.2 s; or with NULL, nothing. `on_stall` is called again and again, with no lock held. It
- * must call `pause`, which sleeps for up to 50 ms, and around that it can let go of locks of its
- * own, as Python does of its GIL. If it returns true, the recording ends early and the wait is
- * over. */
+ * for 0.2 s; NULL is nothing. `on_stall` is called again and again, with no lock held. It must call
+ * `pause`, which sleeps for up to 50 ms, and around that it can let go of locks of its own, as
+ * Python does of its GIL. If it returns true, or the thread's check of interrupt.h does, the wait
+ * is over and the recording ends early. */
 POND_API void pond_record_set_on_stall(bool (*on_stall)(void (*pause)(void)));
 
 /* Marks the start of the program's next iteration. Without a recording it does nothing. */

@@ -210,6 +210,20 @@ TEST(an_exit_or_the_program_gives_up_on_a_stalled_file) {
   pond_pool_release(pool);
 }
 
+static bool interrupt(pond_device_t *device, bool signalled) { return !device || signalled; }
+
+TEST(an_interrupt_ends_the_wait_for_a_stalled_file) {
+  pool = new_host_pool(0, 0);
+  gives_up = false;
+  stall();
+  pond_interrupt_check_swap(interrupt);
+  assert_fails(pond_record_stop(), POND_UNAVAILABLE, "cut off");
+  pond_interrupt_check_swap(NULL);
+  pthread_join(churner, NULL);
+  count_lines(&(int){0});
+  pond_pool_release(pool);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_recording_has_earlier_blocks_tags_uses_steps_and_failures),
@@ -218,6 +232,7 @@ int main(void) {
       cmocka_unit_test(a_descriptor_that_the_program_has_reused_is_left_alone),
       cmocka_unit_test(a_stalled_file_holds_up_only_requests_and_loses_no_row),
       cmocka_unit_test(an_exit_or_the_program_gives_up_on_a_stalled_file),
+      cmocka_unit_test(an_interrupt_ends_the_wait_for_a_stalled_file),
   };
   if (!mkdtemp(folder) || chdir(folder) != 0) return 1;
   int failures = cmocka_run_group_tests(tests, NULL, NULL);
