@@ -10,7 +10,8 @@ struct OrtEnv;
 /* Registers the host's default pool with an environment, for the life of the process. `base` is
  * OrtGetApiBase(), and a NULL `env` is the process's, which is created if need be.
  * A session uses it if its options set "session.use_env_allocators" to "1", and
- * then fails with the pool's verdict when memory runs out.
+ * then fails with the pool's verdict when memory runs out. ONNX Runtime refuses to shrink the
+ * CPU arena of such a session, as it has none: call pond_pool_trim() in place of that run option.
  *
  * Errors: POND_UNAVAILABLE for an ONNX Runtime older than 1.9; POND_FAILED_PRECONDITION, with its
  *   message, if it refuses.

@@ -198,7 +198,10 @@ def _inherit(
     """Gives a spawned process the hooks and limits that a forked one would have."""
     _limits.asked.update(limits)  # for the pools that are still to be opened
     for device in limits.keys() & default_pools.keys():
-        default_pools[device].set_limit(limits[device] or None)
+        try:
+            default_pools[device].set_limit(limits[device] or None)
+        except Error as error:  # a pool of workers would start this one again for ever
+            tell(f"This worker does not have its parent's limit. {error}")
     if by_launcher:
         install_for_launcher()
     elif everything:

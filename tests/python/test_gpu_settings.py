@@ -190,3 +190,13 @@ def test_plain_regions_and_the_limit_of_pinned_memory_come_from_the_environment(
     assert not moves(millpond.default_pool("cuda:0"))
     with pytest.raises(MemoryError, match="limit is 128"):
         cupy.cuda.alloc_pinned_memory(256 * MIB)
+
+
+def test_the_user_is_told_when_pytorch_gets_a_pluggable_allocator():
+    import torch
+
+    millpond.install("torch")
+    millpond.set_limit("64MiB", "cuda:0")
+    theirs = torch.cuda.memory.CUDAPluggableAllocator("libc.so.6", "malloc", "free")
+    with pytest.warns(RuntimeWarning, match="another CUDA allocator.*limit does not cover"):
+        torch.cuda.memory.change_current_allocator(theirs)

@@ -38,7 +38,8 @@ def test_what_cannot_be_hooked_costs_one_line_for_all_processes(old_rmm):
     "code",
     [
         "try: import rmm\nexcept Exception: pass",
-        "import threading as t\n(u := t.Thread(target=exec, args=['import rmm'])).start(); u.join()",
+        "import threading as t\n"
+        "(u := t.Thread(target=exec, args=['import rmm'])).start(); u.join()",
     ],
 )
 def test_under_the_launchers_limit_it_ends_the_run(old_rmm, code):
