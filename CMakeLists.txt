@@ -59,6 +59,7 @@ if(MILLPOND_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
-if(MILLPOND_BUILD_EXAMPLES) # it needs no cmocka, so that it can be built on any machine with a GPU
+if(MILLPOND_BUILD_EXAMPLES) # these need no cmocka, so that they build on any machine with a GPU
   add_subdirectory(tests/conformance)
+  add_subdirectory(tests/probe)
 endif()

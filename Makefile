@@ -8,15 +8,19 @@
 #   make soak         run 100 million mixed operations, and see that nothing grows
 #   make coverage     report the branch coverage of src/
 #   make numpy-suite  run NumPy's own core tests with and without millpond
-#   make gpu-check    check and time millpond on this machine's GPUs, with no network
+#   make gpu-check    check and time millpond on this machine's GPU, in ten minutes and with no network
 #   make clean        remove build/
 #
 # On Debian, all but the first and gpu-check install what they lack. For a variant of the C tests:
 #
 #   make test-c TEST_DIR=build/tsan CMAKE_FLAGS=-DMILLPOND_SANITIZE=thread
+#
+# gpu-check takes STAGE, OUT, CASES and the other variables in docs/testing.md. test-gpu-check runs it
+# over the driver double.
 
 JOBS ?= $(shell nproc)
 TEST_DIR ?= build/test
+GPU_DIR ?= build/gpu-check
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 10
 PYTHON ?= python3
@@ -31,7 +35,8 @@ BERT_CAPACITY := 7389582754
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all run build-tests test test-c test-python lint fuzz soak coverage numpy-suite gpu-check clean
+.PHONY: all run build-tests test test-c test-python lint fuzz soak coverage numpy-suite gpu-check \
+  test-gpu-check clean
 
 all:
 	@scripts/require --no-install $(BUILD_NEEDS)
@@ -95,9 +100,14 @@ numpy-suite: build-tests
 	$(ON_THE_BUILD) scripts/numpy-suite python
 
 gpu-check:
-	@$(MAKE) all
-	cmake --build build --parallel $(JOBS) --target conformance
-	scripts/gpu-check build $(PYTHON)
+	@scripts/require --no-install compiler cmake
+	@$(PYTHON) scripts/gpu-check --build="$(GPU_DIR)" --jobs=$(JOBS) --cmake-flags="$(CMAKE_FLAGS)" \
+	  $(if $(STAGE),--stage="$(STAGE)") $(if $(OUT),--out="$(OUT)") $(if $(CASES),--cases="$(CASES)") \
+	  $(if $(GPU_SECONDS),--seconds="$(GPU_SECONDS)") $(if $(GPU_PLATFORM),--platform="$(GPU_PLATFORM)") \
+	  $(if $(GPU_SIZE),--size="$(GPU_SIZE)") $(if $(filter-out 0,$(MANAGED)),--managed)
+
+test-gpu-check: build-tests
+	$(ON_THE_BUILD) pytest tests/gpu_check
 
 clean:
 	rm -rf build

@@ -1,6 +1,7 @@
 /* The conformance suite: every case, over every way of getting memory from one device.
  *
- * Usage: conformance DEVICE [WORDS]    runs the cases whose line has WORDS in it
+ * Usage: conformance DEVICE [WORDS...]    runs the cases whose line has one of these in it
+ *        conformance --list               prints each case's line
  * The exit status is 77 if the device is absent, and 1 at the first failure. */
 #include <stdio.h>
 #include <string.h>
@@ -17,12 +18,19 @@ static const way_t ways[] = {
     {"passed-through", POND_MEMORY_DEVICE, POND_POOL_PASS_THROUGH, true},
 };
 
-/* Returns whether it ran. */
-static bool run(pond_device_t *device, way_t way, const case_t *each, const char *words) {
+static bool is_chosen(const char *line, char *const *words) {
+  if (!*words) return true;
+  while (*words && !strstr(line, *words)) words++;
+  return *words;
+}
+
+/* Returns whether it ran. With no device, it only prints the line. */
+static bool run(pond_device_t *device, way_t way, const case_t *each, char *const *words) {
   static rig_t rig;
   char line[128];
   snprintf(line, sizeof line, "%-14s %s", way.name, each->name);
-  if (!strstr(line, words)) return false;
+  if (!device) puts(line);
+  if (!device || !is_chosen(line, words)) return false;
   printf("%-76s ", line);
   fflush(stdout);
   const char *reason = "no such memory";
@@ -31,14 +39,29 @@ static bool run(pond_device_t *device, way_t way, const case_t *each, const char
     rig_close(&rig);
   }
   printf("%s%s\n", reason ? "skipped: " : "ok", reason ? reason : "");
+  fflush(stdout);
   return !reason;
 }
 
+static size_t run_all(pond_device_t *device, char *const *words) {
+  const case_t *lists[] = {source_cases, pool_cases, graph_cases, random_cases, NULL};
+  size_t passed = 0;
+  for (size_t i = 0; i < sizeof ways / sizeof *ways; i++) {
+    for (const case_t **list = lists; *list; list++) {
+      for (const case_t *each = *list; each->name; each++) {
+        passed += run(device, ways[i], each, words);
+      }
+    }
+  }
+  return passed;
+}
+
 int main(int argc, char **argv) {
-  if (argc < 2 || argc > 3) {
-    fprintf(stderr, "usage: %s DEVICE [WORDS]\n", argv[0]);
+  if (argc < 2) {
+    fprintf(stderr, "usage: %s DEVICE [WORDS...] | --list\n", argv[0]);
     return 2;
   }
+  if (strcmp(argv[1], "--list") == 0) return (int)run_all(NULL, NULL);
   pond_device_t *device;
   pond_status_t status = pond_device_open(argv[1], &device);
   if (status == POND_UNAVAILABLE) {
@@ -51,15 +74,7 @@ int main(int argc, char **argv) {
   printf("%s: %s\n", info.name, info.description);
   if (vendor_load(info.platform)) vendor_select((int)info.ordinal);
 
-  const case_t *lists[] = {source_cases, pool_cases, graph_cases, random_cases, NULL};
-  size_t passed = 0;
-  for (size_t i = 0; i < sizeof ways / sizeof *ways; i++) {
-    for (const case_t **list = lists; *list; list++) {
-      for (const case_t *each = *list; each->name; each++) {
-        passed += run(device, ways[i], each, argc == 3 ? argv[2] : "");
-      }
-    }
-  }
+  size_t passed = run_all(device, argv + 2);
   pond_device_release(device);
   printf("%zu passed on %s.\n", passed, argv[1]);
   return passed == 0;

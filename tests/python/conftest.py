@@ -13,6 +13,8 @@ import pytest
 BUILD = Path(os.environ.get("MILLPOND_BUILD", "build/test")).absolute()
 ON_REAL_GPU = bool(os.environ.get("MILLPOND_REAL_GPU"))
 PRELUDE = "import gc, millpond, pytest\nMIB = 1 << 20\n"
+if seconds := os.environ.get("MILLPOND_HANG_SECONDS"):  # then a test that hangs shows where
+    PRELUDE += f"import faulthandler\nfaulthandler.dump_traceback_later({seconds}, exit=True)\n"
 
 
 def run(*command, status=0, **options):
@@ -31,6 +33,20 @@ def source_of(function):
     lines = inspect.getsourcelines(function)[0]
     start = next(i for i, line in enumerate(lines) if line.lstrip().startswith("def "))
     return textwrap.dedent("".join(lines[start:]))
+
+
+def source_reached(function):
+    """A function's source, and that of the functions and strings of its module that it names."""
+    sources, waiting = {}, [function.__name__]
+    while waiting:
+        name = waiting.pop()
+        value = function.__globals__.get(name)
+        if inspect.isfunction(value) and value.__module__ == function.__module__:
+            value = inspect.getsource(value)
+        if isinstance(value, str) and name not in sources:
+            sources[name] = value
+            waiting += re.findall(r"\b[A-Za-z]\w*", value)
+    return "\n".join(sources.values())
 
 
 def gpu_launcher(capacity):
@@ -54,6 +70,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "apart: runs in a process of its own")
     config.addinivalue_line("markers", "gpu(capacity): the same, over the double or a real GPU")
     config.addinivalue_line("markers", "double_only: needs the double's stalls or a small device")
+    config.addinivalue_line("markers", "on_gpu: given to each test that uses a GPU, for -m")
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("gpu") or "gpu_launcher(" in source_reached(item.function):
+        item.add_marker("on_gpu")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -51,6 +51,8 @@ def losses(folder, device, wrapper, *python_arguments):
 
 
 def test_data_parallel_training_gives_the_same_losses_and_one_report(tmp_path):
+    if ON_REAL_GPU and not (BUILD / "millpond").exists():
+        pytest.skip("the command was not built, since it needs zlib's headers")
     recorded = losses(tmp_path, "cpu", "ddp", "-m", "millpond", "--record", "run.csv")
     assert len(recorded) == 2
     assert recorded == losses(tmp_path, "cpu", "ddp")
@@ -65,7 +67,11 @@ def test_data_parallel_training_gives_the_same_losses_and_one_report(tmp_path):
     ]
 
 
-@pytest.mark.skipif(not ON_REAL_GPU, reason="NCCL needs a real GPU")
+@pytest.mark.on_gpu
+@pytest.mark.skipif(
+    not ON_REAL_GPU or "millpond-double" in os.environ.get("LD_PRELOAD", ""),
+    reason="NCCL needs a real GPU",
+)
 @pytest.mark.parametrize("wrapper", ["ddp", "fsdp"])
 def test_training_over_nccl_gives_the_same_losses(tmp_path, wrapper):
     ours = losses(tmp_path, "cuda", wrapper, "-m", "millpond")
@@ -75,7 +81,7 @@ def test_training_over_nccl_gives_the_same_losses(tmp_path, wrapper):
 
 def test_mpi_ranks_exchange_data_through_visitors():
     if not shutil.which("mpirun") or not (BUILD / "examples/exchange").exists():
-        pytest.skip("Open MPI is not installed")
+        pytest.skip("the example was not built with Open MPI")
     settings = (
         "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self,vader"
     )

@@ -1,0 +1,206 @@
+/* The series of calls that the meter measures. What a series keeps in a static, it makes once. */
+#include <stdlib.h>
+
+#include "busy.h"
+#include "meter.h"
+
+static void live_a_pages_life(size_t size, pond_cu_allocation_t properties) {
+  const pond_cu_access_t access = page_access(0);
+  uint64_t address, page;
+  METER(api.cuMemAddressReserve, (&address, size, 0, 0, 0));
+  METER(api.cuMemCreate, (&page, size, &properties, 0));
+  METER(api.cuMemMap, (address, size, 0, page, 0));
+  METER(api.cuMemSetAccess, (address, size, &access, 1));
+  fill(busy_stream, address, 1, size);
+  MUST(api.stream_synchronize, (busy_stream));
+  METER(api.cuMemUnmap, (address, size));
+  METER(api.cuMemRelease, (page));
+  METER(api.cuMemAddressFree, (address, size));
+}
+
+static void calls_on_pages(void) {
+  meter_note = "one granule";
+  live_a_pages_life(page_size(), page_properties(0));
+  meter_note = "16 granules as one page";
+  live_a_pages_life(16 * page_size(), page_properties(0));
+}
+
+static void calls_on_rdma_pages(void) {
+  device_need(ATTRIBUTE_RDMA_PAGES, "RDMA-capable pages");
+  pond_cu_allocation_t properties = page_properties(0);
+  properties.flags[RDMA_FLAG_INDEX] = 1;
+  meter_note = "RDMA-capable";
+  live_a_pages_life(page_size(), properties);
+}
+
+static void calls_on_exportable_pages(void) {
+  device_need(ATTRIBUTE_EXPORTS_DESCRIPTORS, "pages that can be exported as descriptors");
+  pond_cu_allocation_t properties = page_properties(0);
+  properties.handle_types = HANDLE_DESCRIPTOR;
+  meter_note = "exportable";
+  live_a_pages_life(page_size(), properties);
+}
+
+static void calls_on_regions(void) {
+  uint64_t address;
+  size_t left, total;
+  METER(api.memory_info, (&left, &total));
+  meter_note = "32 MiB";
+  METER(api.alloc, (&address, 32 * MIB));
+  METER(api.free, (address));
+  meter_note = "2 MiB";
+  METER(api.alloc_pinned, (&address, 2 * MIB, POND_GPU_HOST_PORTABLE | POND_GPU_HOST_MAPPED));
+  METER(api.free_pinned, (address));
+}
+
+static void calls_on_managed_memory(void) {
+  uint64_t address;
+  meter_note = "2 MiB of managed memory";
+  METER(api.alloc_managed, (&address, 2 * MIB, POND_GPU_ATTACH_GLOBAL));
+  METER(api.free, (address));
+}
+
+static void calls_on_the_drivers_pool(void) {
+  static void *stream;
+  if (!stream) stream = new_stream();
+  uint64_t address;
+  meter_note = "2 MiB";
+  METER(more.alloc_async, (&address, 2 * MIB, stream));
+  METER(more.free_async, (address, stream));
+}
+
+static void do_nothing(void *unused) { (void)unused; }
+
+static void calls_on_streams_and_events(void) {
+  void *stream, *event;
+  int capture;
+  METER(api.stream_create, (&stream, POND_GPU_STREAM_NON_BLOCKING));
+  METER(api.event_create, (&event, POND_GPU_EVENT_DISABLE_TIMING));
+  meter_note = "on the busy stream";
+  METER_QUERY(api.is_capturing, (busy_stream, &capture));
+  METER_QUERY(api.stream_query, (busy_stream));
+  METER(api.launch, (busy_stream, do_nothing, NULL));
+  METER(api.event_record, (event, busy_stream));
+  meter_note = "on another stream";
+  METER(api.stream_wait, (stream, event, 0));
+  METER(api.event_record, (event, stream));
+  METER(api.event_synchronize, (event));
+  METER_QUERY(api.event_query, (event));
+  METER(api.stream_synchronize, (stream));
+  meter_note = "";
+  METER(api.event_destroy, (event));
+  METER(api.stream_destroy, (stream));
+  METER(api.synchronize, ());
+}
+
+static void meter_copy(const char *note, uint64_t to, uint64_t from, size_t size) {
+  meter_note = note;
+  if (is_cuda) {
+    METER(api.cuMemcpyAsync, ((void *)to, (void *)from, size, busy_stream));
+  } else {
+    METER(api.hipMemcpyAsync, ((void *)to, (void *)from, size, POND_HIP_COPY_DEFAULT, busy_stream));
+  }
+}
+
+static void calls_that_copy_on_the_busy_stream(void) {
+  static uint64_t device, pinned, pageable;
+  if (!device) {
+    device = new_memory(8 * MIB);
+    pinned = new_pinned(8 * MIB);
+    pageable = (uintptr_t)calloc(8, MIB);
+  }
+  if (!pageable) conclude("failed", "the host is out of memory");
+  meter_note = "4 MiB";
+  METER(api.fill, ((void *)device, 1, 4 * MIB, busy_stream));
+  meter_copy("4 MiB, device to device", device + 4 * MIB, device, 4 * MIB);
+  meter_copy("4 MiB, pinned to device", device, pinned, 4 * MIB);
+  meter_copy("4 MiB, device to pinned", pinned, device, 4 * MIB);
+  meter_copy("4 KiB, pageable to device", device, pageable, 4096);
+  meter_copy("4 MiB, pageable to device", device, pageable, 4 * MIB);
+  meter_copy("4 KiB, device to pageable", pageable, device, 4096);
+  meter_copy("4 KiB, pinned to pinned", pinned + 4 * MIB, pinned, 4096);
+}
+
+static void calls_on_gates(void) {
+  static uint64_t word;
+  if (!word) word = new_pinned(sizeof word);
+  *(uint32_t *)word = 1;
+  meter_note = "open already";
+  METER(api.cuStreamWaitValue32_v2, (busy_stream, (void *)word, 1, POND_GPU_WAIT_AT_LEAST));
+}
+
+/* Since CUDA 12.2, a kernel is loaded when it is first needed. */
+static void calls_that_load_a_kernel(void) {
+  static uint64_t words;
+  static void *stream;
+  if (!words) words = new_pinned(sizeof words), stream = new_stream();
+  uint32_t reached_already = 0;
+  void *module, *kernel, *parameters[] = {&words, &reached_already};
+  METER(more.cuModuleLoadData, (&module, spin_image));
+  METER(more.cuModuleGetFunction, (&kernel, module, "spin"));
+  meter_note = "a kernel's first, on another stream";
+  METER(more.cuLaunchKernel, (kernel, 1, 1, 1, 1, 1, 1, 0, stream, parameters, NULL));
+  meter_note = "its second";
+  METER(more.cuLaunchKernel, (kernel, 1, 1, 1, 1, 1, 1, 0, stream, parameters, NULL));
+  MUST(api.stream_synchronize, (stream));
+  meter_note = "";
+  METER(more.cuModuleUnload, (module));
+}
+
+static void calls_on_contexts(void) {
+  void *context;
+  uint64_t id;
+  int mode = POND_GPU_CAPTURE_RELAXED;
+  METER_QUERY(api.cuStreamGetCtx, (busy_stream, &context));
+  METER_QUERY(api.cuStreamGetId, (busy_stream, &id));
+  METER_QUERY(api.swap_capture_mode, (&mode));
+  METER(api.cuCtxPushCurrent_v2, (context));
+  METER(api.cuCtxPopCurrent_v2, (&context));
+}
+
+static void calls_on_hips_devices(void) {
+  int ordinal;
+  METER_QUERY(api.hipGetDevice, (&ordinal));
+  METER_QUERY(api.hipSetDevice, (ordinal));
+  METER_QUERY(api.hipStreamGetDevice, (busy_stream, &ordinal));
+}
+
+static void calls_on_captures(void) {
+  static void *stream;
+  static uint64_t memory;
+  if (!stream) stream = new_stream(), memory = new_memory(MIB);
+  void *graph, *object;
+  uint64_t id;
+  int status;
+  unsigned flags;
+  METER_QUERY(api.context_state, (0, &flags, &status));
+  meter_note = "not capturing";
+  METER_QUERY(api.capture_info, (stream, &status, &id, NULL, NULL, NULL));
+  MUST(more.begin_capture, (stream, POND_GPU_CAPTURE_RELAXED));
+  fill(stream, memory, 1, MIB);
+  meter_note = "capturing";
+  METER_QUERY(api.is_capturing, (stream, &status));
+  METER_QUERY(api.capture_info, (stream, &status, &id, &graph, NULL, NULL));
+  METER(api.object_create, (&object, &id, do_nothing, 1, POND_GPU_OBJECT_NO_DESTRUCTOR_SYNC));
+  METER(api.graph_retain, (graph, object, 1, 0));
+  METER(api.object_release, (object, 1));
+  MUST(more.end_capture, (stream, &graph));
+  MUST(more.graph_destroy, (graph));
+}
+
+const probe_t call_probes[] = {
+    PROBE(calls_on_pages, ON_CUDA),
+    PROBE(calls_on_regions, ON_BOTH),
+    PROBE(calls_on_streams_and_events, ON_BOTH),
+    PROBE(calls_on_captures, ON_BOTH),
+    PROBE(calls_on_contexts, ON_CUDA),
+    PROBE(calls_on_hips_devices, ON_HIP),
+    PROBE(calls_that_copy_on_the_busy_stream, ON_BOTH),
+    PROBE(calls_that_load_a_kernel, ON_CUDA),
+    PROBE(calls_on_gates, ON_CUDA),
+    PROBE(calls_on_rdma_pages, ON_CUDA),
+    PROBE(calls_on_exportable_pages, ON_CUDA),
+    PROBE(calls_on_the_drivers_pool, ON_BOTH),
+    PROBE(calls_on_managed_memory, ON_BOTH),
+    {0},
+};
