@@ -35,7 +35,7 @@ static uint64_t note_of(value_t list, names_t *names, lines_t *lines) {
 }
 
 frames_t frames_read(value_t list, names_t *names, lines_t *lines) {
-  if (value_length(list) == 0) return (frames_t){0};
+  if (list.type != VALUE_LIST) return (frames_t){0};
   if (!list.object->note) list.object->note = note_of(list, names, lines);
-  return (frames_t){(uint32_t)(list.object->note >> 2), list.object->note & IN_OPTIMIZER};
+  return (frames_t){(uint32_t)(list.object->note >> 2), list.object->note & IN_OPTIMIZER, true};
 }

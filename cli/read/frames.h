@@ -8,6 +8,7 @@
 typedef struct frames_t {
   uint32_t origin; /* the innermost frame of the program's own, or else of Python, or of anything */
   bool in_optimizer;
+  bool are_known; /* there is a list, which for autograd's threads may be empty */
 } frames_t;
 
 /* Reports faults through `lines`. Snapshots share their lists, so each is read only once. */

@@ -151,11 +151,11 @@ static bool add_unseen(device_t *d, trace_row_t block, bool stays) {
 /* A block that is still live where a new one goes has been freed, though the history omits it. */
 static bool read_alloc(device_t *d, uint64_t address, trace_row_t row, frames_t frames) {
   trace_row_t step = {TRACE_STEP, .line = row.line, .id = d->steps + 1, .time = row.time};
-  if (d->in_optimizer && frames.origin && !frames.in_optimizer) {
+  if (d->in_optimizer && frames.are_known && !frames.in_optimizer) {
     if (!history_add(d->history, step)) return false;
     d->steps++;
   }
-  if (frames.origin) d->in_optimizer = frames.in_optimizer;
+  if (frames.are_known) d->in_optimizer = frames.in_optimizer;
   uint64_t extent = d->lacks_frees ? row.bytes : 1;
   for (const range_t *block; (block = ranges_find(&d->live, address, extent));) {
     d->snapshot->lacks_frees = true;

@@ -118,7 +118,7 @@ static bool starts_formula(const char *name) {
  * drop the spaces around a field, and some spreadsheets start a new cell at a semicolon. */
 static size_t length_as_is(const char *name, const char *at) {
   if (*at == ';' || *at == '\\' || (*at == ' ' && (at == name || !at[1]))) return 0;
-  return pond_text_plain_length(at);
+  return *at >= ' ' && *at <= '~' ? 1 : pond_text_plain_length(at);
 }
 
 /* Sets `*escaped` if the name could not be written in format 1. */

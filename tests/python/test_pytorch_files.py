@@ -160,6 +160,8 @@ def test_an_optimizer_of_the_programs_own_marks_steps(replay, wrapper):
         for n in range(11)
     ]
     assert replay(pickle.dumps({"device_traces": [events]}))["steps"] == 5
+    events[-1]["frames"] = []  # as on one of autograd's threads
+    assert replay(pickle.dumps({"device_traces": [events]}))["steps"] == 5
 
 
 # ---- The profiler's traces ----
