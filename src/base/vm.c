@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -50,10 +51,19 @@ bool pond_vm_discard(void *address, size_t size) {
   return madvise(address, size, MADV_DONTNEED) == 0;
 }
 
+static atomic_bool last_move_failed;
+
+/* The kernel is called directly, since UCX before 1.15 hooks mremap() and loses the target. Such
+ * libraries keep registrations by address, and learn from the madvise() that these are stale. */
 bool pond_vm_move(void *from, void *to, size_t size) {
-  int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
-  return mremap(from, size, size, flags, to) != MAP_FAILED;
+  unsigned long flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+  bool moved = syscall(SYS_mremap, from, size, size, flags, to) == (long)to;
+  if (moved) pond_vm_discard(from, size);
+  atomic_store(&last_move_failed, !moved);
+  return moved;
 }
+
+bool pond_vm_last_move_failed(void) { return atomic_load(&last_move_failed); }
 
 /* Each is 0 if the file cannot be read. */
 
@@ -76,6 +86,15 @@ static uint64_t count_lines(const char *path) {
   }
   close(file);
   return lines;
+}
+
+size_t pond_vm_huge_page_size(void) {
+  static atomic_size_t known;
+  if (!atomic_load(&known)) {
+    uint64_t size = read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
+    atomic_store(&known, size && !(size & (size - 1)) ? size : POND_VM_HUGE_PAGE);
+  }
+  return atomic_load(&known);
 }
 
 bool pond_vm_is_crowded(void) {

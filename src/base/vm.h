@@ -6,12 +6,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* A huge page where pages are of 4 KiB, and the unit in which memory is moved on every kernel. */
 #define POND_VM_HUGE_PAGE ((size_t)2 << 20)
 
 /* RAM and swap together. */
 uint64_t pond_vm_capacity(void);
 
 size_t pond_vm_page_size(void);
+/* This kernel's own: 32 MiB with pages of 16 KiB, and 512 MiB with pages of 64 KiB. */
+size_t pond_vm_huge_page_size(void);
 
 /* Takes addresses that cannot be touched yet; NULL if there are none. */
 void *pond_vm_reserve(size_t size, size_t alignment);
@@ -28,6 +31,8 @@ bool pond_vm_discard(void *address, size_t size);
 /* Moves the pages behind a committed range to reserved addresses, without copying or faulting.
  * `from` stays committed and reads as zeros, so no other thread's mmap can take it. */
 bool pond_vm_move(void *from, void *to, size_t size);
+/* They all do before Linux 5.7, and under gVisor or Valgrind. */
+bool pond_vm_last_move_failed(void);
 
 /* Whether the process has used half of the mappings that the kernel allows it. Counting them is
  * slow, so the answer is renewed only now and then. */

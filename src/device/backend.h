@@ -57,6 +57,8 @@ typedef struct {
   /* Puts one page at an unmapped address, and may rename it. Any older address of the page stays
    * mapped until it is unmapped: to the same bytes only if the device `aliases_pages`. */
   pond_status_t (*map)(pond_device_t *device, uint64_t address, uint64_t size, pond_page_t *page);
+  /* Optional. False while `map` gives a fresh page in place of one that it should move. */
+  bool (*moves_pages)(pond_device_t *device);
   /* Makes a run of mapped pages writable, for the device and its peers. */
   pond_status_t (*grant)(pond_device_t *device, uint64_t address, uint64_t size);
   /* Unmaps a run of whole pages that no work uses. May stall. */

@@ -21,6 +21,13 @@ pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t 
                               pond_page_t *pages, size_t count, uint64_t *out_mapped);
 pond_status_t pond_source_unmap(pond_source_t *source, uint64_t address, uint64_t size);
 
+/* Whether the idle pages that were just mapped really moved. If not, fresh ones took their place.
+ */
+static inline bool pond_source_moved_pages(const pond_source_t *source) {
+  pond_device_t *device = source->device;
+  return !device->ops->moves_pages || device->ops->moves_pages(device);
+}
+
 /* Opens a run of mapped pages to the peers that the device has now. */
 pond_status_t pond_source_grant(pond_source_t *source, uint64_t address, uint64_t size);
 

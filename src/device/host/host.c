@@ -22,7 +22,10 @@ static pond_status_t refused(const char *action, uint64_t size) {
 static pond_status_t host_reserve(pond_device_t *device, uint64_t size, uint64_t alignment,
                                   uint64_t *out_address) {
   (void)device;
-  *out_address = (uintptr_t)pond_vm_reserve(size, alignment);
+  /* The kernel can give huge pages only to the aligned parts of a range. */
+  size_t huge = pond_vm_huge_page_size();
+  *out_address = size >= huge && huge > alignment ? (uintptr_t)pond_vm_reserve(size, huge) : 0;
+  if (!*out_address) *out_address = (uintptr_t)pond_vm_reserve(size, alignment);
   if (!*out_address) {
     refused("reserve addresses for", size);
     return POND_OUT_OF_MEMORY; /* whatever the code: Valgrind's is EINVAL */
@@ -49,7 +52,7 @@ static void host_page_destroy(pond_device_t *device, pond_page_t page, uint64_t 
 }
 
 /* Pages go one by one, since kernels before 6.17 cannot move a range that was itself put together
- * by moves. Only idle pages move, so where the kernel cannot (before 5.7, or under Valgrind) a
+ * by moves. Only idle pages move, so where the kernel cannot  a
  * fresh page serves as well, and costs only its faults. So it does in a process that is short of
  * mappings, since each moved page is one, and so is each hole that it leaves. */
 static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t size,
@@ -62,6 +65,11 @@ static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t 
   }
   *page = address;
   return POND_OK;
+}
+
+static bool host_moves_pages(pond_device_t *device) {
+  (void)device;
+  return !pond_vm_last_move_failed() && !pond_vm_is_crowded();
 }
 
 static pond_status_t host_grant(pond_device_t *device, uint64_t address, uint64_t size) {
@@ -78,7 +86,6 @@ static pond_status_t host_unmap(pond_device_t *device, uint64_t address, uint64_
 
 static pond_status_t host_region_alloc(pond_device_t *device, pond_memory_kind_t kind,
                                        uint64_t size, uint64_t *out_address) {
-  /* The kernel can give huge pages only to the aligned parts of a region. */
   uint64_t alignment = size < POND_VM_HUGE_PAGE ? pond_vm_page_size() : POND_VM_HUGE_PAGE;
   POND_TRY(host_reserve(device, size, alignment, out_address));
   pond_status_t status = host_grant(device, *out_address, size);
@@ -112,6 +119,7 @@ static const pond_device_ops_t host_ops = {
     .page_create = host_page_create,
     .page_destroy = host_page_destroy,
     .map = host_map,
+    .moves_pages = host_moves_pages,
     .grant = host_grant,
     .unmap = host_unmap,
     .synchronize = pond_soft_synchronize,
