@@ -10,6 +10,8 @@ add_library(millpond_objects OBJECT
   device/host/host.c device/sim/sim.c device/soft/queue.c device/soft/streams.c
   device/loader.c device/gpu/gates.c device/gpu/gpu.c device/gpu/streams.c device/cuda/cuda.c
   device/gpu/captures.c device/gpu/peers.c device/soft/synchronize.c
+  device/gpu/copies.c device/gpu/probe.c device/watchdog.c
+  device/cuda/pages.c device/cuda/peers.c device/cuda/streams.c
   device/hip/hip.c device/hip/streams.c device/opencl/opencl.c device/opencl/queues.c
   source/lender.c source/pages.c source/region.c source/source.c
   pool/alloc.c pool/assemble.c pool/bins.c pool/busy.c pool/checks.c pool/free.c pool/graph.c pool/idle.c

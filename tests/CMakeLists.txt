@@ -21,10 +21,16 @@ function(millpond_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT MILLPOND_DEBUG=0)
 endfunction()
 
-# A test of one platform, whose exit status 77 says that there is none. GPUs are the double's.
+# A test of one platform, whose exit status 77 says that there is none. GPUs are the double's,
+# and NAME_waits is the same test over its waiting mode.
 function(millpond_device_test name platform)
   if(TARGET double_${platform})
     add_test(NAME ${name} COMMAND ${PROJECT_BINARY_DIR}/tests/with-double ${ARGN})
+    # Each of the fault sweep's thousands of processes would sit through the probe of the driver.
+    if(NOT name MATCHES "^faults_|_nvrtc$")
+      add_test(NAME ${name}_waits COMMAND ${PROJECT_BINARY_DIR}/tests/with-double --waits ${ARGN})
+      set_tests_properties(${name}_waits PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
+    endif()
   elseif(platform MATCHES "cuda|hip")
     add_test(NAME ${name} COMMAND sh -c "echo 'No ${platform} headers for the double.'; exit 77")
   else()

@@ -29,7 +29,8 @@ POND_API void pond_source_release(pond_source_t *source);
  *
  * Ownership: give `*out_ptr` back with pond_source_free(). A size of 0 succeeds with NULL, and
  *   calls no driver and no visitor.
- * Errors: POND_OUT_OF_MEMORY if the driver or the borrowed allocator refuses.
+ * Errors: POND_OUT_OF_MEMORY if the driver or the borrowed allocator refuses, or if the driver
+ * would wait for an event that has not been completed.
  */
 POND_API pond_status_t pond_source_alloc(pond_source_t *source, size_t size, size_t alignment,
                                          void **out_ptr, size_t *out_size);
@@ -39,8 +40,8 @@ POND_API pond_status_t pond_source_alloc(pond_source_t *source, size_t size, siz
  *
  * Errors: the region stays allocated.
  *   POND_INVALID_ARGUMENT     `ptr` is not the start of a region from pond_source_alloc()
- *   POND_FAILED_PRECONDITION  a graph is being captured, which this could ruin; or a stream of a
- * GPU waits for an event by hand, which this could wait for too
+ *   POND_FAILED_PRECONDITION  a graph is being captured, which this could ruin; or a GPU's stream
+ *                             waits for an event that has not been completed
  */
 POND_API pond_status_t pond_source_free(pond_source_t *source, void *ptr);
 

@@ -1,7 +1,9 @@
 /* What a back end implements: one vtable, and the facts that go with it.
  *
  * Streams and events are the driver's own handles; the NULL stream is the default one. A function
- * that fails sets the last error. Only those marked "blocks" may wait for queued work.
+ * that fails sets the last error. Only those marked "blocks" may wait for queued work, and those
+ * that obtain or return memory. The first kind of these never waits behind a closed gate: it gives
+ * POND_OUT_OF_MEMORY instead. The second is not called then.
  *
  * No call may ruin a graph capture, declared or not. One that would, by naming a stream, fails with
  * POND_FAILED_PRECONDITION; a launch, a copy or a fill on a capturing stream is captured. */
@@ -40,12 +42,12 @@ typedef struct {
   pond_status_t (*allow_peers)(pond_device_t *device);
 
   /* Optional. Blocks until all the work now queued on the device has finished, on streams that we
-   * know or not, and that of each allowed GPU peer that the process has started. It waits for work
-   * behind a closed gate too.
+   * know or not, and that of each allowed GPU peer that the process has started.
    *
-   * POND_FAILED_PRECONDITION if the caller is a launched function, or if a capture is declared on
-   * the device or under way on a blocking stream. No driver tells of other captures, and this call
-   * ruins them: first ask `capture_of` about the streams that you know. */
+   * POND_FAILED_PRECONDITION if the caller is a launched function, if a gate holds up one of those
+   * GPUs, or if a capture is declared on the device or under way on a blocking stream. No driver
+   * tells of other captures, and this call ruins them: first ask `capture_of` about the streams
+   * that you know. On `host` and `sim` it waits for work behind a closed gate too. */
   pond_status_t (*synchronize)(pond_device_t *device);
 
   /* Addresses and pages, if it `maps_pages`. A shortage of either is POND_OUT_OF_MEMORY. */
@@ -108,6 +110,11 @@ typedef struct {
   /* Holds up a stream's later work until the gate is opened, which any thread does, once. */
   pond_status_t (*gate_close)(pond_device_t *device, void *stream, void **out_gate);
   void (*gate_open)(pond_device_t *device, void *gate);
+  /* Both or neither, for a driver some of whose calls wait for the whole device. The first is
+   * called before a gate holds up any stream of the device, to get what cannot be had afterwards.
+   * The second is a call that blocks only while another keeps all threads out of the driver. */
+  pond_status_t (*gate_prepare)(pond_device_t *device);
+  void (*nudge)(pond_device_t *device);
 } pond_device_ops_t;
 
 typedef struct {

@@ -15,4 +15,21 @@ pond_status_t pond_gate_add(pond_timeline_t *timeline, void *native, pond_event_
 /* Call it before `native` is made to wait for `point` by the driver's own means. */
 pond_status_t pond_gates_inherit(pond_timeline_t *timeline, void *native, pond_point_t point);
 
+/* Brackets a driver call that may wait for the whole device, and for those of its platform whose
+ * ordinals are bits of `others`. False, with no end to follow, if a gate holds up one of them. */
+bool pond_wait_begin(const pond_device_t *device, uint64_t others);
+void pond_wait_end(const pond_device_t *device);
+
+/* ---- For the watchdog ---- */
+
+/* Gives a reference to the GPU with the lowest address above `after` that a gate holds up. */
+pond_device_t *pond_gates_next_gpu(uintptr_t after);
+
+/* Gives references to up to `room` events that the program has yet to complete, and that hold up
+ * the device at this address. Returns how many. */
+size_t pond_gates_list_causes(uintptr_t device, pond_event_t **events, size_t room);
+
+/* Opens the gates whose events are done, but whose turn among the callbacks has not come. */
+void pond_gates_open_overdue(void);
+
 #endif

@@ -72,7 +72,9 @@ static const char *memory_under_stalled_work_is_neither_shared_nor_given_back(ri
   CHECK(rig_is_usable(rig, first, 2 * MIB));
   CHECK(pond_pool_alloc(pool, 4 * MIB, other, &second) == POND_OUT_OF_MEMORY);
 
-  OK(pond_pool_alloc(pool, 2 * MIB, other, &second));
+  /* A driver that would wait for the gate to give more memory is not asked. */
+  pond_status_t status = pond_pool_alloc(pool, 2 * MIB, other, &second);
+  CHECK(status == POND_OK || (status == POND_OUT_OF_MEMORY && rig->is_gpu));
   CHECK(!overlap(first, second, 2 * MIB));
   OK(pond_pool_free(pool, second, other));
   OK(pond_event_complete(go, POND_OK, NULL));

@@ -29,6 +29,7 @@ extern struct vendor_t {
   int (*graph_launch)(void *executable, void *stream);
   int (*graph_destroy)(void *graph);
   int (*executable_destroy)(void *executable);
+  int (*module_load)(void **out_module, const void *image);
 } vendor;
 
 /* False unless the platform is "cuda" or "hip", and its driver loads. */
@@ -38,5 +39,8 @@ bool vendor_load(const char *platform);
  */
 void vendor_select(int ordinal);
 int vendor_selected(void);
+
+/* Sets a pointer to any other function of the driver. */
+void vendor_bind(void *out_function, const char *cuda_name, const char *hip_name);
 
 #endif

@@ -20,6 +20,7 @@ static _Thread_local const char *current_call = "the double";
 static _Thread_local bool in_host_function;
 static char last_breach[256];
 static bool started, forked, shut_down;
+static unsigned loads; /* in progress */
 
 static struct {
   const char *call;
@@ -84,6 +85,7 @@ int model_enter(const char *name, unsigned rules) {
   if (shut_down)
     return strstr(name, "Push") || strstr(name, "hip") ? model_breach("it has shut down") : 4;
   if (in_host_function) return model_breach("a host function may not call the driver");
+  while (loads && !(rules & LOCAL)) model_pause();
   if ((rules & UNSAFE) && capture_bans_unsafe_calls()) return model_breach("it ruins a capture");
   if (model_poison && !(rules & LOCAL)) return model_poison;
   return inject(name, rules);
@@ -91,6 +93,22 @@ int model_enter(const char *name, unsigned rules) {
 
 int model_leave(int result) {
   model_unlock();
+  return result;
+}
+
+int model_may_wait(int device, int result) {
+  return result == 0 && double_settings.waits ? device_drain(device) : result;
+}
+
+int model_may_wait_for_all(int result) {
+  for (int device = 0; device < DOUBLE_DEVICES; device++) result = model_may_wait(device, result);
+  return result;
+}
+
+int model_may_wait_to_load(int device, int result) {
+  loads++;
+  result = model_may_wait(device, result);
+  loads--;
   return result;
 }
 
@@ -117,7 +135,11 @@ int model_attribute(int which) {
   for (size_t i = 0; i < sizeof values / sizeof *values; i++) {
     if (values[i][0] == which) return values[i][1];
   }
-  return which == 102 && double_settings.has_virtual_memory;
+  unsigned features = double_settings.page_features;
+  return double_settings.has_virtual_memory &&
+         (which == 102 || (which == 103 && features & DOUBLE_PAGE_DESCRIPTOR) ||
+          (which == 110 && features & DOUBLE_PAGE_RDMA) ||
+          (which == 128 && features & DOUBLE_PAGE_FABRIC));
 }
 
 static int refuse(void) { return E_UNSUPPORTED; }
@@ -147,15 +169,21 @@ __attribute__((constructor)) static void start(void) {
 
 enum { DEEPEST = 16 };
 static unsigned context_references[DOUBLE_DEVICES];
-static _Thread_local int stack[DEEPEST], depth;
+static unsigned green_contexts[DOUBLE_DEVICES];
+static _Thread_local const void *stack[DEEPEST];
+static _Thread_local int depth;
 
-int context_current(void) { return depth ? stack[depth - 1] : -1; }
 void *context_handle(int device) { return device < 0 ? NULL : &context_references[device]; }
+void *double_green_context(int device) { return &green_contexts[device]; }
+int context_current(void) { return depth ? context_device(stack[depth - 1]) : -1; }
+bool context_is_green(void) {
+  return depth && stack[depth - 1] != context_handle(context_current());
+}
 bool context_is_active(int device) { return context_references[device] > 0; }
 
 int context_device(const void *handle) {
   for (int device = 0; device < DOUBLE_DEVICES; device++) {
-    if (handle == context_handle(device)) return device;
+    if (handle == context_handle(device) || handle == double_green_context(device)) return device;
   }
   return -1;
 }
@@ -179,7 +207,7 @@ int context_push(const void *handle) {
   int device = context_device(handle);
   if (device < 0 || !context_is_active(device)) return model_breach("no such context is alive");
   if (depth == DEEPEST) return model_breach("contexts are pushed and never popped");
-  stack[depth++] = device;
+  stack[depth++] = handle;
   return 0;
 }
 
@@ -194,6 +222,7 @@ int context_set(const void *handle) {
 
 void double_reset(void) {
   const char *capacity = getenv("MILLPOND_DOUBLE_CAPACITY");
+  const char *waits = getenv("MILLPOND_DOUBLE_WAITS");
   model_lock();
   double_settings = (double_settings_t){
       .capacity = capacity ? strtoull(capacity, NULL, 10) : UINT64_C(8) << 30,
@@ -201,6 +230,8 @@ void double_reset(void) {
       .polls = 8,
       .has_virtual_memory = true,
       .has_peers = true,
+      .waits = waits && strcmp(waits, "1") == 0,
+      .page_features = DOUBLE_PAGE_DESCRIPTOR | DOUBLE_PAGE_RDMA,
   };
   injection.countdown = model_counts.calls = model_counts.failures = 0;
   model_poison = 0;

@@ -20,10 +20,32 @@ static int get_function(const char *name, void **out, int version,
   return status ? DONE(*status = *out == NULL) : 0;
 }
 
-static int get_context(CUstream stream, CUcontext *out_context) {
+static void *context_of(int device, bool green) {
+  return green ? double_green_context(device) : context_handle(device);
+}
+
+static int get_context(CUstream stream, void *out_context, bool only_green) {
   int device;
+  bool green;
   TRY(stream_describe(HERE, stream, &device, NULL));
-  return DONE(*out_context = context_handle(device));
+  TRY(stream_is_green(HERE, stream, &green));
+  void *context = green || !only_green ? context_of(device, green) : NULL;
+  return DONE(memcpy(out_context, &context, sizeof context));
+}
+
+static int get_function_of(CUmodule module, const char *name, CUfunction *out) {
+  TRY(module_function(module, name, out));
+  return kernel_load(HERE, *out);
+}
+
+static int copy_between(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                        CUcontext from_context, size_t size, CUstream stream) {
+  const span_t *target = memory_find(to), *source = memory_find(from);
+  if (!target || !source || target->device != context_device(to_context) ||
+      source->device != context_device(from_context)) {
+    return model_breach("the memory is not of those contexts");
+  }
+  return work_copy_between_peers(HERE, stream, to, from, size);
 }
 
 static int create(CUmemGenericAllocationHandle *out, size_t size, const CUmemAllocationProp *prop) {
@@ -31,7 +53,8 @@ static int create(CUmemGenericAllocationHandle *out, size_t size, const CUmemAll
       prop->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
     return model_breach("the properties are not those of a device's memory");
   }
-  return memory_create(prop->location.id, size, out);
+  unsigned rdma = prop->allocFlags.gpuDirectRDMACapable ? DOUBLE_PAGE_RDMA : 0;
+  return memory_create(prop->location.id, size, prop->requestedHandleTypes | rdma, out);
 }
 
 static int set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *list, size_t count) {
@@ -47,6 +70,7 @@ static int set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *l
 
 /* Whether virtual memory needs a context is not documented, so here it does. */
 #define IN_CONTEXT(call) (HERE < 0 ? model_check_device(HERE) : (call))
+#define MAY_WAIT(call) model_may_wait(HERE, IN_CONTEXT(call))
 #define IF_DEVICE(device, statement) (model_check_device(device) ? E_DEVICE : DONE(statement))
 
 /* clang-format off */
@@ -70,21 +94,23 @@ CU(cuDevicePrimaryCtxRetain, LOCAL, (CUcontext *context, CUdevice device),
 CU(cuDevicePrimaryCtxRelease_v2, LOCAL | RETURNS, (CUdevice device), context_release(device))
 CU(cuCtxPushCurrent_v2, LOCAL | RETURNS, (CUcontext context), context_push(context))
 CU(cuCtxPopCurrent_v2, LOCAL | RETURNS, (CUcontext *context),
-   (context ? *context = context_handle(HERE) : NULL, context_pop()))
+   (context ? *context = context_of(HERE, context_is_green()) : NULL, context_pop()))
 CU(cuCtxSetCurrent, LOCAL | RETURNS, (CUcontext context), context_set(context))
-CU(cuCtxGetCurrent, LOCAL | RETURNS, (CUcontext *context), DONE(*context = context_handle(HERE)))
+CU(cuCtxGetCurrent, LOCAL | RETURNS, (CUcontext *context), DONE(*context = context_of(HERE, context_is_green())))
 CU(cuCtxSynchronize, UNSAFE | RETURNS, (void), device_synchronize(HERE))
 CU(cuCtxEnablePeerAccess, PLAIN, (CUcontext peer, unsigned flags),
    memory_enable_peer(HERE, context_device(peer)))
 
 CU(cuMemGetInfo_v2, PLAIN, (size_t *left, size_t *total), memory_info(HERE, left, total))
-CU(cuMemAlloc_v2, UNSAFE, (CUdeviceptr *out, size_t size), memory_alloc(HERE, MEMORY_DEVICE, size, out))
+CU(cuMemAlloc_v2, UNSAFE, (CUdeviceptr *out, size_t size),
+   MAY_WAIT(memory_alloc(HERE, MEMORY_DEVICE, size, out)))
 CU(cuMemAllocManaged, UNSAFE, (CUdeviceptr *out, size_t size, unsigned flags),
-   memory_alloc(HERE, MEMORY_MANAGED, size, out))
+   MAY_WAIT(memory_alloc(HERE, MEMORY_MANAGED, size, out)))
 CU(cuMemHostAlloc, UNSAFE, (void **out, size_t size, unsigned flags),
-   memory_alloc(HERE, MEMORY_PINNED, size, out))
-CU(cuMemFree_v2, UNSAFE | RETURNS, (CUdeviceptr address), IN_CONTEXT(memory_free(address, false)))
-CU(cuMemFreeHost, UNSAFE | RETURNS, (void *address), IN_CONTEXT(memory_free((uintptr_t)address, true)))
+   MAY_WAIT(memory_alloc(HERE, MEMORY_PINNED, size, out)))
+CU(cuMemFree_v2, UNSAFE | RETURNS, (CUdeviceptr address), MAY_WAIT(memory_free(address, false)))
+CU(cuMemFreeHost, UNSAFE | RETURNS, (void *address),
+   model_may_wait_for_all(IN_CONTEXT(memory_free((uintptr_t)address, true))))
 CU(cuMemAllocAsync, UNSAFE, (CUdeviceptr *out, size_t size, CUstream stream),
    memory_alloc(HERE, MEMORY_DEVICE, size, out))
 CU(cuMemFreeAsync, UNSAFE | RETURNS, (CUdeviceptr address, CUstream stream),
@@ -106,14 +132,19 @@ CU(cuMemMap, UNSAFE, (CUdeviceptr address, size_t size, size_t offset,
                       CUmemGenericAllocationHandle handle, unsigned long long flags),
    IN_CONTEXT(memory_map(address, size, offset, handle)))
 CU(cuMemUnmap, UNSAFE | RETURNS, (CUdeviceptr address, size_t size),
-   IN_CONTEXT(memory_unmap(address, size)))
+   MAY_WAIT(memory_unmap(address, size)))
 CU(cuMemSetAccess, UNSAFE, (CUdeviceptr address, size_t size, const CUmemAccessDesc *list, size_t count),
-   IN_CONTEXT(set_access(address, size, list, count)))
+   MAY_WAIT(set_access(address, size, list, count)))
+CU(cuMemGetAccess, PLAIN, (unsigned long long *out, const CUmemLocation *location, CUdeviceptr address),
+   memory_access(out, location->id, address))
+CU(cuPointerGetAttribute, PLAIN, (void *out, CUpointer_attribute which, CUdeviceptr address),
+   memory_attribute(out, which, address))
 
 CU(cuStreamCreate, PLAIN, (CUstream *out, unsigned flags),
    stream_create(HERE, !(flags & CU_STREAM_NON_BLOCKING), out))
 CU(cuStreamDestroy_v2, RETURNS, (CUstream stream), stream_destroy(stream))
-CU(cuStreamGetCtx, PLAIN, (CUstream stream, CUcontext *out), get_context(stream, out))
+CU(cuStreamGetCtx, PLAIN, (CUstream stream, CUcontext *out), get_context(stream, out, false))
+CU(cuStreamGetGreenCtx, PLAIN, (CUstream stream, CUgreenCtx *out), get_context(stream, out, true))
 CU(cuStreamGetId, PLAIN, (CUstream stream, unsigned long long *out),
    stream_describe(HERE, stream, NULL, out))
 CU(cuStreamQuery, UNSAFE, (CUstream stream), stream_query(HERE, stream))
@@ -124,6 +155,9 @@ CU(cuStreamWaitValue32_v2, PLAIN, (CUstream stream, CUdeviceptr word, cuuint32_t
    flags == CU_STREAM_WAIT_VALUE_GEQ ? work_word(HERE, stream, word, value) : E_UNSUPPORTED)
 CU(cuMemcpyAsync, PLAIN, (CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream),
    work_copy(HERE, stream, to, from, size))
+CU(cuMemcpyPeerAsync, PLAIN, (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
+                              size_t size, CUstream stream),
+   copy_between(to, to_context, from, from_context, size, stream))
 CU(cuMemsetD8Async, PLAIN, (CUdeviceptr to, unsigned char value, size_t size, CUstream stream),
    work_fill(HERE, stream, to, value, size))
 CU(cuLaunchHostFunc, PLAIN, (CUstream stream, CUhostFn function, void *arg),
@@ -160,10 +194,11 @@ CU(cuGraphLaunch, PLAIN, (CUgraphExec graph, CUstream stream), graph_launch(HERE
 CU(cuGraphDestroy, RETURNS, (CUgraph graph), graph_destroy(graph))
 CU(cuGraphExecDestroy, RETURNS, (CUgraphExec graph), graph_destroy(graph))
 
-CU(cuModuleLoadData, PLAIN, (CUmodule *out, const void *image), IN_CONTEXT(module_load(image, out)))
+CU(cuModuleLoadData, PLAIN, (CUmodule *out, const void *image),
+   model_may_wait_to_load(HERE, IN_CONTEXT(module_load(image, out))))
 CU(cuModuleUnload, RETURNS, (CUmodule module), IN_CONTEXT(module_unload(module)))
 CU(cuModuleGetFunction, PLAIN, (CUfunction *out, CUmodule module, const char *name),
-   module_function(module, name, out))
+   get_function_of(module, name, out))
 CU(cuLaunchKernel, PLAIN, (CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                            unsigned by, unsigned bz, unsigned shared, CUstream stream,
                            void **parameters, void **extra),
@@ -182,9 +217,9 @@ CU(cuCtxGetDevice, LOCAL, (CUdevice *out), HERE < 0 ? CUDA_ERROR_INVALID_CONTEXT
 CU(cuCtxGetDevice_v2, LOCAL, (CUdevice *out, CUcontext context), DONE(*out = context ? context_device(context) : HERE))
 CU(cuCtxSynchronize_v2, UNSAFE, (CUcontext context), device_synchronize(context ? context_device(context) : HERE))
 CU(cuMemcpyHtoD_v2, UNSAFE, (CUdeviceptr to, const void *from, size_t size),
-   work_copy_for_framework(HERE, NULL, to, (uintptr_t)from, size))
+   work_copy_now(HERE, to, (uintptr_t)from, size))
 CU(cuMemcpyDtoH_v2, UNSAFE, (void *to, CUdeviceptr from, size_t size),
-   work_copy_for_framework(HERE, NULL, (uintptr_t)to, from, size))
+   work_copy_now(HERE, (uintptr_t)to, from, size))
 CU(cuMemcpyHtoDAsync_v2, PLAIN, (CUdeviceptr to, const void *from, size_t size, CUstream stream),
    work_copy_for_framework(HERE, stream, to, (uintptr_t)from, size))
 CU(cuMemcpyDtoHAsync_v2, PLAIN, (void *to, CUdeviceptr from, size_t size, CUstream stream),

@@ -117,18 +117,20 @@ RT(cudaDeviceEnablePeerAccess, PLAIN, (int peer, unsigned flags), memory_enable_
 RT(cudaDeviceSynchronize, UNSAFE, (void), device_synchronize(here()))
 
 RT(cudaMemGetInfo, PLAIN, (size_t *left, size_t *total), memory_info(here(), left, total))
-RT(cudaMalloc, UNSAFE, (void **out, size_t size), memory_alloc(here(), MEMORY_DEVICE, size, out))
-RT(cudaHostAlloc, UNSAFE, (void **out, size_t size, unsigned flags), memory_alloc(here(), MEMORY_PINNED, size, out))
+RT(cudaMalloc, UNSAFE, (void **out, size_t size),
+   model_may_wait(here(), memory_alloc(here(), MEMORY_DEVICE, size, out)))
+RT(cudaHostAlloc, UNSAFE, (void **out, size_t size, unsigned flags),
+   model_may_wait(here(), memory_alloc(here(), MEMORY_PINNED, size, out)))
 RT(cudaFree, UNSAFE | RETURNS, (void *ptr), free_after_all_work(ptr, false))
-RT(cudaFreeHost, UNSAFE | RETURNS, (void *ptr), free_after_all_work(ptr, true))
+RT(cudaFreeHost, UNSAFE | RETURNS, (void *ptr), model_may_wait_for_all(free_after_all_work(ptr, true)))
 RT(cudaPointerGetAttributes, PLAIN, (struct cudaPointerAttributes *out, const void *ptr), locate(out, ptr))
 RT(cudaMemcpy, UNSAFE, (void *to, const void *from, size_t size, enum cudaMemcpyKind kind),
-   work_copy_for_framework(here(), NULL, (uintptr_t)to, (uintptr_t)from, size))
+   work_copy_now(here(), (uintptr_t)to, (uintptr_t)from, size))
 RT(cudaMemcpyAsync, PLAIN, (void *to, const void *from, size_t size, enum cudaMemcpyKind kind, cudaStream_t stream),
    work_copy_for_framework(here(), stream, (uintptr_t)to, (uintptr_t)from, size))
 RT(cudaMemcpyPeerAsync, PLAIN, (void *to, int to_device, const void *from, int from_device, size_t size, cudaStream_t stream),
-   work_copy(here(), stream, (uintptr_t)to, (uintptr_t)from, size))
-RT(cudaMemset, PLAIN, (void *to, int value, size_t size), work_fill(here(), NULL, (uintptr_t)to, (unsigned char)value, size))
+   work_copy_between_peers(here(), stream, (uintptr_t)to, (uintptr_t)from, size))
+RT(cudaMemset, PLAIN, (void *to, int value, size_t size), work_fill_now(here(), (uintptr_t)to, (unsigned char)value, size))
 RT(cudaMemsetAsync, PLAIN, (void *to, int value, size_t size, cudaStream_t stream),
    work_fill(here(), stream, (uintptr_t)to, (unsigned char)value, size))
 
@@ -175,11 +177,11 @@ RT(__cudaPushCallConfiguration, LOCAL, (dim3 grid, dim3 block, size_t shared, cu
 RT(__cudaPopCallConfiguration, LOCAL, (dim3 *grid, dim3 *block, size_t *shared, cudaStream_t *out), DONE(*out = configured_stream))
 RT(__cudaGetKernel, LOCAL, (const void **out, const void *function), DONE(*out = function))
 RT(__cudaLaunchKernel, PLAIN, (void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream),
-   module_launch(here(), NULL, stream, NULL))
+   kernel_launch(here(), kernel, stream))
 RT(cudaLaunchKernel, PLAIN, (const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t stream),
-   module_launch(here(), NULL, stream, NULL))
+   kernel_launch(here(), kernel, stream))
 RT(cudaLaunchKernelExC, PLAIN, (const cudaLaunchConfig_t *config, const void *kernel, void **arguments),
-   module_launch(here(), NULL, config->stream, NULL))
+   kernel_launch(here(), kernel, config->stream))
 RT(cudaFuncSetAttribute, LOCAL, (const void *kernel, enum cudaFuncAttribute which, int value), 0)
 RT(cudaFuncGetAttributes, LOCAL, (struct cudaFuncAttributes *out, const void *kernel),
    DONE((*out = (struct cudaFuncAttributes){.maxThreadsPerBlock = 1024, .ptxVersion = 80, .binaryVersion = 80})))

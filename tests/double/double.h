@@ -12,6 +12,7 @@
 #pragma GCC visibility push(default)
 
 enum { DOUBLE_DEVICES = 2 };
+enum { DOUBLE_PAGE_DESCRIPTOR = 1, DOUBLE_PAGE_FABRIC = 8, DOUBLE_PAGE_RDMA = 16 };
 
 /* Change these only while no other thread is in the driver. */
 typedef struct {
@@ -20,6 +21,11 @@ typedef struct {
   unsigned polls;           /* work starts once it has been queried this often */
   bool has_virtual_memory, has_peers;
   bool records_breaches; /* a breach fails its call instead of aborting */
+  /* Every call that may wait for the device does, and kernels load lazily. It is set by
+   * MILLPOND_DOUBLE_WAITS=1. */
+  bool waits;
+  unsigned page_features;    /* DOUBLE_PAGE_* that the devices claim; all but fabric handles */
+  unsigned refused_features; /* those that creating a page then does not permit */
 } double_settings_t;
 
 extern double_settings_t double_settings;
@@ -29,6 +35,13 @@ void double_reset(void);
 
 /* The last recorded breach, as "CALL: what was wrong", or "". */
 const char *double_last_breach(void);
+
+/* The DOUBLE_PAGE_* with which the page at an address was created. */
+unsigned double_page_features(const void *address);
+
+/* A green context of a device whose primary context is retained, to make current with CUDA. It has
+ * streams and events of its own, and a default stream. */
+void *double_green_context(int device);
 
 /* Queues work that lasts until double_resume(), as a long kernel would. `stream` is a native
  * handle; `device` matters only for the special ones. */

@@ -8,15 +8,21 @@
 
 static _Thread_local int here, last_error;
 
+/* ROCm 6 keeps "not ready" as an error, and ROCm 7 keeps an unread one through it. */
+static void remember(int result) {
+  if (result && (result != E_NOT_READY || !last_error)) last_error = result;
+}
+
 #define HIP(name, rules, parameters, body)          \
   hipError_t name parameters {                      \
     int result = model_enter(#name, rules);         \
     result = model_leave(result ? result : (body)); \
-    if (result) last_error = result;                \
+    remember(result);                               \
     return result;                                  \
   }
 #define IF_DEVICE(device, statement) (model_check_device(device) ? E_DEVICE : DONE(statement))
 
+hipError_t hipPeekAtLastError(void) { return last_error; }
 hipError_t hipGetLastError(void) {
   int error = last_error;
   last_error = 0;
@@ -28,9 +34,13 @@ static int free_after_all_work(void *address, bool pinned) {
   return memory_free((uintptr_t)address, pinned);
 }
 
+static int alloc(memory_kind_t kind, size_t size, void **out) {
+  return model_may_wait(here, memory_alloc(here, kind, size, out));
+}
+
 static int alloc_signal(void **out, size_t size, unsigned flags) {
   if (flags != hipMallocSignalMemory || size != sizeof(uint64_t)) return E_VALUE;
-  return memory_alloc(here, MEMORY_MANAGED, size, out);
+  return alloc(MEMORY_MANAGED, size, out);
 }
 
 static int wait_for_signal(hipStream_t stream, void *word, uint32_t value, unsigned flags) {
@@ -59,16 +69,18 @@ HIP(hipDeviceCanAccessPeer, LOCAL, (int *can, int device, int peer),
 HIP(hipDeviceEnablePeerAccess, PLAIN, (int peer, unsigned flags), memory_enable_peer(here, peer))
 
 HIP(hipMemGetInfo, PLAIN, (size_t *left, size_t *total), memory_info(here, left, total))
-HIP(hipMalloc, UNSAFE, (void **out, size_t size), memory_alloc(here, MEMORY_DEVICE, size, out))
+HIP(hipMalloc, UNSAFE, (void **out, size_t size), alloc(MEMORY_DEVICE, size, out))
 HIP(hipMallocManaged, UNSAFE, (void **out, size_t size, unsigned flags),
-    memory_alloc(here, MEMORY_MANAGED, size, out))
+    alloc(MEMORY_MANAGED, size, out))
 HIP(hipHostMalloc, UNSAFE, (void **out, size_t size, unsigned flags),
-    memory_alloc(here, MEMORY_PINNED, size, out))
+    alloc(MEMORY_PINNED, size, out))
 HIP(hipExtMallocWithFlags, UNSAFE, (void **out, size_t size, unsigned flags), alloc_signal(out, size, flags))
 HIP(hipFree, UNSAFE | RETURNS, (void *address), free_after_all_work(address, false))
 HIP(hipMallocAsync, UNSAFE, (void **out, size_t size, hipStream_t stream), memory_alloc(here, MEMORY_DEVICE, size, out))
 HIP(hipFreeAsync, UNSAFE | RETURNS, (void *address, hipStream_t stream), free_after_all_work(address, false))
-HIP(hipHostFree, UNSAFE | RETURNS, (void *address), free_after_all_work(address, true))
+HIP(hipHostFree, UNSAFE | RETURNS, (void *address), model_may_wait_for_all(free_after_all_work(address, true)))
+HIP(hipPointerGetAttribute, PLAIN, (void *out, hipPointer_attribute which, hipDeviceptr_t address),
+    memory_attribute(out, which, (uintptr_t)address))
 
 HIP(hipStreamCreateWithFlags, PLAIN, (hipStream_t *out, unsigned flags),
     stream_create(here, !(flags & hipStreamNonBlocking), out))

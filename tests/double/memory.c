@@ -10,7 +10,7 @@
 typedef struct handle_t {
   uint64_t offset, size;
   int device;
-  unsigned mappings;
+  unsigned mappings, features;
   bool released;
 } handle_t;
 
@@ -85,13 +85,52 @@ int memory_check(int device, uint64_t address, uint64_t size) {
   for (uint64_t at = address; at < address + size;) {
     const span_t *span = memory_find(at);
     if (!span) return model_breach("work uses %p, where there is no memory", (void *)at);
-    /* A copy engine needs no peer access, so copies pass -1. */
+    /* Copies pass -1, as they have a rule of their own. */
     if (device < 0 ? span->kind == MEMORY_MAPPED && !span->access : !can_use(device, span)) {
       return model_breach("work uses %p, to which its device has no access", (void *)at);
     }
     at = span->address + span->size;
   }
   return 0;
+}
+
+static bool is_on_a_gpu(const span_t *span) {
+  return span && (span->kind == MEMORY_DEVICE || span->kind == MEMORY_MAPPED);
+}
+
+int memory_check_copy(int device, uint64_t to, uint64_t from, uint64_t size) {
+  const span_t *ends[] = {memory_find(to), memory_find(from)};
+  if (!is_on_a_gpu(ends[0]) || !is_on_a_gpu(ends[1])) return 0;
+  if (ends[0]->kind == MEMORY_MAPPED) TRY(memory_check(device, to, size));
+  return ends[1]->kind == MEMORY_MAPPED ? memory_check(device, from, size) : 0;
+}
+
+int memory_attribute(void *out, int which, uint64_t address) {
+  const span_t *span = memory_find(address);
+  if (which != 2 && which != 9 && which != 15) return E_UNSUPPORTED;
+  if (!span) return E_VALUE;
+  if (which == 15) {
+    int rdma =
+        span->handle ? !!(span->handle->features & DOUBLE_PAGE_RDMA) : span->kind == MEMORY_DEVICE;
+    return DONE(memcpy(out, &rdma, sizeof rdma));
+  }
+  int value = which == 9 ? span->device : span->kind == MEMORY_PINNED ? 1 : 2;
+  return DONE(memcpy(out, &value, sizeof value));
+}
+
+int memory_access(void *out_flags, int device, uint64_t address) {
+  const span_t *span = memory_find(address);
+  if (!span || span->kind != MEMORY_MAPPED) return E_VALUE;
+  uint64_t flags = can_use(device, span) ? 3 : 0;
+  return DONE(memcpy(out_flags, &flags, sizeof flags));
+}
+
+unsigned double_page_features(const void *address) {
+  model_lock();
+  const span_t *span = memory_find((uintptr_t)address);
+  unsigned features = span && span->handle ? span->handle->features : 0;
+  model_unlock();
+  return features;
 }
 
 int memory_enable_peer(int device, int owner) {
@@ -179,8 +218,10 @@ int memory_unreserve(uint64_t address, size_t size) {
   return 0;
 }
 
-int memory_create(int device, size_t size, void *out_handle) {
+int memory_create(int device, size_t size, unsigned features, void *out_handle) {
   TRY(model_check_device(device));
+  if (features & ~double_settings.page_features) return E_UNSUPPORTED;
+  if (features & double_settings.refused_features) return E_NOT_PERMITTED;
   if (size == 0 || size % GRANULE) return model_breach("the size is not of whole granules");
   if (model_counts.device_bytes[device] + size > double_settings.capacity) return E_MEMORY;
   if (file < 0) file = memfd_create("double", MFD_CLOEXEC);
@@ -191,7 +232,7 @@ int memory_create(int device, size_t size, void *out_handle) {
       pwrite(file, dirt, sizeof dirt, (off_t)file_size) < 0) {
     abort();
   }
-  *handle = (handle_t){.offset = file_size, .size = size, .device = device};
+  *handle = (handle_t){.offset = file_size, .size = size, .device = device, .features = features};
   file_size += size;
   model_counts.device_bytes[device] += size;
   model_counts.handles++;

@@ -14,9 +14,11 @@ enum {
   E_MEMORY = 2,
   E_DEVICE = 101,
   E_IMAGE = 200,
+  E_HANDLE = 400,
   E_NOT_FOUND = 500,
   E_NOT_READY = 600,
   E_PEER_ENABLED = 704,
+  E_NOT_PERMITTED = 800,
   E_UNSUPPORTED = 801,
   E_IMPLICIT = 906,
 };
@@ -68,12 +70,21 @@ void model_wake(void);
 void model_lock(void);
 void model_unlock(void);
 
+/* Passes on the result of a call that may wait for a device. In the waiting mode, one that has
+ * succeeded first does. That comes last, so that it hides no breach. */
+int model_may_wait(int device, int result);
+/* The same for all devices, and for loading code, which keeps other threads out of the driver. */
+int model_may_wait_for_all(int result);
+int model_may_wait_to_load(int device, int result);
+
 /* Runs `statement` and gives 0, for use in an ENTRY. */
 #define DONE(statement) ((void)(statement), 0)
 
-/* ---- CUDA's contexts: one for each device, and a stack of them for each thread ---- */
+/* ---- CUDA's contexts: a primary and a green one for each device, and a stack of them for each
+ * thread ---- */
 
-int context_current(void);
+int context_current(void); /* its device */
+bool context_is_green(void);
 void *context_handle(int device);
 int context_device(const void *handle);
 int context_retain(int device);
@@ -108,11 +119,16 @@ int memory_info(int device, size_t *out_free, size_t *out_total);
 const span_t *memory_find(uint64_t address);
 /* A breach if part of the range is the driver's, and `device` may not use all of it. */
 int memory_check(int device, uint64_t address, uint64_t size);
+/* A breach if a plain copy between two GPUs' memory needs pages that `device` was not granted. */
+int memory_check_copy(int device, uint64_t to, uint64_t from, uint64_t size);
+/* The vendors' attributes of a pointer: its type of memory (2), its device (9), or RDMA (15). */
+int memory_attribute(void *out, int which, uint64_t address);
+int memory_access(void *out_flags, int device, uint64_t address);
 int memory_enable_peer(int device, int owner);
 
 int memory_reserve(size_t size, size_t alignment, void *out_address);
 int memory_unreserve(uint64_t address, size_t size);
-int memory_create(int device, size_t size, void *out_handle);
+int memory_create(int device, size_t size, unsigned features, void *out_handle);
 int memory_release(uint64_t handle);
 int memory_map(uint64_t address, size_t size, size_t offset, uint64_t handle);
 int memory_unmap(uint64_t address, size_t size);
@@ -136,6 +152,7 @@ typedef struct double_op {
   op_kind_t kind;
   uint64_t to, from, size; /* of a copy or a fill; a word is at `to` */
   uint64_t value;          /* of a fill, a word, or a position in the `other` stream */
+  bool between_peers;      /* a copy by the call that needs no access */
   struct stream_t *other;
   void (*function)(void *); /* a kernel's gets its `words` */
   void *arg;                /* or the user object to which it holds a reference */
@@ -146,11 +163,14 @@ typedef struct double_op {
 int stream_create(int device, bool blocking, void *out_handle);
 int stream_destroy(void *handle);
 int stream_describe(int device, void *handle, int *out_device, void *out_id);
+int stream_is_green(int device, void *handle, bool *out_green);
 int stream_query(int device, void *handle);
 int stream_synchronize(int device, void *handle);
 int stream_wait(int device, void *handle, void *event);
 int stream_submit(int device, void *handle, op_t op);
 int device_synchronize(int device);
+/* The same beside a capture, which it leaves alone. */
+int device_drain(int device);
 bool device_has_streams(int device);
 /* Whether queued work uses any of these bytes. */
 bool work_touches(uint64_t address, uint64_t size);
@@ -158,7 +178,13 @@ bool work_touches(uint64_t address, uint64_t size);
 int work_copy(int device, void *handle, uint64_t to, uint64_t from, size_t size);
 /* With pageable memory it also waits, since a real driver has finished with that on return. */
 int work_copy_for_framework(int device, void *handle, uint64_t to, uint64_t from, size_t size);
+/* A copy or a fill by a call that has no "Async" in its name. */
+int work_copy_now(int device, uint64_t to, uint64_t from, size_t size);
+int work_fill_now(int device, uint64_t to, unsigned char value, size_t size);
+int work_copy_between_peers(int device, void *handle, uint64_t to, uint64_t from, size_t size);
 int work_fill(int device, void *handle, uint64_t to, unsigned char value, size_t size);
+/* Holds a kernel that does nothing to the rules of streams and captures. */
+int work_nothing(int device, void *handle);
 int work_host(int device, void *handle, void (*function)(void *), void *arg);
 int work_word(int device, void *handle, uint64_t address, uint32_t at_least);
 
@@ -193,6 +219,10 @@ int module_load(const void *image, void *out_module);
 int module_unload(void *module);
 int module_function(void *module, const char *name, void *out_function);
 int module_launch(int device, void *function, void *handle, void **parameters);
+/* Loads a kernel unless it has been, or CUDA_MODULE_LOADING is EAGER. */
+int kernel_load(int device, const void *kernel);
+/* Launches a kernel of the runtime's, which does nothing. */
+int kernel_launch(int device, const void *kernel, void *handle);
 
 #pragma GCC visibility pop
 

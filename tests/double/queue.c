@@ -53,7 +53,8 @@ int queue_check(int device, const op_t *op) {
   }
   if (op->kind != OP_COPY) return 0;
   TRY(memory_check(-1, op->to, op->size));
-  return memory_check(-1, op->from, op->size);
+  TRY(memory_check(-1, op->from, op->size));
+  return op->between_peers ? 0 : memory_check_copy(device, op->to, op->from, op->size);
 }
 
 static bool touches(const op_t *op, uint64_t address, uint64_t size) {

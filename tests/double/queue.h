@@ -8,6 +8,7 @@ typedef struct stream_t {
   int device;
   uint64_t id;
   bool blocking; /* ordered with the legacy stream */
+  bool green;    /* of the device's green context */
   bool destroyed;
   struct capture_t *capture;
 

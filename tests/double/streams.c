@@ -1,5 +1,4 @@
-/* Streams, events, captures and modules: their handles, and the rules of using them. */
-#include <dlfcn.h>
+/* Streams, events and captures: their handles, and the rules of using them. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +14,7 @@ typedef struct capture_t {
 
 typedef struct {
   int device;
-  bool clinging;
+  bool clinging, green;
   stream_t *stream;
   uint64_t position;
   uint64_t capture_id; /* if it was last recorded in a capture */
@@ -23,7 +22,7 @@ typedef struct {
 
 /* A handle is the address of a slot. The lowest free one is taken, so that values are reused. */
 enum { SLOTS = 1 << 12 };
-static stream_t *slots[SLOTS], *legacy[DOUBLE_DEVICES];
+static stream_t *slots[SLOTS], *legacy[DOUBLE_DEVICES], *green_default[DOUBLE_DEVICES];
 static _Thread_local stream_t *per_thread[DOUBLE_DEVICES];
 static _Thread_local int capture_mode;
 
@@ -39,6 +38,7 @@ int stream_create(int device, bool blocking, void *out_handle) {
   while (slot < SLOTS && slots[slot]) slot++;
   if (slot == SLOTS) return E_MEMORY;
   slots[slot] = queue_create(device, blocking);
+  slots[slot]->green = context_is_green();
   model_counts.streams++;
   return put(out_handle, &slots[slot]);
 }
@@ -48,7 +48,10 @@ static int find(int device, void *handle, stream_t **out_stream) {
   if ((uintptr_t)handle <= 2) {
     TRY(model_check_device(device));
     slot = (uintptr_t)handle == 2 ? &per_thread[device] : &legacy[device];
-    if (!*slot) *slot = queue_create(device, true);
+    bool green = context_is_green();
+    if (green) slot = &green_default[device];
+    if (!*slot) *slot = queue_create(device, !green);
+    (*slot)->green = green;
   } else if ((uintptr_t)handle - (uintptr_t)slots >= sizeof slots || !*slot) {
     model_breach("%p is not a live stream", handle);
     return E_VALUE;
@@ -105,6 +108,12 @@ int stream_describe(int device, void *handle, int *out_device, void *out_id) {
   return 0;
 }
 
+int stream_is_green(int device, void *handle, bool *out_green) {
+  stream_t *stream;
+  TRY(find(device, handle, &stream));
+  return DONE(*out_green = stream->green);
+}
+
 int stream_query(int device, void *handle) {
   stream_t *stream;
   TRY(use(device, handle, false, &stream));
@@ -120,6 +129,11 @@ int stream_synchronize(int device, void *handle) {
 int device_synchronize(int device) {
   TRY(model_check_device(device));
   if (captures_on(device, false)) return model_breach("it waits for a stream that is capturing");
+  return device_drain(device);
+}
+
+int device_drain(int device) {
+  TRY(model_check_device(device));
   stream_t *all = queue_create(device, false);
   for (stream_t *each = all_streams; each; each = each->next) {
     if (each->device == device) queue_follow(all, each, each->queued);
@@ -143,8 +157,23 @@ int stream_submit(int device, void *handle, op_t op) {
   return 0;
 }
 
+static bool is_on_host(uint64_t address) {
+  const span_t *span = memory_find(address);
+  return !span || span->kind == MEMORY_PINNED;
+}
+
+/* Passes on the result of queueing work, after waiting for it unless it was captured. */
+static int wait_if(bool waits, int device, void *handle, int result) {
+  stream_t *stream;
+  if (result || !waits) return result;
+  TRY(find(device, handle, &stream));
+  return stream->capture ? 0 : queue_finish(stream, stream->queued);
+}
+
 int work_copy(int device, void *handle, uint64_t to, uint64_t from, size_t size) {
-  return stream_submit(device, handle, (op_t){OP_COPY, to, from, .size = size});
+  bool may_wait = !memory_find(to) || !memory_find(from) || (is_on_host(to) && is_on_host(from));
+  return wait_if(may_wait && double_settings.waits, device, handle,
+                 stream_submit(device, handle, (op_t){OP_COPY, to, from, .size = size}));
 }
 
 int work_copy_for_framework(int device, void *handle, uint64_t to, uint64_t from, size_t size) {
@@ -152,9 +181,28 @@ int work_copy_for_framework(int device, void *handle, uint64_t to, uint64_t from
   return memory_find(to) && memory_find(from) ? 0 : stream_synchronize(device, handle);
 }
 
+int work_copy_now(int device, uint64_t to, uint64_t from, size_t size) {
+  return wait_if(double_settings.waits && (is_on_host(to) || is_on_host(from)), device, NULL,
+                 work_copy_for_framework(device, NULL, to, from, size));
+}
+
+int work_copy_between_peers(int device, void *handle, uint64_t to, uint64_t from, size_t size) {
+  return stream_submit(device, handle, (op_t){OP_COPY, to, from, size, .between_peers = true});
+}
+
+int work_fill_now(int device, uint64_t to, unsigned char value, size_t size) {
+  return wait_if(double_settings.waits && is_on_host(to), device, NULL,
+                 work_fill(device, NULL, to, value, size));
+}
+
 int work_fill(int device, void *handle, uint64_t to, unsigned char value, size_t size) {
   if (size && !memory_find(to)) return model_breach("%p is not the driver's memory", (void *)to);
   return stream_submit(device, handle, (op_t){OP_FILL, to, .size = size, .value = value});
+}
+
+int work_nothing(int device, void *handle) {
+  stream_t *stream;
+  return use(device, handle, true, &stream);
 }
 
 int work_host(int device, void *handle, void (*function)(void *), void *arg) {
@@ -189,7 +237,7 @@ bool double_run(int device, void *stream) {
 int event_create(int device, bool clinging, void *out_handle) {
   TRY(model_check_device(device));
   event_t *event = model_new(sizeof *event);
-  *event = (event_t){.device = device, .clinging = clinging};
+  *event = (event_t){.device = device, .clinging = clinging, .green = context_is_green()};
   model_counts.events++;
   return put(out_handle, event);
 }
@@ -206,6 +254,7 @@ int event_record(int device, void *event, void *handle) {
   stream_t *stream;
   TRY(use(device, handle, true, &stream));
   if (stream->device != its->device) return model_breach("event and stream are of two devices");
+  if (stream->green != its->green) return E_HANDLE;
   stream->references++;
   queue_release(its->stream);
   its->stream = stream;
@@ -305,31 +354,4 @@ bool capture_bans_unsafe_calls(void) {
     if (capture->mode == CAPTURE_GLOBAL && capture_mode == CAPTURE_GLOBAL) return true;
   }
   return false;
-}
-
-/* ---- Modules ---- */
-
-static char opaque; /* stands for any other module, and for its kernels */
-
-int module_load(const void *image, void *out_module) {
-  static const char prefix[] = "double-module:";
-  if (strncmp(image, prefix, strlen(prefix)) != 0) return put(out_module, &opaque);
-  void *library = dlopen((const char *)image + strlen(prefix), RTLD_NOW);
-  return library ? put(out_module, library) : E_IMAGE;
-}
-
-int module_unload(void *module) { return module == &opaque ? 0 : dlclose(module); }
-
-int module_function(void *module, const char *name, void *out_function) {
-  void *function = module == &opaque ? module : dlsym(module, name);
-  return function ? put(out_function, function) : E_NOT_FOUND;
-}
-
-int module_launch(int device, void *function, void *handle, void **parameters) {
-  stream_t *stream;
-  if (!function || function == &opaque) return use(device, handle, true, &stream);
-  op_t op = {.kind = OP_KERNEL};
-  memcpy(&op.function, &function, sizeof function);
-  memcpy(op.words, parameters[0], sizeof op.words);
-  return stream_submit(device, handle, op);
 }

@@ -1,5 +1,5 @@
 # Each program takes a platform, and runs over the double of that vendor's driver.
-foreach(topic backend events processes scenarios strictness whole_device)
+foreach(topic backend contracts events processes scenarios strictness waiting whole_device)
   add_executable(gpu_${topic}_test test_${topic}.c gpu.c)
   target_include_directories(gpu_${topic}_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(gpu_${topic}_test PRIVATE millpond_support millpond_vendor double_model)

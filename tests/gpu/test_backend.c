@@ -41,7 +41,7 @@ TEST(reuse_calls_no_driver) {
 }
 
 TEST(a_moved_page_keeps_its_old_address_until_its_work_ends) {
-  if (!vendor.is_cuda) skip();
+  if (!vendor.is_cuda || double_settings.waits) skip(); /* there the move waits for that work */
   void *first = alloc(CAPACITY / 4, a), *kept = alloc(CAPACITY / 2, a),
        *last = alloc(CAPACITY / 4, a);
   double_stall_t *stall = double_stall(0, pond_stream_native(a));

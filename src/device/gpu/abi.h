@@ -9,7 +9,9 @@
 /* The same numbers for both vendors. */
 enum {
   POND_GPU_SUCCESS = 0,
+  POND_GPU_INVALID_VALUE = 1,
   POND_GPU_OUT_OF_MEMORY = 2,
+  POND_GPU_INVALID_HANDLE = 400,
   POND_GPU_NOT_READY = 600,
   POND_GPU_PEER_ALREADY_ENABLED = 704,
   POND_GPU_NOT_SUPPORTED = 801,
@@ -25,12 +27,21 @@ enum {
   POND_GPU_HOST_MAPPED = 2,
   POND_GPU_ATTACH_GLOBAL = 1,
   POND_GPU_WAIT_AT_LEAST = 0,
+  POND_GPU_POINTER_TYPE = 2,
+  POND_GPU_POINTER_ORDINAL = 9,
+  POND_GPU_MEMORY_HOST = 1,
 };
 #define POND_GPU_STREAM_LEGACY ((void *)1)
 #define POND_GPU_STREAM_PER_THREAD ((void *)2)
 
 enum {
   POND_CU_ATTRIBUTE_VIRTUAL_MEMORY = 102,
+  POND_CU_ATTRIBUTE_DESCRIPTORS = 103,
+  POND_CU_ATTRIBUTE_RDMA = 110,
+  POND_CU_ATTRIBUTE_FABRIC = 128,
+  POND_CU_HANDLE_DESCRIPTOR = 1,
+  POND_CU_HANDLE_FABRIC = 8,
+  POND_CU_FLAG_RDMA = 1, /* an index of an allocation's flags */
   POND_CU_ALLOCATION_PINNED = 1,
   POND_CU_LOCATION_DEVICE = 1,
   POND_CU_ACCESS_READ_WRITE = 3,
@@ -96,8 +107,9 @@ typedef struct {
   X(capture_info, cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2,                           \
     (void *, int *, uint64_t *, void **, void *, size_t *))
 
-/* Only `capture_attach` needs these. */
+/* Only `capture_attach`, and copies behind gates or between GPUs, need these. */
 #define POND_GPU_OPTIONAL_FUNCTIONS(X)                                                             \
+  X(pointer_attribute, cuPointerGetAttribute, hipPointerGetAttribute, (void *, int, const void *)) \
   X(object_create, cuUserObjectCreate, hipUserObjectCreate,                                        \
     (void **, void *, void (*)(void *), unsigned, unsigned))                                       \
   X(object_release, cuUserObjectRelease, hipUserObjectRelease, (void *, unsigned))                 \
@@ -109,6 +121,8 @@ typedef struct {
   X(cuDeviceGetAttribute, (int *, int, int))                                                       \
   X(cuDevicePrimaryCtxRetain, (void **, int))                                                      \
   X(cuDevicePrimaryCtxRelease_v2, (int))                                                           \
+  X(cuCtxGetCurrent, (void **))                                                                    \
+  X(cuCtxGetDevice, (int *))                                                                       \
   X(cuCtxPushCurrent_v2, (void *))                                                                 \
   X(cuCtxPopCurrent_v2, (void **))                                                                 \
   X(cuCtxEnablePeerAccess, (void *, unsigned))                                                     \
@@ -124,14 +138,18 @@ typedef struct {
   X(cuStreamGetCtx, (void *, void **))                                                             \
   X(cuStreamGetId, (void *, uint64_t *))
 
-/* Only gates need it. */
+/* Only gates, green contexts and copies between GPUs need these. */
 #define POND_CU_OPTIONAL_FUNCTIONS(X)                                                              \
+  X(cuMemGetAccess, (uint64_t *, const pond_cu_location_t *, const void *))                        \
+  X(cuMemcpyPeerAsync, (void *, void *, const void *, void *, size_t, void *))                     \
+  X(cuStreamGetGreenCtx, (void *, void **))                                                        \
   X(cuStreamWaitValue32_v2, (void *, void *, uint32_t, unsigned))
 
 #define POND_HIP_FUNCTIONS(X)                                                                      \
   X(hipGetDevice, (int *))                                                                         \
   X(hipSetDevice, (int))                                                                           \
   X(hipGetLastError, (void))                                                                       \
+  X(hipPeekAtLastError, (void))                                                                    \
   X(hipDeviceEnablePeerAccess, (int, unsigned))                                                    \
   X(hipExtMallocWithFlags, (uint64_t *, size_t, unsigned))                                         \
   X(hipMemcpyAsync, (void *, const void *, size_t, int, void *))                                   \

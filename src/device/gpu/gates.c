@@ -4,6 +4,8 @@
 #include "base/heap.h"
 #include "device/gpu/gpu.h"
 
+enum { RESERVE = 512 }; /* of words, where no more can be had while a gate is closed */
+
 typedef struct pond_gpu_gate_t {
   _Atomic uint32_t *openings;
   struct pond_gpu_gate_t *next_spare;
@@ -28,19 +30,23 @@ static gate_t *take(pond_gpu_t *gpu) {
   return gate;
 }
 
+/* The record comes first, since giving the words back could wait for a gate. */
 static pond_status_t add_batch(pond_gpu_t *gpu) {
-  uint64_t words = 0;
-  size_t count = 0;
-  POND_TRY(POND_GPU_VISIT(gpu, gpu->vendor->words_alloc(gpu, &words, &count)));
+  size_t count = gpu->vendor->words_at_a_time;
   batch_t *batch = pond_heap_alloc(sizeof *batch + count * sizeof(gate_t));
-  if (!batch) {
-    pond_gpu_region_free(&gpu->device, gpu->vendor->words_kind, words, 0);
-    return POND_OUT_OF_MEMORY;
+  if (!batch) return POND_OUT_OF_MEMORY;
+  uint64_t words = 0;
+  pond_status_t status = POND_GPU_OBTAIN(
+      gpu, POND_OBTAINING_REGIONS, gpu->vendor->words_alloc(gpu, count * sizeof(uint64_t), &words));
+  if (status != POND_OK) {
+    pond_heap_free(batch);
+    return status;
   }
   pond_lock(&gpu->lock);
   batch->words = words;
   batch->next = gpu->gate_batches;
   gpu->gate_batches = batch;
+  gpu->gate_count += count;
   for (size_t i = 0; i < count; i++) {
     batch->gates[i].openings = (_Atomic uint32_t *)(words + i * sizeof(uint64_t));
     atomic_init(batch->gates[i].openings, 0);
@@ -56,7 +62,6 @@ void pond_gpu_gate_open(pond_device_t *device, void *gate) {
     atomic_fetch_add(((gate_t *)gate)->openings, 1);
     pond_driver_leave();
   }
-  atomic_fetch_sub(&device->blocking_gates, 1);
   pond_lock(&gpu->lock);
   keep(gpu, gate);
   pond_unlock(&gpu->lock);
@@ -72,24 +77,76 @@ pond_status_t pond_gpu_gate_close(pond_device_t *device, void *stream, void **ou
   pond_gpu_t *gpu = pond_gpu_of(device);
   gate_t *gate;
   while (!(gate = take(gpu))) POND_TRY(add_batch(gpu));
-  atomic_fetch_add(&device->blocking_gates, 1);
   pond_status_t status = POND_GPU_VISIT(gpu, await_opening(gpu, stream, gate));
   if (status != POND_OK) pond_gpu_gate_open(device, gate);
   *out_gate = gate;
   return status;
 }
 
-static pond_status_t synchronize(pond_gpu_t *gpu) {
-  return pond_gpu_check(gpu, offsetof(pond_gpu_api_t, synchronize), gpu->api.synchronize());
+static size_t count_gates(pond_gpu_t *gpu) {
+  pond_lock(&gpu->lock);
+  size_t count = gpu->gate_count;
+  pond_unlock(&gpu->lock);
+  return count;
 }
 
-/* Streams may have yet to read the words, and freeing them does not always wait for that. */
+static pond_status_t prepare(pond_gpu_t *gpu) {
+  pond_device_t *device = &gpu->device;
+  if (count_gates(gpu) == 0) POND_TRY(add_batch(gpu));
+  void *made;
+  if (!gpu->own_stream) {
+    POND_TRY(device->ops->stream_create(device, &made));
+    gpu->own_stream = made;
+  }
+  if (!gpu->own_event) {
+    POND_TRY(pond_gpu_event_create(device, &made));
+    gpu->own_event = made;
+  }
+  bool sure;
+  POND_TRY(pond_gpu_probe(gpu, &sure));
+  if (pond_gpu_waits(gpu, POND_OBTAINING_REGIONS)) {
+    while (count_gates(gpu) < RESERVE) POND_TRY(add_batch(gpu));
+    POND_TRY(pond_gpu_stages_reserve(gpu));
+  }
+  atomic_store(&gpu->ready_for_gates, sure);
+  return POND_OK;
+}
+
+pond_status_t pond_gpu_gate_prepare(pond_device_t *device) {
+  pond_gpu_t *gpu = pond_gpu_of(device);
+  if (atomic_load(&gpu->ready_for_gates)) return POND_OK;
+  POND_TRY(pond_device_check(device));
+  pond_lock(&gpu->lock);
+  while (gpu->preparing) pond_cond_wait(&gpu->changed, &gpu->lock);
+  bool due = gpu->preparing =
+      !atomic_load(&gpu->ready_for_gates) && !atomic_load(&device->blocking_gates);
+  pond_unlock(&gpu->lock);
+  if (!due) return POND_OK;
+  pond_status_t status = prepare(gpu);
+  pond_lock(&gpu->lock);
+  gpu->preparing = false;
+  pond_cond_wake(&gpu->changed);
+  pond_unlock(&gpu->lock);
+  return status;
+}
+
+void pond_gpu_nudge(pond_device_t *device) {
+  pond_gpu_t *gpu = pond_gpu_of(device);
+  (void)POND_GPU_DO(gpu, event_record, gpu->own_event, gpu->own_stream);
+}
+
+/* Streams may have yet to use the words and the stages, and freeing does not always wait for that.
+ */
 void pond_gpu_gates_deinit(pond_gpu_t *gpu) {
-  bool unread = gpu->gate_batches && POND_GPU_VISIT(gpu, synchronize(gpu)) != POND_OK &&
-                pond_device_is_alive(&gpu->device);
+  pond_device_t *device = &gpu->device;
+  if (!gpu->gate_batches) return;
+  bool idle = POND_GPU_VISIT(gpu, pond_gpu_drain(gpu)) == POND_OK || !pond_device_is_alive(device);
+  pond_gpu_stages_deinit(gpu, idle);
+  if (gpu->own_event) pond_gpu_event_destroy(device, gpu->own_event);
+  if (gpu->own_stream) device->ops->stream_destroy(device, gpu->own_stream);
   for (batch_t *batch = gpu->gate_batches, *next; batch; batch = next) {
     next = batch->next;
-    if (!unread) pond_gpu_region_free(&gpu->device, gpu->vendor->words_kind, batch->words, 0);
+    if (idle) pond_gpu_region_free(device, gpu->vendor->words_kind, batch->words, 0);
     pond_heap_free(batch);
   }
 }

@@ -9,9 +9,11 @@
 /* ---- Errors ---- */
 
 /* Shutting down; ECC, NVLink and contained errors; a bad address, a timeout, a destroyed context
- * or an assertion; the faults of a kernel, from a stack error to a failed launch. */
+ * or an assertion; the faults of a kernel, from a stack error to a failed launch and leaked tensor
+ * memory; a client that MPS has ended; an external device's error. */
 static bool is_fatal(int result) {
-  static const int fatal[] = {4, 214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719};
+  static const int fatal[] = {4,   214, 220, 226, 700, 702, 709, 710, 714,
+                              715, 716, 717, 718, 719, 721, 810, 911};
   for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) {
     if (result == fatal[i]) return true;
   }
@@ -78,15 +80,20 @@ pond_status_t pond_gpu_leave(pond_gpu_t *gpu, pond_status_t status) {
 
 /* ---- Memory ---- */
 
+static pond_status_t allocate(pond_gpu_t *gpu, pond_memory_kind_t kind, uint64_t size,
+                              uint64_t *out_address) {
+  if (kind == POND_MEMORY_DEVICE) return POND_GPU_CALL(gpu, alloc, out_address, size);
+  if (kind == POND_MEMORY_UNIFIED) {
+    return POND_GPU_CALL(gpu, alloc_managed, out_address, size, POND_GPU_ATTACH_GLOBAL);
+  }
+  return POND_GPU_CALL(gpu, alloc_pinned, out_address, size,
+                       POND_GPU_HOST_PORTABLE | POND_GPU_HOST_MAPPED);
+}
+
 pond_status_t pond_gpu_region_alloc(pond_device_t *device, pond_memory_kind_t kind, uint64_t size,
                                     uint64_t *out_address) {
   pond_gpu_t *gpu = pond_gpu_of(device);
-  if (kind == POND_MEMORY_DEVICE) return POND_GPU_DO(gpu, alloc, out_address, size);
-  if (kind == POND_MEMORY_UNIFIED) {
-    return POND_GPU_DO(gpu, alloc_managed, out_address, size, POND_GPU_ATTACH_GLOBAL);
-  }
-  return POND_GPU_DO(gpu, alloc_pinned, out_address, size,
-                     POND_GPU_HOST_PORTABLE | POND_GPU_HOST_MAPPED);
+  return POND_GPU_OBTAIN(gpu, POND_OBTAINING_REGIONS, allocate(gpu, kind, size, out_address));
 }
 
 pond_status_t pond_gpu_region_free(pond_device_t *device, pond_memory_kind_t kind, uint64_t address,

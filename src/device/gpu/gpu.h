@@ -26,8 +26,11 @@ typedef struct {
   void (*restore)(pond_gpu_t *gpu, int before, bool after_error);
   /* Within a visit: pond_gpu_drain() with another GPU current, which the process has started. */
   pond_status_t (*drain_peer)(pond_gpu_t *gpu, int ordinal, int handle);
+  /* Within a visit: queues a copy, which waits for the stream if the memory is pageable. */
+  pond_status_t (*copy)(pond_gpu_t *gpu, void *stream, void *to, const void *from, size_t size);
   /* Within a visit: memory for the words of gates, 8 bytes each, and a stream's wait for one. */
-  pond_status_t (*words_alloc)(pond_gpu_t *gpu, uint64_t *out_address, size_t *out_count);
+  pond_status_t (*words_alloc)(pond_gpu_t *gpu, size_t size, uint64_t *out_address);
+  size_t words_at_a_time;
   pond_memory_kind_t words_kind;
   pond_status_t (*word_await)(pond_gpu_t *gpu, void *stream, void *word, uint32_t at_least);
 } pond_gpu_vendor_t;
@@ -38,9 +41,18 @@ struct pond_gpu_t {
   pond_gpu_api_t api;
   int ordinal, handle;
   _Atomic uint64_t peers; /* a bit for the ordinal of each GPU that may use its memory */
-  pond_mutex_t lock;      /* guards these, and the vendor's own lists */
+  /* For probes and nudges. They are set before the first gate closes. */
+  void *own_stream, *own_event;
+  atomic_bool ready_for_gates;
+
+  pond_mutex_t lock; /* guards these, and the vendor's own lists */
+  bool preparing;    /* a thread is readying it for gates */
+  pond_cond_t changed;
   struct pond_gate_batch_t *gate_batches;
   struct pond_gpu_gate_t *spare_gates;
+  size_t gate_count;
+  struct pond_stage_t *stages;
+  struct pond_transfer_t *transfers;
 };
 
 static inline pond_gpu_t *pond_gpu_of(pond_device_t *device) { return (pond_gpu_t *)device; }
@@ -81,6 +93,38 @@ pond_status_t pond_gpu_drain(pond_gpu_t *gpu);
 
 void pond_gpu_gates_deinit(pond_gpu_t *gpu);
 
+/* Within a visit: where memory is. Without the driver's call for that, all counts as a GPU's. */
+typedef enum { POND_IN_PAGEABLE, POND_IN_PINNED, POND_IN_GPU } pond_gpu_place_t;
+pond_status_t pond_gpu_locate(pond_gpu_t *gpu, const void *address, pond_gpu_place_t *out_place);
+
+/* Stages are the pinned buffers of copies behind gates. The first two add one, or enough for a
+ * driver that can give no more later. The last frees their memory only if `idle`. */
+pond_status_t pond_gpu_stage_add(pond_gpu_t *gpu);
+pond_status_t pond_gpu_stages_reserve(pond_gpu_t *gpu);
+void pond_gpu_stages_deinit(pond_gpu_t *gpu, bool idle);
+
+/* ---- Whether obtaining memory waits for the device ---- */
+
+typedef enum {
+  POND_OBTAINING_REGIONS,
+  POND_OBTAINING_PAGES,
+  POND_OBTAINING_KINDS
+} pond_obtaining_t;
+
+/* Finds out, unless the process knows. Call it while no gate holds up the GPU. `out_sure` is false
+ * if it is worth asking again. */
+pond_status_t pond_gpu_probe(pond_gpu_t *gpu, bool *out_sure);
+bool pond_gpu_waits(const pond_gpu_t *gpu, pond_obtaining_t kind);
+
+/* POND_GPU_VISIT() for a call that obtains memory. POND_OUT_OF_MEMORY if it would wait for a gate.
+ */
+#define POND_GPU_OBTAIN(gpu, kind, expression)                        \
+  (pond_gpu_begin_obtaining(gpu, kind)                                \
+       ? pond_gpu_end_obtaining(gpu, POND_GPU_VISIT(gpu, expression)) \
+       : POND_OUT_OF_MEMORY)
+bool pond_gpu_begin_obtaining(pond_gpu_t *gpu, pond_obtaining_t kind);
+pond_status_t pond_gpu_end_obtaining(pond_gpu_t *gpu, pond_status_t status);
+
 /* ---- Entries for the vtables ---- */
 
 pond_status_t pond_gpu_region_alloc(pond_device_t *device, pond_memory_kind_t kind, uint64_t size,
@@ -98,6 +142,8 @@ pond_status_t pond_gpu_stream_synchronize(pond_device_t *device, void *stream);
 pond_status_t pond_gpu_stream_wait(pond_device_t *device, void *stream, void *event);
 pond_status_t pond_gpu_launch(pond_device_t *device, void *stream, void (*function)(void *),
                               void *arg);
+pond_status_t pond_gpu_copy(pond_device_t *device, void *stream, void *to, const void *from,
+                            size_t size);
 pond_status_t pond_gpu_fill(pond_device_t *device, void *stream, void *to, uint8_t value,
                             size_t size);
 pond_status_t pond_gpu_event_create(pond_device_t *device, void **out_event);
@@ -106,16 +152,17 @@ pond_status_t pond_gpu_event_query(pond_device_t *device, void *event, bool *out
 pond_status_t pond_gpu_event_wait_any(pond_device_t *device, void *const *events, size_t count);
 pond_status_t pond_gpu_gate_close(pond_device_t *device, void *stream, void **out_gate);
 void pond_gpu_gate_open(pond_device_t *device, void *gate);
+pond_status_t pond_gpu_gate_prepare(pond_device_t *device);
+void pond_gpu_nudge(pond_device_t *device);
 
-#define POND_GPU_SHARED_OPS                                                                \
-  .region_alloc = pond_gpu_region_alloc, .region_free = pond_gpu_region_free,              \
-  .memory_left = pond_gpu_memory_left, .stream_query = pond_gpu_stream_query,              \
-  .stream_synchronize = pond_gpu_stream_synchronize, .stream_wait = pond_gpu_stream_wait,  \
-  .launch = pond_gpu_launch, .fill = pond_gpu_fill, .event_create = pond_gpu_event_create, \
-  .event_destroy = pond_gpu_event_destroy, .event_query = pond_gpu_event_query,            \
-  .event_wait_any = pond_gpu_event_wait_any, .event_wait_until = pond_device_poll_event,   \
-  .gate_close = pond_gpu_gate_close, .gate_open = pond_gpu_gate_open,                      \
-  .allow_peers = pond_gpu_allow_peers, .synchronize = pond_gpu_synchronize,                \
-  .capture_of = pond_gpu_capture_of, .capture_attach = pond_gpu_capture_attach
+/* Those that take no stream, or only ask about its capture. */
+#define POND_GPU_SHARED_OPS                                                              \
+  .region_alloc = pond_gpu_region_alloc, .region_free = pond_gpu_region_free,            \
+  .memory_left = pond_gpu_memory_left, .allow_peers = pond_gpu_allow_peers,              \
+  .synchronize = pond_gpu_synchronize, .event_create = pond_gpu_event_create,            \
+  .event_destroy = pond_gpu_event_destroy, .event_query = pond_gpu_event_query,          \
+  .event_wait_any = pond_gpu_event_wait_any, .event_wait_until = pond_device_poll_event, \
+  .capture_of = pond_gpu_capture_of, .capture_attach = pond_gpu_capture_attach,          \
+  .gate_open = pond_gpu_gate_open, .gate_prepare = pond_gpu_gate_prepare, .nudge = pond_gpu_nudge
 
 #endif

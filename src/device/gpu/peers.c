@@ -1,4 +1,5 @@
 /* The GPUs that may use a GPU's memory, and waiting for all of them. */
+#include "device/gate.h"
 #include "device/gpu/gpu.h"
 
 pond_status_t pond_gpu_check_peer(pond_gpu_t *gpu, pond_gpu_t *peer) {
@@ -50,5 +51,12 @@ pond_status_t pond_gpu_synchronize(pond_device_t *device) {
                      device->traits.name);
   }
   pond_gpu_t *gpu = pond_gpu_of(device);
-  return POND_GPU_VISIT(gpu, drain_with_peers(gpu));
+  if (!pond_wait_begin(device, atomic_load(&gpu->peers))) {
+    return POND_FAIL(POND_FAILED_PRECONDITION,
+                     "%s or a peer waits for an event that has not been completed.",
+                     device->traits.name);
+  }
+  pond_status_t status = POND_GPU_VISIT(gpu, drain_with_peers(gpu));
+  pond_wait_end(device);
+  return status;
 }

@@ -4,15 +4,19 @@
 
 #include "base/heap.h"
 
+static _Thread_local bool had_error; /* when the visit began, and so the program's own */
+
 static pond_status_t set_device(pond_gpu_t *gpu, int *out_before) {
+  had_error = gpu->api.hipPeekAtLastError() != POND_GPU_SUCCESS;
   POND_TRY(POND_GPU_CALL(gpu, hipGetDevice, out_before));
   return *out_before == gpu->ordinal ? POND_OK : POND_GPU_CALL(gpu, hipSetDevice, gpu->ordinal);
 }
 
-/* HIP keeps a thread's last error, and frameworks would take ours for that of their next kernel. */
+/* HIP keeps a thread's last error, and frameworks would take ours for that of their next kernel.
+ * But one that the program has yet to read must stay. */
 static void restore_device(pond_gpu_t *gpu, int before, bool after_error) {
   if (before != gpu->ordinal) gpu->api.hipSetDevice(before);
-  if (after_error) gpu->api.hipGetLastError();
+  if (after_error && !had_error) gpu->api.hipGetLastError();
 }
 
 static pond_status_t enable_access(pond_gpu_t *peer, int ordinal) {
@@ -39,21 +43,12 @@ static pond_status_t drain_peer(pond_gpu_t *gpu, int ordinal, int handle) {
 }
 
 static pond_status_t copy(pond_gpu_t *gpu, void *stream, void *to, const void *from, size_t size) {
-  POND_TRY(pond_gpu_check_takes_work(gpu, stream));
   return POND_GPU_CALL(gpu, hipMemcpyAsync, to, from, size, POND_HIP_COPY_DEFAULT, stream);
 }
 
-static pond_status_t hip_copy(pond_device_t *device, void *stream, void *to, const void *from,
-                              size_t size) {
-  pond_gpu_t *gpu = pond_gpu_of(device);
-  return POND_GPU_VISIT(gpu, copy(gpu, stream, to, from, size));
-}
-
 /* A stream can wait only on signal memory, which comes one word at a time. */
-static pond_status_t words_alloc(pond_gpu_t *gpu, uint64_t *out_address, size_t *out_count) {
-  *out_count = 1;
-  return POND_GPU_CALL(gpu, hipExtMallocWithFlags, out_address, sizeof(uint64_t),
-                       POND_HIP_SIGNAL_MEMORY);
+static pond_status_t words_alloc(pond_gpu_t *gpu, size_t size, uint64_t *out_address) {
+  return POND_GPU_CALL(gpu, hipExtMallocWithFlags, out_address, size, POND_HIP_SIGNAL_MEMORY);
 }
 
 static pond_status_t word_await(pond_gpu_t *gpu, void *stream, void *word, uint32_t at_least) {
@@ -75,7 +70,13 @@ static const pond_device_ops_t ops = {
     .stream_destroy = pond_hip_stream_destroy,
     .stream_identify = pond_hip_stream_identify,
     .stream_forget = pond_hip_stream_forget,
-    .copy = hip_copy,
+    .stream_query = pond_gpu_stream_query,
+    .stream_synchronize = pond_gpu_stream_synchronize,
+    .stream_wait = pond_gpu_stream_wait,
+    .launch = pond_gpu_launch,
+    .copy = pond_gpu_copy,
+    .fill = pond_gpu_fill,
+    .gate_close = pond_gpu_gate_close,
     .event_record = pond_hip_event_record,
 };
 
@@ -98,7 +99,9 @@ static const pond_gpu_vendor_t amd = {
     .make_current = set_device,
     .restore = restore_device,
     .drain_peer = drain_peer,
+    .copy = copy,
     .words_alloc = words_alloc,
+    .words_at_a_time = 1,
     .words_kind = POND_MEMORY_DEVICE,
     .word_await = word_await,
 };
