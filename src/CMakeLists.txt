@@ -6,6 +6,7 @@ add_library(millpond_objects OBJECT
   base/thread.c base/vm.c
   base/fork_lock.c base/interrupt.c base/plugin.c
   device/capture.c device/device.c device/event.c device/gate.c device/leaves.c device/order.c
+  device/fence.c
   device/platform.c device/stream.c device/timeline.c device/watch.c
   device/host/host.c device/sim/sim.c device/soft/queue.c device/soft/streams.c
   device/loader.c device/gpu/gates.c device/gpu/gpu.c device/gpu/streams.c device/cuda/cuda.c
@@ -18,6 +19,7 @@ add_library(millpond_objects OBJECT
   pool/lease.c pool/observer.c pool/resize.c pool/tide.c pool/verdict.c pool/verdict_text.c
   pool/owner.c pool/pages.c pool/peers.c pool/pool.c pool/range.c pool/region.c pool/roster.c
   pool/search.c pool/segment.c pool/site.c pool/survey.c pool/table.c pool/trim.c
+  pool/headroom.c pool/hook.c pool/hook_graphs.c pool/hook_streams.c
   buffer/buffer.c buffer/copy.c buffer/create.c buffer/dlpack.c buffer/hold.c buffer/launch.c
   buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
   base/text.c

@@ -1,14 +1,15 @@
 // Each GPU's default pool as PyTorch's whole CUDA allocator.
 //
 // Functions that only some versions of PyTorch declare are not marked `override`.
+#include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <torch/headeronly/version.h>
 
-#include <chrono>
+#include <array>
 #include <utility>
 
 #include "graphs.h"
 #include "history.h"
-#include "parked.h"
 
 namespace millpond {
 namespace {
@@ -18,10 +19,8 @@ using c10::MempoolId_t;
 using c10::CachingAllocator::Stat;
 using c10::CachingAllocator::StatType;
 using Action = cca::TraceEntry::Action;
-using Clock = std::chrono::steady_clock;
 
 constexpr size_t kRounding = 512, kLargestSmall = 1 << 20;  // as PyTorch's own counts
-constexpr auto kHeadroomInterval = std::chrono::milliseconds(20);
 
 [[noreturn]] void refuse(const char *feature, const char *way_round) {
   TORCH_CHECK_NOT_IMPLEMENTED(
@@ -41,6 +40,15 @@ constexpr auto kHeadroomInterval = std::chrono::milliseconds(20);
 
 [[noreturn]] void refuse_ipc() {
   refuse("CUDA IPC", "Pass tensors between processes on the CPU, or by torch.distributed");
+}
+
+// NCCL's hook registers every segment for good, unless PyTorch's settings say that pages may move.
+void declare_expandable() {
+  using Config = c10::CachingAllocator::AcceleratorAllocatorConfig;
+  if (Config::use_expandable_segments()) return;
+  std::string settings = Config::last_allocator_settings();
+  Config::instance().parseArgs(settings + (settings.empty() ? "" : ",") +
+                               "expandable_segments:True");
 }
 
 class CudaAllocator final : public cca::CUDAAllocator {
@@ -77,16 +85,22 @@ class CudaAllocator final : public cca::CUDAAllocator {
     history_.add(Action::FREE_REQUESTED, ptr, block, context ? context : block.context);
     history_.add(Action::FREE_COMPLETED, ptr, block, context ? context : block.context);
     report(ptr, -int64_t(block.size), block.stream.device);
-    for (const auto &user : block.users) graphs_.notice(user);
-    Gpu &gpu = Gpu::at(block.stream.device);
-    bool is_alive = gpu.is_known_alive(block.stream);
-    if (is_alive) graphs_.notice(block.stream);
     lock.unlock();
 
-    for (const auto &user : block.users) gpu.protect(gpu.pool, ptr, user);
-    if (is_alive) return check(pond_pool_free(gpu.pool, ptr, gpu.import(block.stream).get()));
-    lock.lock();
-    parked_.add(ptr, gpu.index, block.stream_id);
+    Gpu &gpu = Gpu::at(block.stream.device);
+    std::vector<void *> streams;
+    for (const auto &user : block.users) {
+      if (user.device == gpu.index) {
+        streams.push_back(user.native);
+      } else if (!gpu.follow_other_gpu(gpu.hook, ptr, user)) {
+        streams.push_back(POND_HOOK_ANY_STREAM);
+      }
+    }
+    // An external stream may be gone by now, unless it is the current one.
+    if (block.stream.external &&
+        c10::cuda::getCurrentCUDAStream(gpu.index).stream() == block.stream.native)
+      streams.push_back(block.stream.native);
+    check(pond_hook_free(gpu.hook, ptr, streams.size(), streams.data()));
   }
 
   c10::DeleterFnPtr raw_deleter() const override { return free_block; }
@@ -95,14 +109,10 @@ class CudaAllocator final : public cca::CUDAAllocator {
     if (!data.get() || data.get_deleter() != free_block) return;  // not ours to protect
     TorchStream user(stream);
     Gpu::at(user.device);
-    std::unique_lock lock(mutex_);
+    std::lock_guard lock(mutex_);
     Block &block = blocks_.at(data.get_context());
     if (user == block.stream) return;
     if (!std::count(block.users.begin(), block.users.end(), user)) block.users.push_back(user);
-    graphs_.notice(user);
-    Gpu &gpu = Gpu::at(block.stream.device);
-    lock.unlock();
-    if (user.device == gpu.index) gpu.protect(gpu.pool, data.get_context(), user);
   }
 
   void *getBaseAllocation(void *ptr, size_t *out_size) override {
@@ -115,60 +125,43 @@ class CudaAllocator final : public cca::CUDAAllocator {
 
   // ---- Limits ----
 
-  void init(int device_count) override { device_count_ = device_count; }
+  void init(int device_count) override {
+    declare_expandable();
+    device_count_ = device_count;
+  }
   bool initialized() override { return device_count_ > 0; }
   std::string name() override { return "millpond"; }
 
   void emptyCache(MempoolId_t /*id*/) override {
-    {
-      std::lock_guard lock(mutex_);
-      if (graphs_.capturing()) return;
-      graphs_.reclaim();
-      parked_.free_all();
-    }
-    // PyTorch's own waits for the device too, to get back what is still in use.
     for (Gpu *gpu : Gpu::opened()) {
-      c10::cuda::CUDAGuard guard(gpu->index);
-      C10_CUDA_CHECK(cudaDeviceSynchronize());
-      check(pond_pool_trim(gpu->pool, 0));
+      check(pond_hook_trim(gpu->hook));
       std::lock_guard lock(mutex_);
       note_pool(*gpu);
     }
   }
 
+  // A lower limit that was set through millpond shows here too.
   double getMemoryFraction(DeviceIndex device) override {
+    double fraction = Gpu::fraction(device);
+    if (!c10::cuda::hasPrimaryContext(device)) return fraction;
     Gpu &gpu = Gpu::at(device);
     uint64_t limit = stats_of(gpu.pool).limit_bytes;
-    std::lock_guard lock(mutex_);
-    const State &state = states_[device];
-    if (state.limit && (state.limit == limit || state.limit_is_due)) return state.fraction;
-    return limit ? double(limit) / double(gpu.capacity) : 1.0;
+    return limit ? std::min(fraction, double(limit) / double(gpu.capacity)) : fraction;
   }
 
-  // The fraction may be below what is live. It then takes effect when enough has been freed. A
-  // limit that was set through millpond is never raised.
   void setMemoryFraction(double fraction, DeviceIndex device) override {
     TORCH_CHECK(0 <= fraction && fraction <= 1, "invalid fraction:", fraction,
                 ". Please set within [0, 1].");
-    Gpu &gpu = Gpu::at(device);
-    auto limit =
-        fraction == 1 ? 0 : std::max<uint64_t>(1, uint64_t(fraction * double(gpu.capacity)));
-    std::lock_guard lock(mutex_);
-    State &state = states_[device];
-    uint64_t now = stats_of(gpu.pool).limit_bytes;
-    if (now != state.applied_limit) state.outer_limit = state.applied_limit = now;
-    bool is_capped = state.outer_limit && (!limit || state.outer_limit < limit);
-    state.limit = is_capped ? state.outer_limit : limit;
-    state.fraction = is_capped ? double(state.limit) / double(gpu.capacity) : fraction;
-    apply_limit(gpu, state);
+    check_device(device);
+    Gpu::set_fraction(device, fraction);
   }
 
   // cuDNN's search wants the largest workspace that it could get. Idle pages all count.
   void cacheInfo(DeviceIndex device, size_t *largest) override {
-    pond_pool_stats_t stats = stats_of(Gpu::at(device).pool);
+    Gpu &gpu = Gpu::at(device);
+    pond_pool_stats_t stats = stats_of(gpu.pool);
     uint64_t room = stats.committed_bytes + getMemoryInfo(device).first;
-    room -= std::min(room, stats.headroom_bytes);
-    if (stats.limit_bytes) room = std::min(room, stats.limit_bytes);
+    room = std::min(room - std::min(room, stats.headroom_bytes), gpu.allowed_bytes());
     *largest = std::max<size_t>(*largest, room - std::min(room, stats.live_bytes));
   }
 
@@ -216,23 +209,28 @@ class CudaAllocator final : public cca::CUDAAllocator {
   }
   cca::SnapshotInfo snapshot(MempoolId_t id) { return snapshot(id, true); }
 
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR > 10
   void recordHistory(bool enabled, cca::CreateContextFn gather, size_t most,
-                     cca::RecordContext when, bool clear, const std::vector<std::string> &skipped) {
+                     cca::RecordContext when, bool clear,
+                     const std::vector<std::string> &names) override {
+    std::vector<Action> skipped;
+    for (const auto &name : names)
+      skipped.push_back(c10::CachingDeviceAllocator::parseTraceEntryAction(name));
+#else
+  void recordHistory(bool enabled, cca::CreateContextFn gather, size_t most,
+                     cca::RecordContext when, bool clear) override {
+    std::vector<Action> skipped;
+#endif
     std::lock_guard lock(mutex_);
-    history_.configure(enabled, gather, most, when, clear, skipped);
+    history_.configure(enabled, gather, most, when, clear, std::move(skipped));
     for (Gpu *gpu : Gpu::opened()) history_.start_from_pages(*gpu);
-  }
-  void recordHistory(bool enabled, cca::CreateContextFn gather, size_t most,
-                     cca::RecordContext when, bool clear) {
-    recordHistory(enabled, gather, most, when, clear, {});
   }
 
   bool isHistoryEnabled() override { return history_.enabled(); }
 
   void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &metadata) override {
     if (!history_.enabled()) return;
-    c10::CachingDeviceAllocator::AnnotationEntry entry(c10::cuda::current_device(),
-                                                       c10::getApproximateTime());
+    Annotation entry(c10::cuda::current_device(), c10::getApproximateTime());
     for (const auto &[key, value] : metadata) entry.recordUserMetadata(key, value);
     std::lock_guard lock(mutex_);
     history_.annotate(std::move(entry));
@@ -332,10 +330,7 @@ class CudaAllocator final : public cca::CUDAAllocator {
  private:
   struct State {
     cca::DeviceStats stats;
-    double fraction = 1;
-    uint64_t limit = 0, applied_limit = 0, outer_limit = 0;  // wanted; last set; set by others
-    bool limit_is_due = false;
-    Clock::time_point headroom_checked;
+    uint64_t thread_waits = 0;  // the pool's, as last seen
   };
 
   CudaAllocator() = default;
@@ -344,16 +339,14 @@ class CudaAllocator final : public cca::CUDAAllocator {
     warn_on_failure([ptr] { get().raw_delete(ptr); });
   }
 
-  // The caller of these five holds the lock.
-
-  static void apply_limit(Gpu &gpu, State &state) {
-    state.limit_is_due = pond_pool_set_limit(gpu.pool, state.limit) != POND_OK;
-    if (!state.limit_is_due) state.applied_limit = state.limit;
-  }
-
-  State &state_of(DeviceIndex device) {
+  void check_device(DeviceIndex device) const {
     TORCH_CHECK(0 <= device && device < device_count_, "Invalid device argument ", int(device),
                 ": did you call init?");
+  }
+
+  // Caller holds the lock.
+  State &state_of(DeviceIndex device) {
+    check_device(device);
     State &state = states_[device];
     for (Gpu *gpu : Gpu::opened()) {
       if (gpu->index == device) note_pool(*gpu);
@@ -361,13 +354,19 @@ class CudaAllocator final : public cca::CUDAAllocator {
     return state;
   }
 
-  // Pages serve blocks of any size, so all that is reserved counts as the large pool's.
+  // PyTorch's reserved memory is all of the pool but other libraries' blocks. Pages serve blocks of
+  // any size, so it all counts as the large pool's. Caller holds the lock.
   void note_pool(const Gpu &gpu) {
     pond_pool_stats_t pool = stats_of(gpu.pool);
     history_.follow_pages(gpu, pool);
-    cca::DeviceStats &stats = states_[gpu.index].stats;
-    follow(stats.reserved_bytes[size_t(StatType::AGGREGATE)], int64_t(pool.committed_bytes),
+    State &state = states_[gpu.index];
+    cca::DeviceStats &stats = state.stats;
+    int64_t idle = int64_t(pool.committed_bytes) - int64_t(pool.live_bytes);
+    follow(stats.reserved_bytes[size_t(StatType::AGGREGATE)],
+           stats.allocated_bytes[size_t(StatType::AGGREGATE)].current + idle,
            stats.num_device_alloc, stats.num_device_free);
+    stats.num_alloc_retries +=
+        int64_t(pool.thread_waits - std::exchange(state.thread_waits, pool.thread_waits));
     stats.reserved_bytes[size_t(StatType::LARGE_POOL)] =
         stats.reserved_bytes[size_t(StatType::AGGREGATE)];
     stats.max_split_size = -1;
@@ -404,35 +403,6 @@ class CudaAllocator final : public cca::CUDAAllocator {
     return stats;
   }
 
-  // What has to come before a request: the capture that it is in, a limit that was waiting for
-  // frees, the memory of graphs that are gone and of its stream, and the headroom.
-  pond_status_t prepare(Gpu &gpu, Block &block) {
-    std::lock_guard lock(mutex_);
-    State &state = states_[gpu.index];
-    block.graph_pool = graphs_.notice(block.stream);
-    if (graphs_.capturing()) return POND_OK;
-    graphs_.reclaim();
-    if (block.stream.external) {
-      block.stream_id = ParkedBlocks::id_of(block.stream);
-      parked_.free_behind(block.stream, block.stream_id);
-    }
-    if (state.limit_is_due) {
-      parked_.free_all();
-      apply_limit(gpu, state);
-    }
-    if (state.limit_is_due) return POND_FAILED_PRECONDITION;
-    if (auto now = Clock::now(); now - state.headroom_checked > kHeadroomInterval) {
-      state.headroom_checked = now;
-      pond_pool_set_headroom(gpu.pool, stats_of(gpu.pool).headroom_bytes);
-    }
-    return POND_OK;
-  }
-
-  bool free_parked() {
-    std::lock_guard lock(mutex_);
-    return !graphs_.capturing() && parked_.free_all();
-  }
-
   void *take(size_t requested, const TorchStream &stream) {
     Gpu &gpu = Gpu::at(stream.device);
     size_t size = requested > SIZE_MAX - kRounding
@@ -443,16 +413,12 @@ class CudaAllocator final : public cca::CUDAAllocator {
     static thread_local DeviceIndex has_context = -1;
     if (std::exchange(has_context, gpu.index) != gpu.index)
       C10_CUDA_CHECK(cudaSetDevice(gpu.index));
-    if (prepare(gpu, block) != POND_OK) {
-      fail(gpu, block,
-           c10::str("Cannot allocate ", size, " bytes, as more than the process's fraction is in ",
-                    "use. ", pond_last_error()));
+    if (graphs_.capturing()) {
+      std::lock_guard lock(mutex_);
+      block.graph_pool = graphs_.notice(stream);
     }
     void *ptr;
-    pond_status_t status;
-    do {
-      status = pond_pool_alloc_with(gpu.pool, size, gpu.import(stream).get(), &options_, &ptr);
-    } while (status == POND_OUT_OF_MEMORY && free_parked());
+    pond_status_t status = pond_hook_alloc(gpu.hook, size, stream.native, stream.flags(), &ptr);
     if (status == POND_OUT_OF_MEMORY) fail(gpu, block, last_failure(status));
     check(status);
 
@@ -471,24 +437,23 @@ class CudaAllocator final : public cca::CUDAAllocator {
     std::unique_lock lock(mutex_);
     State &state = state_of(gpu.index);
     state.stats.num_ooms++;
+    state.stats.num_alloc_retries++;  // PyTorch's own tries again before it fails
     history_.add(Action::OOM, reinterpret_cast<void *>(left), block, block.context);
     c10::reportOutOfMemoryToProfiler(
         int64_t(block.size), size_t(state.stats.allocated_bytes[0].current),
         size_t(state.stats.reserved_bytes[0].current), c10::Device(c10::kCUDA, gpu.index));
     auto observers = observers_;
-    size_t allowed = state.limit ? state.limit : total;
     lock.unlock();
+    size_t allowed = std::min<uint64_t>(gpu.allowed_bytes(), total);
     for (const auto &observer : observers) observer(gpu.index, block.size, allowed, left);
     C10_THROW_ERROR(OutOfMemoryError, "CUDA out of memory. " + verdict);
   }
 
-  pond_alloc_options_t options_ = torch_options();
   std::atomic<int> device_count_{0};
   std::mutex mutex_;  // guards the rest
   Blocks blocks_;
-  std::unordered_map<int, State> states_;
+  std::array<State, C10_COMPILE_TIME_MAX_GPUS> states_;
   GraphPools graphs_;
-  ParkedBlocks parked_;
   History history_;
   std::vector<cca::OutOfMemoryObserver> observers_;
 };
@@ -500,6 +465,7 @@ SHIM_EXPORT const char *millpond_install(void (*prepare)(int ordinal)) {
   return failure_of([prepare] {
     TORCH_CHECK(!cca::get()->initialized(), "CUDA is already initialised");
     Gpu::prepare = prepare;
+    declare_expandable();
     cca::allocator.store(&CudaAllocator::get());
     c10::SetAllocator(c10::kCUDA, &CudaAllocator::get(), UINT8_MAX);  // torch.accelerator asks this
     install_pinned_allocator();

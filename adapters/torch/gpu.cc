@@ -2,32 +2,52 @@
 
 #include <array>
 #include <atomic>
+#include <optional>
 
 namespace millpond {
 namespace {
 
 std::array<std::atomic<Gpu *>, C10_COMPILE_TIME_MAX_GPUS> gpus;
+std::array<std::optional<double>, C10_COMPILE_TIME_MAX_GPUS> fractions;
+std::mutex mutex;  // held to add a GPU, and for the fractions
 
-Stream own(pond_stream_t *stream) { return {stream, pond_stream_release}; }
+size_t checked(c10::DeviceIndex index) {
+  TORCH_CHECK(index >= 0 && size_t(index) < gpus.size(), "Invalid device argument ", int(index));
+  return size_t(index);
+}
+
+uint64_t bytes_of(double fraction, const Gpu &gpu) {
+  return std::max<uint64_t>(1, uint64_t(fraction * double(gpu.capacity)));
+}
+
+void apply_fraction(const Gpu &gpu) {
+  double fraction = fractions[size_t(gpu.index)].value_or(1);
+  check(pond_hook_set_limit(gpu.hook, fraction == 1 ? 0 : bytes_of(fraction, gpu)));
+}
 
 }  // namespace
 
 Gpu &Gpu::at(c10::DeviceIndex index) {
-  TORCH_CHECK(index >= 0 && size_t(index) < gpus.size(), "Invalid device argument ", int(index));
-  std::atomic<Gpu *> &slot = gpus[size_t(index)];
+  std::atomic<Gpu *> &slot = gpus[checked(index)];
+  if (Gpu *known = slot.load()) return *known;
+  prepare(index);
+  std::lock_guard lock(mutex);
   if (Gpu *known = slot.load()) return *known;
 
   auto gpu = std::make_unique<Gpu>();
   gpu->index = index;
   check(pond_device_open(("cuda:" + std::to_string(index)).c_str(), &gpu->device));
   check(pond_default_pool(gpu->device, &gpu->pool));
+  check(pond_default_pinned_pool(gpu->device, &gpu->pinned_pool));
+  check(pond_hook_create(gpu->pool, torch_options().library, &gpu->hook));
+  check(pond_hook_create(gpu->pinned_pool, torch_options().library, &gpu->pinned_hook));
   pond_device_info_t info{};
   info.struct_size = sizeof info;
   check(pond_device_get_info(gpu->device, &info));
   gpu->capacity = info.capacity_bytes;
-  prepare(index);
-  Gpu *first = nullptr;
-  return slot.compare_exchange_strong(first, gpu.get()) ? *gpu.release() : *first;
+  apply_fraction(*gpu);
+  slot.store(gpu.get());
+  return *gpu.release();
 }
 
 std::vector<Gpu *> Gpu::opened() {
@@ -38,39 +58,34 @@ std::vector<Gpu *> Gpu::opened() {
   return all;
 }
 
-Stream Gpu::import(const TorchStream &stream) {
-  std::lock_guard lock(mutex_);
-  auto known = long_lived_.find(stream.native);
-  if (known != long_lived_.end() && !stream.external) return known->second;
-  // A stream that is first met while it captures cannot be identified until that ends.
-  pond_stream_t *imported;
-  if (!stream.external &&
-      pond_stream_import(device, stream.native, POND_STREAM_LONG_LIVED, &imported) == POND_OK) {
-    return long_lived_[stream.native] = own(imported);
-  }
-  check(pond_stream_import(device, stream.native, 0, &imported));
-  return own(imported);
+void Gpu::set_fraction(c10::DeviceIndex index, double fraction) {
+  std::lock_guard lock(mutex);
+  fractions[checked(index)] = fraction;
+  if (Gpu *gpu = gpus[size_t(index)].load()) apply_fraction(*gpu);
 }
 
-bool Gpu::is_known_alive(const TorchStream &stream) {
-  if (!stream.external || c10::cuda::getCurrentCUDAStream(index).stream() == stream.native)
-    return true;
-  std::lock_guard lock(mutex_);
-  return long_lived_.count(stream.native) > 0;
+double Gpu::fraction(c10::DeviceIndex index) {
+  std::lock_guard lock(mutex);
+  return fractions[checked(index)].value_or(1);
 }
 
-void Gpu::protect(pond_pool_t *its_pool, void *ptr, const TorchStream &stream) {
-  Stream user = at(stream.device).import(stream);
-  if (stream.device != index) {  // a pool knows only its own device's streams, so one stands in
-    pond_stream_t *local;
-    pond_event_t *event;
-    check(pond_event_record(user.get(), &event));
-    std::unique_ptr<pond_event_t, void (*)(pond_event_t *)> held(event, pond_event_release);
-    check(pond_stream_create(device, &local));
-    user = own(local);
-    check(pond_stream_wait_event(local, event));
-  }
-  check(pond_pool_record_use(its_pool, ptr, user.get()));
+uint64_t Gpu::allowed_bytes() const {
+  uint64_t own = bytes_of(fraction(index), *this), shared = stats_of(pool).limit_bytes;
+  return shared ? std::min(own, shared) : own;
+}
+
+// A pool knows only its own device's streams, so one of those stands in.
+bool Gpu::follow_other_gpu(pond_hook_t *its_hook, void *ptr, const TorchStream &stream) {
+  pond_stream_t *user = nullptr, *local = nullptr;
+  pond_event_t *event = nullptr;
+  bool failed = pond_stream_import(at(stream.device).device, stream.native, 0, &user) ||
+                pond_event_record(user, &event) || pond_stream_create(device, &local) ||
+                pond_stream_wait_event(local, event) ||
+                pond_hook_record_use(its_hook, ptr, pond_stream_native(local));
+  pond_event_release(event);
+  pond_stream_release(local);
+  pond_stream_release(user);
+  return !failed;
 }
 
 }  // namespace millpond

@@ -13,8 +13,6 @@
 
 namespace millpond {
 
-using Stream = std::shared_ptr<pond_stream_t>;
-
 // A stream as PyTorch knows it. Its own last as long as the process; an external one may not.
 struct TorchStream {
   c10::DeviceIndex device;
@@ -28,6 +26,7 @@ struct TorchStream {
       : TorchStream(stream.device_index(), stream.stream()) {
     external = external && stream.id() == reinterpret_cast<c10::StreamId>(native);
   }
+  uint32_t flags() const { return external ? 0 : POND_HOOK_LONG_LIVED; }
   bool operator==(const TorchStream &other) const {
     return device == other.device && native == other.native;
   }
@@ -40,23 +39,21 @@ class Gpu {
   static std::vector<Gpu *> opened();
   static inline void (*prepare)(int ordinal) = nullptr;
 
-  Stream import(const TorchStream &stream);
+  // The part of a GPU that PyTorch's tensors may take. Setting it opens no GPU, as that would make
+  // a context there.
+  static void set_fraction(c10::DeviceIndex index, double fraction);
+  static double fraction(c10::DeviceIndex index);
+  uint64_t allowed_bytes() const;
 
-  // Whether it is one of PyTorch's own, or this thread's current one.
-  bool is_known_alive(const TorchStream &stream);
-
-  // Keeps a block of one of this GPU's pools until the work now queued on a stream, of any GPU,
-  // ends.
-  void protect(pond_pool_t *its_pool, void *ptr, const TorchStream &stream);
+  // Keeps a block of one of this GPU's hooks until the work now queued on another GPU's stream
+  // ends. False if that work cannot be followed, as in a capture.
+  bool follow_other_gpu(pond_hook_t *its_hook, void *ptr, const TorchStream &stream);
 
   c10::DeviceIndex index = 0;
   pond_device_t *device = nullptr;
-  pond_pool_t *pool = nullptr;
+  pond_pool_t *pool = nullptr, *pinned_pool = nullptr;
+  pond_hook_t *hook = nullptr, *pinned_hook = nullptr;
   uint64_t capacity = 0;
-
- private:
-  std::mutex mutex_;
-  std::unordered_map<cudaStream_t, Stream> long_lived_;
 };
 
 // Moves a statistic to a value that was read from a pool, and counts the change.
@@ -68,11 +65,11 @@ inline void follow(c10::CachingAllocator::Stat &stat, int64_t value, int64_t &ri
   if (value < stat.current) stat.decrease(size_t(stat.current - value));
 }
 
-// For a deleter, which cannot throw. A block that cannot be freed safely stays allocated.
+// For a deleter, which cannot throw. Only misuse, such as a second free, fails there.
 template <class Function>
 void warn_on_failure(Function function) noexcept {
   const char *failure = failure_of(function);
-  if (failure) TORCH_WARN_ONCE("A block could not be freed, and is leaked. ", failure);
+  if (failure) TORCH_WARN("A block could not be freed. ", failure);
 }
 
 void install_pinned_allocator();

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <c10/core/CachingDeviceAllocator.h>
-#include <c10/cuda/CUDAGuard.h>
 
+#include <atomic>
 #include <functional>
 #include <map>
 
@@ -11,7 +11,7 @@
 
 namespace millpond {
 
-// The allocator's lock guards it.
+// The allocator's lock guards it, but for capturing().
 class GraphPools {
  public:
   using Key = std::pair<c10::DeviceIndex, c10::MempoolId_t>;
@@ -21,8 +21,7 @@ class GraphPools {
     Pool &pool = pools_[{gpu.index, id}];
     TORCH_CHECK(!pool.filter, "beginAllocateToPool: already recording to mempool_id");
     if (!pool.graph) check(pond_graph_create(gpu.device, &pool.graph));
-    check(pond_graph_begin_capture(
-        pool.graph, gpu.import(TorchStream(c10::cuda::getCurrentCUDAStream(gpu.index))).get()));
+    declare(pool, TorchStream(c10::cuda::getCurrentCUDAStream(gpu.index)));
     pool.filter = std::move(filter);
     pool.users++;
     captures_++;
@@ -39,12 +38,11 @@ class GraphPools {
 
   // Declares a stream that has joined a capture, and returns that capture's pool, or {0, 0}.
   c10::MempoolId_t notice(const TorchStream &stream) {
-    if (captures_ == 0) return {0, 0};
     for (auto &[key, pool] : pools_) {
       if (key.first != stream.device || !pool.filter || !stream.native ||
           !pool.filter(stream.native))
         continue;
-      check(pond_graph_begin_capture(pool.graph, Gpu::at(stream.device).import(stream).get()));
+      declare(pool, stream);
       return key.second;
     }
     return {0, 0};
@@ -54,20 +52,8 @@ class GraphPools {
     auto found = pools_.find(key);
     if (found == pools_.end() || --found->second.users > 0) return;
     if (found->second.filter) end(key);  // its capture failed
-    unused_.emplace_back(key.first, found->second.graph);
+    check(pond_graph_release_after_all(found->second.graph));
     pools_.erase(found);
-  }
-
-  // Nobody says on which streams a graph last ran, so only waiting for the whole device makes its
-  // memory safe, as it does for PyTorch's own allocator. That is left until memory is wanted.
-  bool reclaim() {
-    if (captures_ > 0 || unused_.empty()) return false;
-    for (; !unused_.empty(); unused_.pop_back()) {
-      c10::cuda::CUDAGuard guard(unused_.back().first);
-      C10_CUDA_CHECK(cudaDeviceSynchronize());
-      check(pond_graph_release(unused_.back().second, nullptr));
-    }
-    return true;
   }
 
   bool capturing() const { return captures_ > 0; }
@@ -83,9 +69,14 @@ class GraphPools {
     std::function<bool(cudaStream_t)> filter;  // while it captures
     int users = 0;
   };
+
+  static void declare(const Pool &pool, const TorchStream &stream) {
+    check(pond_hook_begin_capture(Gpu::at(stream.device).hook, pool.graph, stream.native,
+                                  stream.flags()));
+  }
+
   std::map<Key, Pool> pools_;
-  std::vector<std::pair<c10::DeviceIndex, pond_graph_t *>> unused_;
-  int captures_ = 0;
+  std::atomic<int> captures_ = 0;
 };
 
 }  // namespace millpond

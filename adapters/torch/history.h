@@ -11,15 +11,15 @@
 namespace millpond {
 
 namespace cca = c10::cuda::CUDACachingAllocator;
+using Annotation = decltype(cca::SnapshotInfo::external_annotations)::value_type;
 using Context = std::shared_ptr<c10::GatheredContext>;
 
 struct Block {
   size_t requested, size;
   TorchStream stream;
-  std::vector<TorchStream> users;  // whose recorded use is repeated at the free
+  std::vector<TorchStream> users;  // whose work up to the free it waits for
   c10::MempoolId_t graph_pool;
   Context context;
-  unsigned long long stream_id = 0;  // if that is external
 };
 using Blocks = std::unordered_map<void *, Block>;
 
@@ -38,10 +38,8 @@ inline std::vector<pond_range_info_t> ranges_of(const Gpu &gpu) {
 class History {
  public:
   void configure(bool enabled, cca::CreateContextFn gather, size_t most, cca::RecordContext when,
-                 bool clear, const std::vector<std::string> &skipped) {
-    skipped_.clear();
-    for (const auto &name : skipped)
-      skipped_.push_back(c10::CachingDeviceAllocator::parseTraceEntryAction(name));
+                 bool clear, std::vector<cca::TraceEntry::Action> skipped) {
+    skipped_ = std::move(skipped);
     enabled_ = enabled;
     gather_ = enabled ? gather : nullptr;
     when_ = when;
@@ -100,7 +98,7 @@ class History {
       entry.time_.t_ = to_nanoseconds(entry.time_.approx_t_) / 1000;
   }
 
-  void annotate(c10::CachingDeviceAllocator::AnnotationEntry entry) {
+  void annotate(Annotation entry) {
     if (annotations_.size() >= most_) annotations_.pop_front();
     annotations_.push_back(std::move(entry));
   }
@@ -148,7 +146,7 @@ class History {
   size_t most_ = 1;
   std::vector<cca::TraceEntry::Action> skipped_;
   std::unordered_map<int, std::deque<cca::TraceEntry>> traces_;
-  std::deque<c10::CachingDeviceAllocator::AnnotationEntry> annotations_;
+  std::deque<Annotation> annotations_;
   c10::ApproximateClockToUnixTimeConverter clock_;
 };
 

@@ -2,6 +2,9 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 
+#include <atomic>
+#include <list>
+
 #include "gpu.h"
 
 namespace millpond {
@@ -15,20 +18,26 @@ class PinnedAllocator final : public at::HostAllocator {
   }
 
   at::DataPtr allocate(size_t size) override {
-    void *ptr = nullptr;
-    if (size) {
-      // A GPU that has a context already, since making one for nothing takes much of its memory.
-      auto in_use = c10::cuda::getDeviceIndexWithPrimaryContext();
-      Gpu &gpu = Gpu::at(in_use ? *in_use : c10::cuda::current_device());
-      pond_pool_t *pool = pool_of(gpu);
-      check(pond_pool_alloc_with(pool, size, nullptr, &options_, &ptr));
+    if (size == 0) return {nullptr, nullptr, free_block, at::DeviceType::CPU};
+    drop_holds();
+    // A GPU that has a context already, since making one for nothing takes much of its memory.
+    auto in_use = c10::cuda::getDeviceIndexWithPrimaryContext();
+    Gpu &gpu = Gpu::at(in_use ? *in_use : c10::cuda::current_device());
+    void *ptr;
+    check(pond_hook_alloc(gpu.pinned_hook, size, nullptr, 0, &ptr));
+    {
       std::lock_guard lock(mutex_);
-      blocks_[ptr] = {&gpu, pool, size};
+      blocks_[ptr] = std::make_shared<Block>(gpu, ptr, size);
       stats_.active_requests.increase(1);
       stats_.active_bytes.increase(size);
       note_pools();
     }
-    return {ptr, ptr, free_block, at::DeviceType::CPU};
+    at::DataPtr data(ptr, ptr, free_block, at::DeviceType::CPU);
+    // A kernel of the capture may read it, and that is recorded nowhere.
+    cudaStream_t current = c10::cuda::getCurrentCUDAStream(gpu.index);
+    if (current && capturing_graph(current))
+      check(pond_hook_record_use(gpu.pinned_hook, ptr, current));
+    return data;
   }
 
   // It protects a copy that has just been queued, so the stream's later work does not matter.
@@ -37,16 +46,23 @@ class PinnedAllocator final : public at::HostAllocator {
     auto found = blocks_.find(context);
     if (found == blocks_.end()) found = blocks_.find(ptr);
     if (found == blocks_.end()) return false;
-    auto [start, block] = *found;
+    std::shared_ptr<Block> block = found->second;
     lock.unlock();
     TorchStream user{c10::cuda::CUDAStream(stream)};
-    user.external = true;
-    block.gpu->protect(block.pool, start, user);
+    Gpu &gpu = block->gpu;
+    if (user.device == gpu.index) {
+      check(pond_hook_record_use(gpu.pinned_hook, block->ptr, user.native));
+    } else if (cudaGraph_t graph = user.native ? capturing_graph(user.native) : nullptr) {
+      hold(std::move(block), graph);
+    } else if (!gpu.follow_other_gpu(gpu.pinned_hook, block->ptr, user)) {
+      check(POND_DEVICE_ERROR);
+    }
     return true;
   }
 
   void empty_cache() override {
-    for (Gpu *gpu : Gpu::opened()) check(pond_pool_trim(pool_of(*gpu), 0));
+    drop_holds();
+    for (Gpu *gpu : Gpu::opened()) check(pond_hook_trim(gpu->pinned_hook));
   }
 
   at::HostStats get_stats() override {
@@ -74,15 +90,43 @@ class PinnedAllocator final : public at::HostAllocator {
 
  private:
   struct Block {
-    Gpu *gpu;
-    pond_pool_t *pool;
+    Gpu &gpu;
+    void *ptr;
     size_t size;
+
+    Block(Gpu &its_gpu, void *address, size_t bytes) : gpu(its_gpu), ptr(address), size(bytes) {}
+    ~Block() {
+      warn_on_failure([this] { check(pond_hook_free(gpu.pinned_hook, ptr, 0, nullptr)); });
+    }
   };
 
-  static pond_pool_t *pool_of(const Gpu &gpu) {
-    pond_pool_t *pool;
-    check(pond_default_pinned_pool(gpu.device, &pool));
-    return pool;
+  // A pool cannot follow the graphs of another GPU, so the adapter keeps the blocks that they use.
+  struct Hold {
+    std::shared_ptr<Block> block;
+    std::atomic<bool> is_over = false;
+
+    explicit Hold(std::shared_ptr<Block> held) : block(std::move(held)) {}
+  };
+
+  static cudaGraph_t capturing_graph(cudaStream_t stream) {
+    cudaStreamCaptureStatus status;
+    cudaGraph_t graph = nullptr;
+    C10_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph));
+    return status == cudaStreamCaptureStatusActive ? graph : nullptr;
+  }
+
+  void hold(std::shared_ptr<Block> block, cudaGraph_t graph) {
+    std::lock_guard lock(mutex_);
+    Hold &hold = holds_.emplace_back(std::move(block));
+    cudaUserObject_t object;
+    auto end = [](void *its) { static_cast<Hold *>(its)->is_over = true; };
+    C10_CUDA_CHECK(cudaUserObjectCreate(&object, &hold, end, 1, cudaUserObjectNoDestructorSync));
+    C10_CUDA_CHECK(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
+  }
+
+  void drop_holds() {
+    std::lock_guard lock(mutex_);
+    holds_.remove_if([](const Hold &hold) { return hold.is_over.load(); });
   }
 
   static void free_block(void *ptr) {
@@ -91,15 +135,13 @@ class PinnedAllocator final : public at::HostAllocator {
     auto node = self.blocks_.extract(ptr);
     if (!node) return;
     self.stats_.active_requests.decrease(1);
-    self.stats_.active_bytes.decrease(node.mapped().size);
+    self.stats_.active_bytes.decrease(node.mapped()->size);
     lock.unlock();
-    // In a forked child it fails, and there is nothing to give back.
-    pond_pool_free(node.mapped().pool, ptr, nullptr);
   }
 
   void note_pools() {
     int64_t held = 0;
-    for (Gpu *gpu : Gpu::opened()) held += int64_t(stats_of(pool_of(*gpu)).committed_bytes);
+    for (Gpu *gpu : Gpu::opened()) held += int64_t(stats_of(gpu->pinned_pool).committed_bytes);
     follow(stats_.allocated_bytes, held, stats_.num_host_alloc, stats_.num_host_free);
   }
 
@@ -109,9 +151,9 @@ class PinnedAllocator final : public at::HostAllocator {
       (stat->*reset)();
   }
 
-  pond_alloc_options_t options_ = torch_options();
   std::mutex mutex_;
-  std::unordered_map<void *, Block> blocks_;
+  std::unordered_map<void *, std::shared_ptr<Block>> blocks_;
+  std::list<Hold> holds_;
   at::HostStats stats_;
 };
 

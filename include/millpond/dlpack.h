@@ -16,7 +16,8 @@ struct DLManagedTensor;
  *
  * Ownership: the consumer calls the tensor's deleter once, from any thread. Until then the buffer
  *   stays alive and cannot be donated. If `stream` is long-lived, the work queued on it by then
- *   counts as a use; on any other, the consumer must have finished.
+ *   counts as a use. If not, on a GPU all the device's work by then does, which is waited for
+ *   when the memory is needed; elsewhere the consumer must have finished.
  * Errors: the definition's own, if it is known to have failed; POND_FAILED_PRECONDITION for a
  *   read-only buffer in the legacy form; POND_INVALID_ARGUMENT for a tuple.
  */

@@ -49,4 +49,9 @@ POND_API pond_status_t pond_graph_end_capture(pond_graph_t *graph);
  */
 POND_API pond_status_t pond_graph_release(pond_graph_t *graph, pond_stream_t *stream);
 
+/* The same where the stream of the graph's last run is not known. What it held can be used again
+ * after all the work now queued on the device, which a pool waits for when it runs short.
+ * Errors: as above; POND_UNAVAILABLE on OpenCL. */
+POND_API pond_status_t pond_graph_release_after_all(pond_graph_t *graph);
+
 #endif

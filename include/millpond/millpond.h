@@ -19,6 +19,7 @@
 #include <millpond/dlpack.h>
 #include <millpond/event.h>
 #include <millpond/graph.h>
+#include <millpond/hook.h>
 #include <millpond/interrupt.h>
 #include <millpond/launch.h>
 #include <millpond/onnxruntime.h>

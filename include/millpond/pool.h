@@ -64,7 +64,8 @@ POND_API void pond_pool_release(pond_pool_t *pool);
  *   POND_INVALID_ARGUMENT     no pool, or a stream of another device
  *   POND_OUT_OF_MEMORY        nothing fits, even after moving idle pages and waiting
  *   POND_FAILED_PRECONDITION  the pool has been released, the device or the stream is from before
- *                             a fork, or the stream is in a capture that was not declared
+ *                             a fork, or the stream is not long-lived and is in a capture that was
+ *                             not declared
  *   POND_DEVICE_ERROR         the driver failed, now or for good
  */
 POND_API pond_status_t pond_pool_alloc(pond_pool_t *pool, size_t size, pond_stream_t *stream,
@@ -120,9 +121,12 @@ POND_API pond_status_t pond_pool_realloc(pond_pool_t *pool, void *ptr, size_t si
 POND_API pond_status_t pond_pool_record_use(pond_pool_t *pool, const void *ptr,
                                             pond_stream_t *stream);
 
-/* Returns idle memory to the device until at most `keep_bytes` of it remain. It never waits for a
- * stream. Pages stay that a live block touches or unfinished work uses, and on a GPU those that
- * have merged with such pages. After the streams have been synchronized, only the first kind do. */
+/* Returns idle memory to the device until at most `keep_bytes` of it remain. Pages stay that a live
+ * block touches or unfinished work uses, and on a GPU those that have merged with such pages. After
+ * the streams have been synchronized, only the first kind do.
+ *
+ * Blocking: only for memory whose streams are unknown, that of hook.h and of DLPack's consumers.
+ *   For that it waits for the whole device, unless a closed gate or a capture is in the way. */
 POND_API pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes);
 
 /* Changes the limit; 0 removes it. A lower limit returns idle pages to get under it, and waits for
@@ -137,6 +141,9 @@ POND_API pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_byt
  * cuDNN and kernels. The pool does not grow into that, and each call of this gives idle pages back
  * to restore it. Errors: POND_UNAVAILABLE if the device does not say how much is free. */
 POND_API pond_status_t pond_pool_set_headroom(pond_pool_t *pool, uint64_t bytes);
+
+/* The same, but a request that would fail otherwise gets that memory. */
+POND_API pond_status_t pond_pool_prefer_headroom(pond_pool_t *pool, uint64_t bytes);
 
 /* Has a thread give back, within `milliseconds`, the idle pages that the pool has stopped needing.
  * A loop that takes less than 3/4 of that keeps its pages. 0, the default, is never.

@@ -55,7 +55,8 @@ OBJECT_KINDS(DECLARE_KIND)
 int to_uint64(PyObject *number, void *out_value);
 int to_address(PyObject *number, void *out_address);
 
-extern PyMethodDef buffer_functions[], explain_functions[], pool_functions[], stream_functions[];
+extern PyMethodDef buffer_functions[], explain_functions[], hook_functions[], pool_functions[],
+    stream_functions[];
 
 /* `prefixes` is a tuple of bytes: the folders whose lines are not the program's own. */
 void origin_prepare(PyObject *prefixes);

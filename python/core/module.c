@@ -84,10 +84,13 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "millpond._cor
 
 PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
-  PyMethodDef *tables[] = {functions, buffer_functions, explain_functions, pool_functions,
-                           stream_functions};
+  PyMethodDef *tables[] = {functions,      buffer_functions, explain_functions,
+                           hook_functions, pool_functions,   stream_functions};
   PyObject *module = interrupts_prepare() ? PyModule_Create(&definition) : NULL;
   if (!module) return NULL;
+#ifdef Py_GIL_DISABLED
+  PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
   char version[32];
   snprintf(version, sizeof version, "%d.%d.%d", POND_VERSION_MAJOR, POND_VERSION_MINOR,
            POND_VERSION_PATCH);

@@ -41,6 +41,7 @@ FUNCTION(pool_create) {
 SETTER(pool_trim)
 SETTER(pool_set_limit)
 SETTER(pool_set_headroom)
+SETTER(pool_prefer_headroom)
 SETTER(pool_set_idle_time)
 
 FUNCTION(pool_reset_peaks) {
@@ -93,6 +94,7 @@ PyMethodDef pool_functions[] = {
     ENTRY(pool_trim),
     ENTRY(pool_set_limit),
     ENTRY(pool_set_headroom),
+    ENTRY(pool_prefer_headroom),
     ENTRY(pool_set_idle_time),
     ENTRY(pool_reset_peaks),
     ENTRY(pool_alloc),

@@ -188,7 +188,9 @@ def _set_up(pool: Pool, pinned: bool) -> None:
     if pool.device == "host":
         _apply("MILLPOND_IDLE_TIME", IDLE_SECONDS, lambda s: pool.set_idle_time(float(s) or None))
     elif pool._platform in ("cuda", "hip"):
-        _apply("MILLPOND_HEADROOM", min(MOST_HEADROOM, pool._capacity // 64), pool.set_headroom)
+        _core.pool_prefer_headroom(pool._handle, min(MOST_HEADROOM, pool._capacity // 64))
+        if os.environ.get("MILLPOND_HEADROOM"):
+            _apply("MILLPOND_HEADROOM", None, pool.set_headroom)
         if os.environ.get("MILLPOND_LIMIT"):  # PyTorch's hook reaches that pool without Python
             default_pool(pool.device, pinned=True)
 

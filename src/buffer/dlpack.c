@@ -7,6 +7,7 @@
 #include "buffer/buffer.h"
 #include "buffer/dlpack_abi.h"
 #include "device/device.h"
+#include "device/fence.h"
 #include "device/order.h"
 #include "pool/access.h"
 
@@ -79,8 +80,8 @@ typedef struct {
   struct DLManagedTensorVersioned versioned;
   struct DLManagedTensor legacy;
   pond_buffer_t *buffer; /* shared */
-  /* On a long-lived stream with a queue, else NULL. It is made beforehand, since the deleter cannot
-   * fail, and gets its position there. */
+  /* The consumer's work, or NULL. It is made beforehand, since the deleter cannot fail, and gets
+   * its position there. */
   pond_event_t *use;
   int64_t dimensions[]; /* and then the strides */
 } export_t;
@@ -147,6 +148,17 @@ static pond_status_t order_consumer(pond_buffer_t *buffer, pond_stream_t *stream
   return status;
 }
 
+/* A GPU's stream that is not long-lived may be gone when the deleter runs, so it cannot be named.
+ */
+static pond_status_t prepare_use(pond_stream_t *stream, pond_event_t **out_use) {
+  bool is_gpu = stream->device->traits.shares_events;
+  if (pond_stream_is_caller(stream) || !(stream->timeline || is_gpu)) return POND_OK;
+  pond_timeline_t *timeline =
+      stream->timeline ? stream->timeline : pond_device_any_stream(stream->device);
+  *out_use = timeline ? pond_event_at((pond_point_t){timeline, 0, NULL}) : NULL;
+  return *out_use ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
 static pond_status_t export_buffer(pond_buffer_t *buffer, pond_stream_t *stream, bool legacy,
                                    export_t **out_export) {
   pond_buffer_info_t info = {.struct_size = sizeof info};
@@ -172,10 +184,7 @@ static pond_status_t export_buffer(pond_buffer_t *buffer, pond_stream_t *stream,
     export->buffer = buffer;
     status = order_consumer(buffer, stream);
   }
-  if (status == POND_OK && stream->timeline && !pond_stream_is_caller(stream)) {
-    export->use = pond_event_at((pond_point_t){stream->timeline, 0, NULL});
-    if (!export->use) status = POND_OUT_OF_MEMORY;
-  }
+  if (status == POND_OK) status = prepare_use(stream, &export->use);
   if (status != POND_OK) {
     end_export(export);
     return status;

@@ -3,6 +3,7 @@
 #include "base/fork.h"
 #include "base/heap.h"
 #include "base/status.h"
+#include "device/fence.h"
 
 /* One stream's part in a graph. */
 typedef struct lane_t {
@@ -149,7 +150,9 @@ pond_status_t pond_capture_prepare(pond_graph_t *graph, pond_stream_t *stream,
   if (its) return its == graph ? POND_OK : refuse_second_graph(stream);
   if (stream->timeline) {
     POND_TRY(pond_timeline_check(stream->timeline));
-    *out_timeline = pond_timeline_retain(stream->timeline);
+    pond_timeline_t *own =
+        pond_timeline_is_fenced(stream->timeline) ? stream->timeline->home : stream->timeline;
+    *out_timeline = own && pond_timeline_is_pinned(own) ? pond_timeline_retain(own) : NULL;
     return POND_OK;
   }
   pond_status_t status = pond_timeline_acquire(graph->device, stream->native, out_timeline);
@@ -265,18 +268,17 @@ static pond_status_t end_timelines(pond_graph_t *graph, pond_stream_t *stream) {
   return POND_OK;
 }
 
-pond_status_t pond_graph_release(pond_graph_t *graph, pond_stream_t *stream) {
-  if (!graph) return POND_OK;
-  pond_device_t *device = graph->device;
-  POND_TRY(pond_stream_check(device, &stream));
+static pond_status_t check_ended(const pond_graph_t *graph) {
   for (const lane_t *lane = graph->lanes; lane; lane = lane->next_of_graph) {
     if (atomic_load(&lane->timeline->capturing)) {
       return POND_FAIL(POND_FAILED_PRECONDITION, "The graph's capture has not been ended.");
     }
   }
-  pond_status_t status = end_timelines(graph, stream);
-  if (status != POND_OK && pond_device_is_alive(device)) return status;
+  return POND_OK;
+}
 
+static void destroy(pond_graph_t *graph) {
+  pond_device_t *device = graph->device;
   for (lane_t *lane = graph->lanes, *next; lane; lane = next) {
     next = lane->next_of_graph;
     pond_timeline_release(lane->timeline);
@@ -286,5 +288,29 @@ pond_status_t pond_graph_release(pond_graph_t *graph, pond_stream_t *stream) {
   pond_heap_free(graph);
   pond_device_clean_up(device);
   pond_device_release(device);
+}
+
+pond_status_t pond_graph_release(pond_graph_t *graph, pond_stream_t *stream) {
+  if (!graph) return POND_OK;
+  POND_TRY(pond_stream_check(graph->device, &stream));
+  POND_TRY(check_ended(graph));
+  pond_status_t status = end_timelines(graph, stream);
+  if (status != POND_OK && pond_device_is_alive(graph->device)) return status;
+  destroy(graph);
+  return POND_OK;
+}
+
+pond_status_t pond_graph_release_after_all(pond_graph_t *graph) {
+  if (!graph) return POND_OK;
+  if (!graph->device->ops->synchronize) {
+    return POND_FAIL(POND_UNAVAILABLE, "All of %s cannot be waited for.",
+                     graph->device->traits.name);
+  }
+  POND_TRY(check_ended(graph));
+  pond_timeline_fence(graph->keeper);
+  for (lane_t *lane = graph->lanes; lane; lane = lane->next_of_graph) {
+    pond_timeline_fence(lane->timeline);
+  }
+  destroy(graph);
   return POND_OK;
 }

@@ -87,6 +87,14 @@ pond_device_t *pond_device_retain(pond_device_t *device) {
   return pond_device_ref(device);
 }
 
+bool pond_platform_has(const pond_device_t *device, bool (*test)(pond_device_t *device)) {
+  pond_lock(&open_lock);
+  pond_device_t *each = open_devices;
+  while (each && !(pond_device_same_platform(each, device) && test(each))) each = each->next_open;
+  pond_unlock(&open_lock);
+  return each != NULL;
+}
+
 /* Runs each clean-up of a list, and returns those that are left. */
 static pond_cleanup_t *run_cleanups(pond_device_t *device, pond_cleanup_t *list, bool closing) {
   for (pond_cleanup_t **link = &list; *link;) {
@@ -121,6 +129,7 @@ void pond_device_unref(pond_device_t *device) {
 
   device->cleaning = true; /* for good: the work that is waited for below must not start a round */
   run_cleanups(device, device->cleanups, true);
+  if (device->any_stream) pond_timeline_release(device->any_stream);
   pond_timeline_release(device->default_stream.timeline);
   device->ops->close(device);
 }

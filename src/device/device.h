@@ -42,6 +42,11 @@ struct pond_device_t {
   atomic_size_t blocking_gates;
   _Atomic uint64_t returns; /* how often its pools have given memory back */
 
+  /* See fence.h. */
+  _Atomic(pond_timeline_t *) any_stream;
+  _Atomic uint64_t fences_ended;
+  atomic_bool has_peers;
+
   /* Under the lock of the list of open devices. */
   bool named; /* it can be opened by name */
   unsigned ordinal;
@@ -51,6 +56,7 @@ struct pond_device_t {
 
   pond_mutex_t lock;                                 /* guards the rest */
   pond_timeline_t *timelines[POND_TIMELINE_BUCKETS]; /* by stream id */
+  uint64_t fences_begun;
   pond_cleanup_t *cleanups;
   atomic_size_t cleanup_count; /* those being tried included */
   bool cleaning, clean_again;
@@ -91,6 +97,9 @@ pond_device_t *pond_device_retain(pond_device_t *device);
 static inline bool pond_device_same_platform(const pond_device_t *a, const pond_device_t *b) {
   return a->traits.platform == b->traits.platform;
 }
+
+/* Whether any open device of the same platform passes a test, which opens and closes none. */
+bool pond_platform_has(const pond_device_t *device, bool (*test)(pond_device_t *device));
 
 /* Runs `cleanup` now if it can finish, and otherwise when pond_device_clean_up() finds it can. */
 void pond_device_defer(pond_device_t *device, pond_cleanup_t *cleanup);

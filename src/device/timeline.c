@@ -6,6 +6,7 @@
 #include "device/capture.h"
 #include "device/device.h"
 #include "device/event.h"
+#include "device/fence.h"
 
 enum {
   FEW_MARKS = 4,   /* past this many events, a stream looks for finished ones to use again */
@@ -51,11 +52,11 @@ pond_status_t pond_timeline_acquire(pond_device_t *device, void *native,
   return timeline ? POND_OK : POND_OUT_OF_MEMORY;
 }
 
-pond_timeline_t *pond_timeline_create_for_graph(pond_device_t *device, pond_timeline_t *home) {
+static pond_timeline_t *create_apart(pond_device_t *device, pond_timeline_t *home, bool of_graph) {
   static _Atomic uint64_t next_id = (uint64_t)INT64_MAX + 1;
   pond_timeline_t *timeline = create(device, atomic_fetch_add(&next_id, 1));
   if (!timeline) return NULL;
-  timeline->of_graph = true;
+  timeline->of_graph = of_graph;
   timeline->home = home ? pond_timeline_retain(home) : NULL;
   timeline->last_named = POND_GRAPH_POSITION;
   atomic_init(&timeline->gated_from, 0);
@@ -63,6 +64,14 @@ pond_timeline_t *pond_timeline_create_for_graph(pond_device_t *device, pond_time
   *find(device, timeline->id) = pond_timeline_retain(timeline);
   pond_unlock(&device->lock);
   return timeline;
+}
+
+pond_timeline_t *pond_timeline_create(pond_device_t *device, pond_timeline_t *home) {
+  return create_apart(device, home, false);
+}
+
+pond_timeline_t *pond_timeline_create_for_graph(pond_device_t *device, pond_timeline_t *home) {
+  return create_apart(device, home, true);
 }
 
 pond_status_t pond_refuse_inherited_stream(void) {
@@ -98,7 +107,7 @@ static void destroy_marks(pond_device_t *device, pond_mark_t *mark) {
   }
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): a home has no home */
+/* NOLINTNEXTLINE(misc-no-recursion): homes are at most two deep */
 void pond_timeline_release(pond_timeline_t *timeline) {
   pond_device_t *device = timeline->device;
   if (pond_count_down_unless_last(&timeline->references)) return;
@@ -233,6 +242,11 @@ static uint64_t backed(pond_timeline_t *timeline) {
 /* Makes `position` either reached or backed by an event, if the stream can still be named.
  * POND_FAILED_PRECONDITION if that has to wait until a capture has ended. */
 static pond_status_t back(pond_timeline_t *timeline, uint64_t position) {
+  if (pond_timeline_is_fenced(timeline)) {
+    uint64_t ended = atomic_load(&timeline->device->fences_ended);
+    if (ended >= atomic_load(&timeline->first_fence)) advance(timeline, ended);
+    return POND_OK;
+  }
   if (position <= backed(timeline) || timeline->pins == 0) return POND_OK;
   if (timeline->mutes) {
     return POND_FAIL(POND_FAILED_PRECONDITION, "That work cannot be awaited during a capture.");
@@ -262,7 +276,7 @@ void pond_timeline_unpin(pond_timeline_t *timeline) {
   void *native = timeline->native;
   bool last = --timeline->pins == 0, recorded = true;
   bool destroy = last && timeline->owns_native;
-  if (last) {
+  if (last && !pond_timeline_is_fenced(timeline)) {
     timeline->last_named = close_position(timeline);
     recorded = record_at(timeline, native, timeline->last_named) == POND_OK;
   }
@@ -319,6 +333,7 @@ uint64_t pond_timeline_handle(pond_timeline_t *timeline) {
 }
 
 uint64_t pond_timeline_now(pond_timeline_t *timeline) {
+  if (pond_timeline_is_fenced(timeline)) return pond_timeline_note(timeline);
   pond_lock(&timeline->lock);
   uint64_t position = timeline->pins ? pond_timeline_note(timeline) : timeline->last_named;
   pond_unlock(&timeline->lock);
@@ -358,7 +373,10 @@ void pond_point_unkeep(pond_point_t point) {
 }
 
 void pond_timeline_flush(pond_timeline_t *timeline) {
-  if (!atomic_load_explicit(&timeline->noted, memory_order_relaxed)) return;
+  if (!atomic_load_explicit(&timeline->noted, memory_order_relaxed) ||
+      pond_timeline_is_fenced(timeline)) {
+    return;
+  }
   pond_lock(&timeline->lock);
   if (timeline->pins && !timeline->mutes) {
     record_at(timeline, timeline->native, close_position(timeline));
@@ -393,10 +411,19 @@ pond_status_t pond_timeline_synchronize(pond_timeline_t *timeline, void *native)
   return POND_OK;
 }
 
-/* Lends the first mark that answers for `point`, or NULL if the point has been reached. */
+static pond_status_t reach_by_fence(pond_point_t point) {
+  POND_TRY(pond_timeline_poll(point.timeline, point.position));
+  if (point.position <= pond_timeline_reached(point.timeline)) return POND_OK;
+  POND_TRY(pond_fence(point.timeline->device, 0));
+  return pond_timeline_poll(point.timeline, point.position);
+}
+
+/* Lends the first mark that answers for `point`, or NULL if the point has been reached. A fenced
+ * timeline has no marks, so there it blocks until then. */
 static pond_status_t borrow_mark(pond_point_t point, pond_mark_t **out_mark) {
   pond_timeline_t *timeline = point.timeline;
   pond_mark_t *mark = *out_mark = NULL;
+  if (pond_timeline_is_fenced(timeline)) return reach_by_fence(point);
   if (point.position > pond_timeline_reached(timeline)) POND_TRY(pond_timeline_check(timeline));
   pond_lock(&timeline->lock);
   pond_status_t status = back(timeline, point.position);

@@ -10,6 +10,7 @@
  * position comes only from recording, during a call that was given the stream.
  *
  * While a timeline is *muted*, for a capture, positions are still noted but nothing backs them.
+ * Nor does anything back those of a *fenced* one; see fence.h.
  */
 #ifndef POND_DEVICE_TIMELINE_H
 #define POND_DEVICE_TIMELINE_H
@@ -46,7 +47,10 @@ typedef struct pond_timeline_t {
   /* For one that stands for a graph; see capture.h. */
   bool of_graph;
   atomic_bool capturing;
-  struct pond_timeline_t *home; /* retained: that of the long-lived stream whose lane this is */
+
+  _Atomic uint64_t first_fence; /* the first that reaches any of its positions; 0 if not fenced */
+  /* Retained: that of the long-lived stream whose lane this is, or that a fenced one stands for. */
+  struct pond_timeline_t *home;
 
   pond_count_t references, holds;
   struct pond_timeline_t *next_in_bucket; /* under the device's lock */
@@ -79,7 +83,8 @@ typedef struct {
 /* Finds or makes the timeline of the stream that `native` stands for at this moment. */
 pond_status_t pond_timeline_acquire(pond_device_t *device, void *native,
                                     pond_timeline_t **out_timeline);
-/* Makes one for a graph, or returns NULL. `home` may be NULL. */
+/* Each makes one that is no native stream's, or returns NULL. `home` may be NULL. */
+pond_timeline_t *pond_timeline_create(pond_device_t *device, pond_timeline_t *home);
 pond_timeline_t *pond_timeline_create_for_graph(pond_device_t *device, pond_timeline_t *home);
 /* Gives a reference to the timeline with this id, or NULL if there is none. */
 pond_timeline_t *pond_timeline_find(pond_device_t *device, uint64_t id);
@@ -91,6 +96,21 @@ static inline pond_timeline_t *pond_timeline_retain(pond_timeline_t *timeline) {
   return timeline;
 }
 void pond_timeline_release(pond_timeline_t *timeline);
+
+static inline bool pond_timeline_is_fenced(const pond_timeline_t *timeline) {
+  return atomic_load(&timeline->first_fence) != 0;
+}
+
+/* Whether it is a native stream's own, and so neither a graph's nor fenced. */
+static inline bool pond_timeline_is_native(const pond_timeline_t *timeline) {
+  return timeline->id <= INT64_MAX || timeline->id == POND_DEFAULT_STREAM_ID;
+}
+
+/* The timeline of the native stream that this one stands for, as far as that is known. */
+static inline const pond_timeline_t *pond_timeline_root(const pond_timeline_t *timeline) {
+  while (timeline->home) timeline = timeline->home;
+  return timeline;
+}
 
 /* References that keep the device open too. Together they count as one, to make them cheap. */
 pond_timeline_t *pond_timeline_hold(pond_timeline_t *timeline);

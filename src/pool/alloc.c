@@ -6,6 +6,7 @@
 #include "base/tag.h"
 #include "base/vm.h"
 #include "pool/checks.h"
+#include "pool/free.h"
 #include "pool/lease.h"
 #include "pool/pages.h"
 #include "pool/request.h"
@@ -106,6 +107,7 @@ static pond_status_t finish(pond_pool_t *pool, pond_request_t *request) {
   if (pond_table_is_full(&pool->blocks)) pond_table_grow(&pool->blocks);
   pond_block_publish(pool, block, long_lived ? request->user : pool->owners[POND_OWNER_NOBODY],
                      request->requested, request->label);
+  if (request->share) request->share->live_bytes += request->requested;
   pond_checks_on_alloc(pool, block, finished);
   pond_tell(pool, POND_DID_ALLOC, block, request->user->timeline);
   if (inherited) pond_uses_add(pool, &block->uses, request->owner->index, inherited);
@@ -125,10 +127,18 @@ static pond_status_t attempt(pond_pool_t *pool, pond_request_t request, pond_tim
                      pool->device->traits.name, pond_bytes(request.requested).text,
                      pond_bytes(request.alignment).text, pond_bytes(POND_LARGEST_REQUEST).text);
   }
+  if (!pond_share_has_room(request.share, request.requested)) {
+    request.ceiling = UINT64_MAX;
+    return request.fails_quietly ? POND_OUT_OF_MEMORY : pond_explain(pool, &request);
+  }
   request.size = pond_round_up(request.requested, pool->alignment) + pond_checks_guard(pool);
   POND_TRY(pond_owner_find(pool, timeline, &request.user));
   request.user->references++;
-  request.owner = pool->serves_caller ? pool->owners[POND_OWNER_NOBODY] : request.user;
+  /* A hooked library reuses its own pinned memory as soon as the uses that it recorded have ended.
+   */
+  bool needs_finished = request.for_any_stream ||
+                        (pool->serves_caller && !(request.share && pond_pool_is_pinned(pool)));
+  request.owner = needs_finished ? pool->owners[POND_OWNER_NOBODY] : request.user;
   pond_status_t status = pond_search(pool, &request);
   if (status == POND_OK) status = finish(pool, &request);
   if (status == POND_OK) *out_ptr = (void *)request.block->address;
@@ -197,6 +207,7 @@ pond_status_t pond_request_serve(pond_pool_t *pool, pond_request_t request, void
 
   pond_pool_enter(pool);
   pond_pool_give_way(pool);
+  pond_abandoned_end(pool);
   pond_status_t status = request.fails_quietly ? attempt(pool, request, timeline, out_ptr)
                                                : attempt_fully(pool, request, timeline, out_ptr);
   pond_tide_start(pool);

@@ -44,7 +44,7 @@ typedef struct {
 static uint64_t growth_budget(const pond_pool_t *pool, const pond_request_t *request) {
   uint64_t peak = pond_request_peak(pool, request);
   uint64_t slack = pool->device->traits.pages_are_costly ? peak / 25 : 0;
-  return pond_min(peak + pond_max(slack, 8 * POND_MIB),
+  return pond_min(pond_request_budget(request, peak + pond_max(slack, 8 * POND_MIB)),
                   pond_min(pool->refused_at, request->ceiling));
 }
 
@@ -84,8 +84,9 @@ static pond_status_t claim_site(pond_pool_t *pool, plan_t *plan, pond_site_t sit
 static pond_status_t gather(pond_pool_t *pool, plan_t *plan, pond_haul_t *haul, uint64_t goal,
                             pond_owner_t *owner) {
   bool to_move = haul == &plan->moved;
-  const pond_owner_t *follower =
-      to_move && pool->device->traits.aliases_pages ? plan->requester : NULL;
+  bool follows =
+      to_move && pool->device->traits.aliases_pages && !pond_owner_is_fenced(plan->requester);
+  const pond_owner_t *follower = follows ? plan->requester : NULL;
   for (unsigned i = 0; i < POND_ARENA_SIZES && haul->bytes < goal; i++) {
     unsigned arena = (plan->arena + POND_ARENA_SIZES - i) % POND_ARENA_SIZES;
     if ((pool->arenas[arena].page_size == plan->page_size) != to_move) continue;

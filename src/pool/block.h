@@ -29,7 +29,7 @@ POND_INLINE void pond_block_publish(pond_pool_t *pool, pond_range_t *block, pond
   pond_range_set_state(block, POND_RANGE_LIVE);
   block->padding = (uint16_t)(block->size - requested);
   block->library = (uint8_t)label.library;
-  block->leased = false;
+  block->leased = block->is_abandoned = false;
   block->tag = label.tag;
   block->uses = NULL;
   block->owner = owner->index;

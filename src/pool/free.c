@@ -24,14 +24,9 @@ POND_INLINE bool is_plain(const pond_pool_t *pool, const pond_range_t *block,
          (neighbour->position == block->position || !pool->exact);
 }
 
-/* The common case: a block that one long-lived stream allocated, used and frees. */
-POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline) {
-  pond_owner_t *owner = pond_owner_of(pool, timeline);
-  pond_range_t **link = pond_table_find(&pool->blocks, address);
-  if (POND_UNLIKELY(!owner || !*link || (*link)->owner != owner->index || (*link)->uses ||
-                    (*link)->leased || !pool->plain)) {
-    return false;
-  }
+/* Ends a block that only its own stream has used, in a pool that takes the constant-time paths. */
+POND_INLINE void end_quickly(pond_pool_t *pool, pond_range_t **link, pond_owner_t *owner) {
+  pond_timeline_t *timeline = owner->timeline;
   pond_tell(pool, POND_DID_FREE, *link, timeline);
   pond_range_t *block = pond_block_unpublish(pool, link, owner);
   block->position = 0;
@@ -42,7 +37,7 @@ POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline
   pond_range_t *prev = block->prev, *next = block->next;
   if (POND_UNLIKELY(!is_plain(pool, block, prev) || !is_plain(pool, block, next))) {
     pond_idle_put(pool, block);
-    return true;
+    return;
   }
   pond_bins_t *bins = &owner->bins[block->arena];
   if (is_idle(prev) && prev->owner == owner->index) {
@@ -54,6 +49,17 @@ POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline
     pond_range_absorb_next(pool, block);
   }
   pond_idle_insert(pool, bins, block);
+}
+
+/* The common case: a block that one long-lived stream allocated, used and frees. */
+POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline) {
+  pond_owner_t *owner = pond_owner_of(pool, timeline);
+  pond_range_t **link = pond_table_find(&pool->blocks, address);
+  if (POND_UNLIKELY(!owner || !*link || (*link)->owner != owner->index || (*link)->uses ||
+                    (*link)->leased || !pool->plain)) {
+    return false;
+  }
+  end_quickly(pool, link, owner);
   return true;
 }
 
@@ -103,11 +109,13 @@ static pond_status_t add_user(pond_pool_t *pool, pond_range_t *block, const user
 }
 
 /* Makes a use of the work of the stream that allocated a block. If that was in a capture which is
- * over, the stream's later work may have used the block as well as the graph. */
+ * over, the stream's later work may have used the block as well as the graph. Under a hook the
+ * fence that ends the graph covers that work too, unless it has been asked for already. */
 static pond_status_t add_allocator(pond_pool_t *pool, pond_range_t *block) {
   if (block->owner == POND_OWNER_NOBODY) return POND_OK;
   pond_timeline_t *timeline = pool->owners[block->owner]->timeline;
-  if (timeline->home && !atomic_load(&timeline->capturing)) {
+  if (timeline->of_graph && timeline->home && !atomic_load(&timeline->capturing) &&
+      (!pond_timeline_is_fenced(timeline->home) || pond_timeline_is_fenced(timeline))) {
     POND_TRY(add_use(pool, block, timeline->home, POND_UNTIL_FREE));
   }
   if (!pond_records_reserve(&pool->records, 1)) return POND_OUT_OF_MEMORY;
@@ -140,6 +148,41 @@ static pond_status_t end_block(pond_pool_t *pool, pond_range_t **link,
   pond_block_unpublish(pool, link, pool->owners[block->owner]);
   make_idle(pool, block);
   return POND_OK;
+}
+
+pond_status_t pond_block_end(pond_pool_t *pool, pond_range_t **link) {
+  pond_owner_t *owner = pool->owners[(*link)->owner];
+  if (POND_UNLIKELY((*link)->uses || !pool->plain || !pond_owner_is_fenced(owner) ||
+                    owner->timeline->of_graph)) {
+    return end_block(pool, link, owner->timeline);
+  }
+  end_quickly(pool, link, owner);
+  return POND_OK;
+}
+
+void pond_block_abandon(pond_pool_t *pool, pond_range_t *block) {
+  pond_timeline_t *any = atomic_load(&pool->device->any_stream); /* every hook has made it */
+  if (add_use(pool, block, any, POND_UNTIL_FREE) == POND_OK &&
+      pond_block_end(pool, pond_table_find(&pool->blocks, block->address)) == POND_OK) {
+    return;
+  }
+  block->is_abandoned = true;
+  pool->has_abandoned = true;
+}
+
+/* Ending a block may unlock, and the table may change meanwhile. So each search starts afresh. */
+void pond_abandoned_end(pond_pool_t *pool) {
+  while (pool->has_abandoned) {
+    pond_range_t *found = NULL;
+    for (size_t i = 0; i < pool->blocks.size && !found; i++) {
+      for (found = pool->blocks.buckets[i]; found && !found->is_abandoned;) found = found->link;
+    }
+    pool->has_abandoned = false;
+    if (!found) return;
+    pond_block_abandon(pool, found);
+    if (pool->has_abandoned) return;
+    pool->has_abandoned = true;
+  }
 }
 
 /* Returns a range that stands for a block's bytes from `size` on, with all the block's uses and in

@@ -78,7 +78,7 @@ static uint32_t count_owners(const pond_pool_t *pool) {
 
 static pond_status_t add(pond_pool_t *pool, pond_timeline_t *timeline, pond_owner_t **out_owner) {
   uint32_t count = count_owners(pool);
-  pool->exact |= count > POND_OWNER_STREAMS;
+  pool->exact |= count > POND_OWNER_STREAMS || pond_timeline_is_fenced(timeline);
   if (count == pool->owner_count) {
     /* Streams come and go, so see who has gone before making room. */
     POND_TRY(pond_owners_poll(pool, NULL));
@@ -107,7 +107,9 @@ bool pond_range_finished(const pond_pool_t *pool, pond_range_t *range) {
 
 bool pond_range_can_follow(const pond_pool_t *pool, pond_range_t *range, uint32_t requester) {
   for (pond_use_t *use = pond_range_first_use(range); use; use = pond_range_next_use(range, use)) {
-    if (use->owner != requester && !pond_use_can_end(pool, use)) return false;
+    if (use->owner == requester || pond_use_ended(pool, use)) continue;
+    if (!pond_use_can_end(pool, use) || pond_owner_is_fenced(pool->owners[use->owner]))
+      return false;
   }
   return true;
 }
@@ -237,6 +239,7 @@ pond_status_t pond_owners_poll(pond_pool_t *pool, const pond_owner_t *keeper) {
     pond_status_t polled = poll_owner(pool, owner, &reached);
     if (polled != POND_OK) status = polled;
     pool->retiring_changed |= reached > owner->reached && owner->needed > owner->reached;
+    if (reached > owner->reached && pond_owner_is_fenced(owner)) owner->unrecorded = 0;
     owner->reached = reached;
     if (reached < owner->earliest_shared) continue;
     owner->earliest_shared = UINT64_MAX; /* until the sweep finds it again */

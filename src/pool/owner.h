@@ -22,6 +22,10 @@ POND_INLINE pond_owner_t *pond_owner_of(const pond_pool_t *pool, const pond_time
 pond_status_t pond_owner_find(pond_pool_t *pool, pond_timeline_t *timeline,
                               pond_owner_t **out_owner);
 
+POND_INLINE bool pond_owner_is_fenced(const pond_owner_t *owner) {
+  return owner->timeline && pond_timeline_is_fenced(owner->timeline);
+}
+
 /* An event recorded on demand lands behind all that was queued since the free, which would keep
  * other streams from the memory for no reason. So one is recorded whenever this much is freed. */
 #define POND_BYTES_PER_EVENT (4 * POND_MIB)
@@ -31,7 +35,8 @@ POND_INLINE void pond_owner_await(pond_pool_t *pool, pond_owner_t *owner, uint64
                                   uint64_t bytes) {
   owner->needed = pond_max(owner->needed, position);
   if (POND_UNLIKELY(position >= atomic_load(&owner->timeline->gated_from))) pool->exact = true;
-  if (POND_UNLIKELY(pool->exact) && (owner->unrecorded += bytes) >= POND_BYTES_PER_EVENT) {
+  if (POND_UNLIKELY(pool->exact) && (owner->unrecorded += bytes) >= POND_BYTES_PER_EVENT &&
+      !pond_owner_is_fenced(owner)) {
     owner->unrecorded = 0;
     pond_timeline_flush(owner->timeline);
   }
@@ -57,7 +62,8 @@ static inline bool pond_use_can_end(const pond_pool_t *pool, const pond_use_t *u
   return pond_timeline_can_reach(pool->owners[use->owner]->timeline, use->position);
 }
 
-/* Whether `requester` may order itself after the work on a range that is not live. */
+/* Whether `requester` may order itself after the work on a range that is not live. No stream can
+ * wait for a fence, so only its own memory of that kind will do. */
 bool pond_range_can_follow(const pond_pool_t *pool, pond_range_t *range, uint32_t requester);
 
 /* Whether all the work on a range that is not live has finished. */

@@ -108,6 +108,7 @@ pond_status_t pond_pool_create(pond_device_t *device, const pond_pool_options_t 
   pool->options = ours;
   pool->alignment = device->traits.alignment;
   pool->refused_at = pool->smallest_region = pool->most_surplus = UINT64_MAX;
+  pool->least_left = UINT64_MAX;
   pool->cleanup.run = clean_up;
   pool->stats.limit_bytes = ours.limit_bytes;
   if (!pool->source || !pond_table_init(&pool->blocks) || pond_owners_init(pool) != POND_OK) {
@@ -217,10 +218,4 @@ pond_status_t pond_pool_reset_peaks(pond_pool_t *pool) {
   pool->stats.peak_committed_bytes = pool->stats.committed_bytes;
   pond_unlock(&pool->lock);
   return POND_OK;
-}
-
-uint64_t pond_pool_room(pond_pool_t *pool) {
-  uint64_t ceiling = pond_pool_ceiling(pool), left;
-  if (!pool->headroom || !pond_source_memory_left(pool->source, &left)) return ceiling;
-  return pond_min(ceiling, pond_excess(pool->stats.committed_bytes + left, pool->headroom));
 }

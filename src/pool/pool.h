@@ -1,6 +1,7 @@
 /* The pool's state. docs/pool.md explains the design; the files of this folder are:
  *
  *   alloc.c, free.c   the public calls, over the constant-time paths of block.h; also resize.c
+ *   hook*.c           the same for the libraries whose allocators a pool replaces
  *   lease.c           per-thread caches in front of those
  *   search.c          what a request tries when no idle range fits, and in which order
  *   site.c            choosing the addresses for a block that needs pages
@@ -10,6 +11,7 @@
  *   owner.c, idle.c   whose work idle ranges wait for; splitting, merging and claiming them
  *   region.c          growing and shrinking by plain regions instead
  *   segment.c         reserved addresses and the pages behind them, and the regions
+ *   headroom.c        leaving part of a GPU to others
  *   tide.c            giving idle pages back by the clock
  *   verdict*.c        accounting for every byte, and explaining a request that fails
  *   observer.c        telling a recorder of each call
@@ -68,7 +70,7 @@ typedef struct {
   uint64_t reached;         /* the timeline's at the last poll; all decisions use this one */
   uint64_t swept;           /* what `reached` was when its finished ranges last went to nobody */
   uint64_t earliest_shared; /* at most the earliest of its uses on ranges of several streams */
-  uint64_t unrecorded;      /* bytes freed since the pool last asked for an event */
+  uint64_t unrecorded; /* bytes freed since the pool last asked for an event, or since a fence */
   struct {
     uint64_t position, bytes;
   } awaited; /* the last survey's earliest position, and how much waits for this owner */
@@ -125,8 +127,13 @@ struct pond_pool_t {
   unsigned contentions;
   size_t pressed; /* requests that are near failing, for which nothing may be leased */
 
-  uint64_t headroom, idle_time; /* the second in nanoseconds */
-  bool has_tide, was_plain;     /* the second, before the fork that took the tide away */
+  uint64_t headroom;
+  bool headroom_yields;      /* to a request that would fail */
+  uint64_t headroom_checked; /* when a hook's request last looked at it */
+  uint64_t least_left;       /* what the device had left when the pool last could not restore it */
+
+  uint64_t idle_time;       /* in nanoseconds */
+  bool has_tide, was_plain; /* the second, before the fork that took the tide away */
   pond_cond_t tide_changed;
 
   unsigned serial;
@@ -134,6 +141,8 @@ struct pond_pool_t {
   uint64_t era;
 
   pond_source_t *source;
+  bool has_abandoned; /* there may be such blocks; see range.h */
+  bool can_fence;     /* as of the last account of its bytes */
   bool debug, poisons, huge_pages;
   bool passes_through;
   bool serves_caller;        /* the CPU may use a block at once, so only finished memory will do */
@@ -152,6 +161,10 @@ POND_INLINE unsigned pond_arena_for(const pond_pool_t *pool, unsigned family, ui
   return arena;
 }
 
+static inline bool pond_pool_is_pinned(const pond_pool_t *pool) {
+  return pool->source->kind == POND_MEMORY_PINNED;
+}
+
 /* The limit that requests go by, or 0 if there is none. */
 static inline uint64_t pond_pool_limit(const pond_pool_t *pool) {
   return pool->next_limit ? pool->next_limit : pool->stats.limit_bytes;
@@ -162,9 +175,6 @@ static inline uint64_t pond_pool_ceiling(const pond_pool_t *pool) {
   uint64_t limit = pond_pool_limit(pool), capacity = pool->source->capacity;
   return limit ? pond_min(limit, capacity) : capacity;
 }
-
-/* The same, less what would eat into the headroom. It may ask the driver. */
-uint64_t pond_pool_room(pond_pool_t *pool);
 
 static inline void pond_pool_note_growth(pond_pool_t *pool) {
   pond_pool_stats_t *stats = &pool->stats;

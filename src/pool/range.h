@@ -51,8 +51,11 @@ struct pond_range_t {
   uint32_t owner;
   _Atomic uint8_t state;
   uint8_t arena;
-  bool zeroed;    /* idle, and untouched since its pages were created */
-  bool announced; /* retiring, and the visitors have yet to be told */
+  bool zeroed; /* idle, and untouched since its pages were created */
+  union {
+    bool announced;    /* retiring, and the visitors have yet to be told */
+    bool is_abandoned; /* live, but only until the host's heap has room to free it */
+  };
 };
 
 _Static_assert(sizeof(pond_range_t) == 64, "a record is one cache line");

@@ -19,7 +19,8 @@
 static uint64_t growth_budget(const pond_pool_t *pool, const pond_request_t *request) {
   if (pool->passes_through) return 0;
   uint64_t peak = pond_request_peak(pool, request);
-  return pond_min(peak + pond_max(peak / 2, 64 * POND_MIB), pool->refused_at);
+  return pond_min(pond_request_budget(request, peak + pond_max(peak / 2, 64 * POND_MIB)),
+                  pool->refused_at);
 }
 
 /* Smaller blocks share regions, which grow with the pool. */
@@ -36,6 +37,15 @@ static void choose_surplus(pond_pool_t *pool, const pond_request_t *request) {
   uint64_t peak = pond_request_peak(pool, request);
   bool tight = pool->arenas_in_use == POND_ARENA_REGIONS && peak > request->ceiling / 3;
   pool->most_surplus = tight ? pond_max(peak / 128, 8 * POND_MIB) : UINT64_MAX;
+}
+
+/* Pinned memory has no ceiling short of the machine's, so a hook cannot grow it until it meets one.
+ * Making room takes a fence, so that is done seldom, and thoroughly. Unlocks. */
+static pond_status_t bound_pinned(pond_pool_t *pool, const pond_request_t *request) {
+  uint64_t peak = pond_request_peak(pool, request);
+  bool is_too_large = request->share && pond_pool_is_pinned(pool) &&
+                      pool->stats.committed_bytes > 3 * peak + 256 * POND_MIB;
+  return is_too_large ? pond_shrink_fencing(pool, 0, 0) : POND_OK;
 }
 
 static pond_status_t obtain(pond_pool_t *pool, pond_segment_t *segment, uint64_t size) {
@@ -66,6 +76,7 @@ pond_status_t pond_regions_grow(pond_pool_t *pool, pond_request_t *request) {
   uint64_t before = pool->stats.committed_bytes;
   uint64_t goal = pond_excess(pond_min(growth_budget(pool, request), request->ceiling), size);
   if (before > goal) POND_TRY(pond_shrink(pool, goal));
+  POND_TRY(bound_pinned(pool, request));
   uint64_t committed = pool->stats.committed_bytes;
   uint64_t room = pond_excess(pond_min(request->ceiling, pond_pool_ceiling(pool)), committed);
   if (size > room) size = least;

@@ -12,6 +12,16 @@ typedef enum {
   POND_EFFORT_ORDERING, /* other streams' pending memory, for which the stream is made to wait */
 } pond_effort_t;
 
+/* One library's part of a pool. The pool's lock guards it. */
+typedef struct {
+  uint64_t live_bytes, limit_bytes; /* the second is 0 if there is none */
+} pond_share_limit_t;
+
+static inline bool pond_share_has_room(const pond_share_limit_t *share, uint64_t size) {
+  return !share || !share->limit_bytes ||
+         size <= pond_excess(share->limit_bytes, share->live_bytes);
+}
+
 typedef struct {
   uint64_t requested, size; /* the second is rounded to the pool's alignment */
   uint64_t alignment;
@@ -19,6 +29,10 @@ typedef struct {
   bool zeroed, never_wait;
   bool fails_quietly; /* with no verdict, since the callback runs next or the caller can do without
                        */
+  /* For a hook's: how much of the pool the library may have live and does, or NULL. */
+  pond_share_limit_t *share;
+  bool for_any_stream; /* only memory whose work has finished will do */
+  bool unhurried;      /* no fence is made unless the request would fail */
   pond_stream_t *stream;
   bool captured;
   pond_owner_t *user;  /* the stream's, or its lane's in a capture; the request holds a reference */
@@ -30,8 +44,9 @@ typedef struct {
   bool no_addresses; /* a reservation was refused */
   char refusal[160]; /* the source's own words on a region that it refused, after a space */
   pond_effort_t effort;
-  bool pressed; /* it counts among the pool's */
-  bool stale;   /* the lock was dropped without result, so the search must start again */
+  bool desperate; /* it would fail if it left the room that is only preferred */
+  bool pressed;   /* it counts among the pool's */
+  bool stale;     /* the lock was dropped without result, so the search must start again */
   uint64_t lacking[POND_ARENA_COUNT]; /* the new pages that each arena's last site called for */
 
   /* The result: a claimed range of `size` bytes that is nobody's or the stream's own, and the part
@@ -46,6 +61,13 @@ static inline uint64_t pond_request_peak(const pond_pool_t *pool, const pond_req
                   pool->stats.live_bytes + request->requested);
 }
 
+/* How much the pool may hold before the request takes memory from elsewhere in it, given the
+ * `usual` figure. Unmapping can wait for the whole device, which a hooked library's own allocator
+ * does only when it is out of room. So a hook's request grows the pool for as long as it can. */
+static inline uint64_t pond_request_budget(const pond_request_t *request, uint64_t usual) {
+  return request->desperate ? 0 : request->share ? UINT64_MAX : usual;
+}
+
 /* The size of an idle range that is sure to hold the request, wherever it starts. */
 static inline uint64_t pond_request_span(const pond_pool_t *pool, const pond_request_t *request) {
   return request->size + request->alignment - pool->alignment;
@@ -57,7 +79,7 @@ pond_status_t pond_request_serve(pond_pool_t *pool, pond_request_t request, void
 /* Sets `request->block` in an idle range that holds it. */
 pond_status_t pond_request_take(pond_pool_t *pool, pond_request_t *request, pond_range_t *range);
 
-/* Fails with POND_OUT_OF_MEMORY, and says why. */
+/* Fails with POND_OUT_OF_MEMORY, and says why. Unlocks. */
 pond_status_t pond_explain(pond_pool_t *pool, const pond_request_t *request);
 
 /* Sets `request->block`, or fails with a sentence that says why. Unlocks. */

@@ -3,6 +3,7 @@
 #include "base/tag.h"
 #include "pool/block.h"
 #include "pool/free.h"
+#include "pool/headroom.h"
 #include "pool/pages.h"
 #include "pool/request.h"
 

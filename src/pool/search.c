@@ -12,10 +12,13 @@
  * is what lets a workload settle whose large and small blocks peak at different times; trading
  * them in for large ones would never end.
  *
+ * A hook's request skips step 5, since no stream can wait for a fence.
+ *
  * Over plain regions, a site is only adjoining idle ranges, and step 3 adds a region.
  *
  * Failure is declared only after a pass in which the lock was held throughout. */
 #include "base/status.h"
+#include "pool/headroom.h"
 #include "pool/idle.h"
 #include "pool/lease.h"
 #include "pool/pages.h"
@@ -118,9 +121,37 @@ static pond_status_t build_where_least_lacks(pond_pool_t *pool, pond_request_t *
 /* A stream that is the calling thread does its waiting in step 6. So does one that a capture keeps
  * from waiting for others. */
 static bool stream_can_wait(const pond_pool_t *pool, const pond_request_t *request) {
-  if (request->never_wait || !pool->exact || request->captured) return false;
+  if (request->never_wait || !pool->exact || request->captured || request->share) return false;
   return request->owner->index != POND_OWNER_NOBODY &&
          atomic_load(&request->owner->timeline->muted_from) == UINT64_MAX;
+}
+
+/* Memory that no stream can have again before a fence would pile up until the pool ran short, and
+ * so would the owners of streams and graphs that are gone. */
+static bool is_fence_overdue(const pond_pool_t *pool) {
+  enum { MOST_ABANDONED = 256, LEAST_BYTES = 64 << 20 };
+  const pond_timeline_t *any = atomic_load(&pool->device->any_stream);
+  const pond_owner_t *owner = any ? pond_owner_of(pool, any) : NULL;
+  if (owner && owner->unrecorded > pond_max(LEAST_BYTES, pool->stats.live_bytes / 2)) return true;
+  size_t abandoned = 0;
+  for (uint32_t i = POND_OWNER_STREAMS; pool->owner_count > MOST_ABANDONED && i < pool->owner_count;
+       i++) {
+    owner = pool->owners[i];
+    abandoned += owner && pond_owner_is_fenced(owner) && owner->needed > owner->reached &&
+                 !pond_timeline_is_pinned(owner->timeline);
+  }
+  return abandoned > MOST_ABANDONED;
+}
+
+/* The most that the pool may hold for this request. A library's own limit is of its live bytes, but
+ * it would rather not have the pool hold more than that for it either. */
+static uint64_t room_for(pond_pool_t *pool, const pond_request_t *request) {
+  if (request->desperate && pool->headroom_yields) return pond_pool_ceiling(pool);
+  uint64_t room = pond_pool_room(pool);
+  const pond_share_limit_t *share = request->share;
+  if (request->desperate || !share || !share->limit_bytes) return room;
+  uint64_t of_others = pond_excess(pool->stats.live_bytes, share->live_bytes);
+  return pond_min(room, of_others + pond_min(share->limit_bytes, POND_LARGEST_REQUEST));
 }
 
 /* Steps 1 to 5. */
@@ -128,7 +159,7 @@ static pond_status_t try_without_blocking(pond_pool_t *pool, pond_request_t *req
   POND_TRY(pond_owners_poll(pool, pool->exact ? NULL : request->owner));
   POND_TRY(pond_retired_unmap(pool));
   uint64_t ceiling = pond_pool_ceiling(pool);
-  request->ceiling = pond_min(request->ceiling, pond_pool_room(pool));
+  request->ceiling = pond_min(request->ceiling, room_for(pool, request));
   if (request->requested > pond_excess(ceiling, pool->stats.live_bytes)) return POND_OK;
   pond_pool_size_arenas(pool, pond_min(pond_request_peak(pool, request), request->ceiling));
 
@@ -189,7 +220,16 @@ static uint64_t returns_by_others(const pond_pool_t *pool) {
   return atomic_load(&pool->device->returns) - pool->returns;
 }
 
-static bool is_pinned(const pond_pool_t *pool) { return pool->source->kind == POND_MEMORY_PINNED; }
+/* Whether it leaves room that it would take rather than fail. */
+static bool holds_back(const pond_pool_t *pool, const pond_request_t *request) {
+  return !request->desperate && was_refused(pool, request) &&
+         (pool->headroom_yields || (request->share && request->share->limit_bytes));
+}
+
+static uint64_t patience_of(const pond_pool_t *pool, const pond_request_t *request) {
+  return request->share && !request->captured && !holds_back(pool, request) ? POND_HOOK_PATIENCE
+                                                                            : 0;
+}
 
 /* Has the device's other pools, released ones too, give up as much idle memory as the request is
  * large. If `wait`, it is enough that one of them has come closer to that. Unlocks. */
@@ -199,7 +239,9 @@ static void reclaim_from_others(pond_pool_t *pool, pond_request_t *request, bool
   bool waited = false;
   pond_unlock(&pool->lock);
   for (pond_pool_t *other = NULL; (other = pond_roster_next(pool->device, other));) {
-    if (other == pool || is_pinned(other) != is_pinned(pool) || !wanted || waited) continue;
+    if (other == pool || pond_pool_is_pinned(other) != pond_pool_is_pinned(pool) || !wanted ||
+        waited)
+      continue;
     if (wait) pond_pool_settle(other);
     wanted = pond_excess(wanted, pond_shrink_by(other, wanted));
     if (!wait || wanted < request->size || pond_device_is(pool->device, POND_DEVICE_CAPTURING)) {
@@ -207,7 +249,7 @@ static void reclaim_from_others(pond_pool_t *pool, pond_request_t *request, bool
     }
     pond_survey_t survey = pond_survey(other);
     waited = survey.awaited && survey.pinned < other->stats.committed_bytes &&
-             pond_survey_wait(other, &survey) == POND_OK;
+             pond_survey_wait(other, &survey, 0) == POND_OK;
   }
   pond_lock(&pool->lock);
   pool->stats.thread_waits += waited;
@@ -221,7 +263,7 @@ static pond_status_t wait_for_streams(pond_pool_t *pool, pond_request_t *request
   pond_survey_t survey = pond_survey(pool);
   if (!survey.awaited || !pond_survey_has_room(pool, &survey, request->size, request->ceiling))
     return POND_OK;
-  pond_status_t status = pond_survey_wait(pool, &survey);
+  pond_status_t status = pond_survey_wait(pool, &survey, patience_of(pool, request));
   pool->stats.thread_waits += status == POND_OK;
   start_afresh(request);
   remedies->make_room = true;
@@ -257,10 +299,20 @@ static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies
   if (!request->stale && !request->never_wait) reclaim_from_others(pool, request, true);
   if (!request->stale && returns_by_others(pool) != remedies->returns_by_others)
     ask_again(pool, request, remedies);
+  if (!request->stale && holds_back(pool, request)) {
+    request->desperate = true;
+    remedies->wait = !request->never_wait;
+    start_afresh(request);
+  }
   return POND_OK;
 }
 
 pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
+  if (!request->never_wait && !request->unhurried && is_fence_overdue(pool) &&
+      pond_pool_fence(pool, 0) == POND_OK) {
+    pool->stats.thread_waits++;
+    POND_TRY(pond_owners_poll(pool, NULL));
+  }
   POND_TRY(take_any_idle(pool, request, request->size, POND_BIN_SEARCH));
   remedies_t remedies = {.make_room = true, .wait = !request->never_wait, .ask_again = 4};
   for (start_afresh(request); !request->block && request->stale;) {
@@ -272,6 +324,7 @@ pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
     POND_TRY(take_any_idle(pool, request, UINT64_MAX, SIZE_MAX));
     POND_TRY(join_in_regions(pool, request, UINT64_MAX, POND_EFFORT_THRIFTY));
   }
+  if (request->block && request->desperate) pool->least_left = 0; /* or it would give that back */
   if (request->block) return POND_OK;
   return request->fails_quietly ? POND_OUT_OF_MEMORY : pond_explain(pool, request);
 }

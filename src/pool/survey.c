@@ -1,6 +1,7 @@
 #include "pool/survey.h"
 
 #include "base/heap.h"
+#include "device/fence.h"
 #include "pool/owner.h"
 #include "pool/segment.h"
 
@@ -19,6 +20,7 @@ static hold_t note_uses(pond_pool_t *pool, pond_survey_t *survey, pond_range_t *
     if (hold > most) most = hold;
     if (hold != HOLD_WORK) continue;
     if (owner->awaited.bytes == 0) survey->awaited++;
+    survey->needs_fence |= pond_owner_is_fenced(owner);
     owner->awaited.position = pond_min(owner->awaited.position, use->position);
     owner->awaited.bytes += range->size;
   }
@@ -71,14 +73,22 @@ bool pond_survey_has_room(const pond_pool_t *pool, const pond_survey_t *survey, 
   return survey->longest_run >= size || fresh <= pond_excess(ceiling, survey->pinned);
 }
 
-pond_status_t pond_survey_wait(pond_pool_t *pool, const pond_survey_t *survey) {
+pond_status_t pond_pool_fence(pond_pool_t *pool, uint64_t patience) {
+  pond_unlock(&pool->lock);
+  pond_status_t status = pond_fence(pool->device, patience);
+  pond_lock(&pool->lock);
+  return status;
+}
+
+/* A fence waits for every stream, so it comes first if any memory needs one. */
+pond_status_t pond_survey_wait(pond_pool_t *pool, const pond_survey_t *survey, uint64_t patience) {
   pond_point_t *points = pond_heap_alloc(survey->awaited * sizeof *points);
   if (!points) return POND_OUT_OF_MEMORY;
   size_t count = 0;
   uint64_t most = 0;
   for (uint32_t i = POND_OWNER_STREAMS; i < pool->owner_count; i++) {
     pond_owner_t *owner = pool->owners[i];
-    if (!owner || owner->awaited.bytes == 0) continue;
+    if (!owner || owner->awaited.bytes == 0 || pond_owner_is_fenced(owner)) continue;
     size_t at = count++;
     if (owner->awaited.bytes > most) { /* the stream that holds up the most goes first */
       most = owner->awaited.bytes;
@@ -90,7 +100,9 @@ pond_status_t pond_survey_wait(pond_pool_t *pool, const pond_survey_t *survey) {
   }
 
   pond_unlock(&pool->lock);
-  pond_status_t status = pond_point_wait_any(points, count);
+  pond_status_t status = POND_FAILED_PRECONDITION;
+  if (survey->needs_fence) status = pond_fence(pool->device, count ? 0 : patience);
+  if (status == POND_FAILED_PRECONDITION && count) status = pond_point_wait_any(points, count);
   for (size_t i = 0; i < count; i++) pond_timeline_release(points[i].timeline);
   pond_heap_free(points);
   pond_lock(&pool->lock);

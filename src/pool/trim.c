@@ -1,7 +1,9 @@
 #include "pool/trim.h"
 
 #include "base/status.h"
+#include "pool/free.h"
 #include "pool/lease.h"
+#include "pool/owner.h"
 #include "pool/pages.h"
 #include "pool/region.h"
 #include "pool/segment.h"
@@ -33,6 +35,16 @@ pond_status_t pond_shrink(pond_pool_t *pool, uint64_t goal) {
   if (pool->busy_threads == 0) pond_segments_trim(pool);
   pond_return_end(pool->device);
   return status == POND_OK ? polled : status;
+}
+
+pond_status_t pond_shrink_fencing(pond_pool_t *pool, uint64_t goal, uint64_t patience) {
+  POND_TRY(pond_shrink(pool, goal));
+  if (pool->stats.committed_bytes <= goal || !pond_owners_are_awaited(pool)) return POND_OK;
+  pond_survey_t survey = pond_survey(pool);
+  if (!survey.needs_fence || survey.pinned >= pool->stats.committed_bytes) return POND_OK;
+  pond_status_t status = pond_pool_fence(pool, patience);
+  if (status == POND_FAILED_PRECONDITION) return POND_OK;
+  return status == POND_OK ? pond_shrink(pool, goal) : status;
 }
 
 uint64_t pond_shrink_by(pond_pool_t *pool, uint64_t bytes) {
@@ -81,28 +93,36 @@ pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal) {
     POND_TRY(check_obstacles(pool, &survey));
     idle_rounds = survey.awaited ? 0 : idle_rounds + 1;
     if (!survey.awaited) continue;
-    POND_TRY(pond_survey_wait(pool, &survey));
+    POND_TRY(pond_survey_wait(pool, &survey, 0));
     pool->stats.thread_waits++;
   }
   return POND_FAIL(POND_FAILED_PRECONDITION, "%s is on pages that cannot be given back.",
                    pond_bytes(pool->stats.committed_bytes).text);
 }
 
-pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes) {
-  POND_REQUIRE(pool);
+pond_status_t pond_trim(pond_pool_t *pool, size_t keep_bytes, uint64_t patience) {
   if (pond_device_is(pool->device, POND_DEVICE_INHERITED)) return pond_device_check(pool->device);
   if (pond_driver_has_exited(pool->device)) return POND_OK;
+  pond_device_clean_up(pool->device); /* another library's graph may have died */
   pond_pool_enter(pool);
   pond_pool_give_way(pool);
+  pond_abandoned_end(pool);
   pond_leases_revoke(pool);
   uint64_t live = pool->stats.live_bytes;
-  pond_status_t status = pond_shrink(pool, live + pond_min(keep_bytes, UINT64_MAX - live));
+  pond_status_t status =
+      pond_shrink_fencing(pool, live + pond_min(keep_bytes, UINT64_MAX - live), patience);
   pond_pool_leave(pool);
   return status;
 }
 
+pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes) {
+  POND_REQUIRE(pool);
+  return pond_trim(pool, keep_bytes, 0);
+}
+
 pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes) {
   POND_REQUIRE(pool);
+  pond_device_clean_up(pool->device);
   pond_pool_enter(pool);
   pond_status_t status = limit_bytes ? pond_shrink_waiting(pool, limit_bytes) : POND_OK;
   if (status == POND_OK) pool->stats.limit_bytes = limit_bytes;
@@ -111,19 +131,4 @@ pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes) {
   if (status == POND_OK) return status;
   return POND_FAIL(status, "Cannot lower the pool's limit to %s. %s", pond_bytes(limit_bytes).text,
                    pond_last_error());
-}
-
-pond_status_t pond_pool_set_headroom(pond_pool_t *pool, uint64_t bytes) {
-  POND_REQUIRE(pool);
-  POND_TRY(pond_device_check(pool->device));
-  if (bytes && !pond_source_knows_memory_left(pool->source)) {
-    return POND_FAIL(POND_UNAVAILABLE, "%s does not say how much of that memory is left.",
-                     pool->device->traits.name);
-  }
-  pond_pool_enter(pool);
-  pool->headroom = bytes;
-  uint64_t room = pond_pool_room(pool);
-  pond_status_t status = pool->stats.committed_bytes > room ? pond_shrink(pool, room) : POND_OK;
-  pond_pool_leave(pool);
-  return status;
 }

@@ -6,6 +6,7 @@
 #include "base/heap.h"
 #include "base/status.h"
 #include "base/tag.h"
+#include "device/fence.h"
 #include "pool/checks.h"
 #include "pool/lease.h"
 #include "pool/request.h"
@@ -44,13 +45,33 @@ static void rank_by_label(const pond_pool_t *pool, pond_share_t *list, bool by_l
   pond_unlock(&pond_tags_lock);
 }
 
+/* Whether a hook's freed memory is still in use is not known, but it is as good as idle if a fence
+ * can be made. */
+static bool holds_up(const pond_pool_t *pool, const pond_use_t *use) {
+  return !pond_use_ended(pool, use) &&
+         !(pool->can_fence && pond_owner_is_fenced(pool->owners[use->owner]));
+}
+
+/* Call it before use_of(). Unlocks. */
+static void ask_about_fences(pond_pool_t *pool) {
+  bool needed = false;
+  for (uint32_t i = POND_OWNER_STREAMS; i < pool->owner_count; i++) {
+    needed |= pool->owners[i] && pond_owner_is_fenced(pool->owners[i]);
+  }
+  if (!needed) return;
+  pond_unlock(&pool->lock);
+  bool possible = pond_fence_is_possible(pool->device);
+  pond_lock(&pool->lock);
+  pool->can_fence = possible;
+}
+
 /* 0 for a range that holds no memory, or that another thread is at work on. */
 static pond_range_use_t use_of(const pond_pool_t *pool, pond_range_t *range) {
   if (pond_range_state(range) == POND_RANGE_LIVE) return POND_USE_LIVE;
   if (pond_range_state(range) != POND_RANGE_IDLE || range->owner == POND_OWNER_UNMAPPED) return 0;
   pond_range_use_t found = POND_USE_IDLE;
   for (pond_use_t *use = pond_range_first_use(range); use; use = pond_range_next_use(range, use)) {
-    if (pond_use_ended(pool, use)) continue;
+    if (!holds_up(pool, use)) continue;
     if (pool->owners[use->owner]->timeline->of_graph && !pond_use_can_end(pool, use))
       return POND_USE_GRAPH;
     found = POND_USE_PENDING;
@@ -83,7 +104,7 @@ static void account_segment(pond_pool_t *pool, const pond_segment_t *segment,
     }
     for (pond_use_t *each = use == POND_USE_PENDING ? pond_range_first_use(range) : NULL; each;
          each = pond_range_next_use(range, each)) {
-      if (!pond_use_ended(pool, each)) pool->owners[each->owner]->awaited.bytes += range->size;
+      if (holds_up(pool, each)) pool->owners[each->owner]->awaited.bytes += range->size;
     }
   }
 }
@@ -138,7 +159,7 @@ static pond_cause_t cause_of(const pond_pool_t *pool, const pond_request_t *requ
                                                                    : POND_CAUSE_DEVICE;
   }
   if (request->no_addresses) return POND_CAUSE_ADDRESSES;
-  if (pool->headroom && needed <= available && needed + pool->headroom > available)
+  if (needed <= available && needed + verdict->headroom_bytes > available)
     return POND_CAUSE_HEADROOM;
   bool refused = request->ceiling < ceiling || request->no_mapping;
   return refused || ceiling != verdict->limit_bytes ? POND_CAUSE_DEVICE : POND_CAUSE_LIMIT;
@@ -154,17 +175,26 @@ static pond_remedy_t remedy_for(const pond_verdict_t *verdict, uint64_t least, u
   return verdict->cause == POND_CAUSE_LIMIT ? POND_REMEDY_RAISE_LIMIT : POND_REMEDY_FREE_OUTSIDE;
 }
 
+static void blame_share(pond_verdict_t *verdict, const pond_share_limit_t *share) {
+  verdict->cause = POND_CAUSE_LIMIT;
+  verdict->remedy = POND_REMEDY_RAISE_LIMIT;
+  verdict->limit_bytes = share->limit_bytes;
+  verdict->shortfall_bytes = share->live_bytes + verdict->requested_bytes - share->limit_bytes;
+}
+
 pond_status_t pond_explain(pond_pool_t *pool, const pond_request_t *request) {
   pond_verdict_t *verdict = &last_verdict;
+  ask_about_fences(pool);
   pond_survey_t survey = account(pool, verdict);
+  if (pool->headroom_yields) verdict->headroom_bytes = 0;
   bool paged = pool->arenas_in_use == POND_ARENA_PAGES;
   uint64_t size = pond_min(request->requested, POND_LARGEST_REQUEST) + pond_checks_guard(pool);
   uint64_t least = survey.pinned + (paged ? pond_round_up(size, pool->device->traits.page_size)
                                           : pond_region_size(pool->source, size));
   uint64_t room = pond_min(request->ceiling, pond_pool_ceiling(pool));
   if (verdict->outside_bytes) { /* the search knows only that the device has less than it tried */
-    room = pond_min(room,
-                    pond_excess(verdict->capacity_bytes, verdict->outside_bytes + pool->headroom));
+    room = pond_min(room, pond_excess(verdict->capacity_bytes,
+                                      verdict->outside_bytes + verdict->headroom_bytes));
   }
   if (survey.longest_run >= size) least = pond_min(least, room);
   /* What is needed if nothing else changes. Memory that the request would wait for is no obstacle,
@@ -178,7 +208,10 @@ pond_status_t pond_explain(pond_pool_t *pool, const pond_request_t *request) {
   verdict->shortfall_bytes =
       pond_max(pond_excess(needed, room), 1) + pond_excess(request->requested, size);
   verdict->remedy = remedy_for(verdict, least, room);
-  pond_error_set("%s%s%s", pond_verdict_summary(verdict).text,
+  bool over_share = !pond_share_has_room(request->share, request->requested);
+  if (over_share) blame_share(verdict, request->share);
+  pond_error_set("%s%s%s%s", pond_verdict_summary(verdict).text,
+                 over_share ? " That limit is the library's own setting, for its own blocks." : "",
                  pond_device_is(pool->device, POND_DEVICE_CAPTURING)
                      ? " Nothing can be given back to the device during a capture."
                      : "",
@@ -197,7 +230,9 @@ pond_status_t pond_pool_explain(pond_pool_t *pool, pond_verdict_t *verdict) {
   POND_REQUIRE(pool);
   POND_REQUIRE(verdict);
   pond_verdict_t ours;
+  pond_device_clean_up(pool->device);
   pond_pool_enter(pool);
+  ask_about_fences(pool);
   pond_pool_settle(pool);
   pond_owners_poll(pool, NULL); /* if that fails, more counts as pending */
   account(pool, &ours);
@@ -231,7 +266,9 @@ pond_status_t pond_pool_list(pond_pool_t *pool,
                              void (*visit)(const pond_range_info_t *info, void *arg), void *arg) {
   POND_REQUIRE(pool);
   POND_REQUIRE(visit);
+  pond_device_clean_up(pool->device);
   pond_pool_enter(pool);
+  ask_about_fences(pool);
   pond_pool_settle(pool);
   pond_leases_revoke(pool);
   pond_owners_poll(pool, NULL);

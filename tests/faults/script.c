@@ -115,6 +115,29 @@ static void use_graph(void) {
   STEP(pond_graph_release(graph, b));
 }
 
+static void use_hook(void) {
+  pond_hook_t *hook;
+  pond_graph_t *graph;
+  void *blocks[3], *streams[] = {pond_stream_native(b), NULL};
+  STEP(pond_hook_create(pool, 0, &hook));
+  STEP(pond_hook_alloc(hook, 2 * PAGE, streams[0], 0, &blocks[0]));
+  STEP(pond_hook_alloc(hook, 100, POND_HOOK_ANY_STREAM, 0, &blocks[1]));
+  STEP(pond_hook_record_use(hook, blocks[1], streams[0]));
+  child_check(pond_hook_free(hook, blocks[0], 2, streams) == POND_OK);
+  child_check(pond_hook_free(hook, blocks[1], 0, NULL) == POND_OK);
+  STEP(pond_hook_alloc(hook, 4 * PAGE, NULL, 0, &blocks[0])); /* at the limit, so after a fence */
+  child_check(pond_hook_free(hook, blocks[0], 0, NULL) == POND_OK);
+  STEP(pond_hook_trim(hook));
+  STEP(pond_graph_create(device, &graph));
+  STEP(pond_hook_begin_capture(hook, graph, streams[0], 0));
+  STEP(pond_hook_alloc(hook, 100, streams[0], 0, &blocks[2]));
+  STEP(pond_graph_end_capture(graph));
+  child_check(pond_hook_free(hook, blocks[2], 0, NULL) == POND_OK);
+  STEP(pond_graph_release_after_all(graph));
+  STEP(pond_hook_trim(hook));
+  pond_hook_release(hook);
+}
+
 static pond_status_t compile(void *arg, pond_creation_t *creation) {
   creation->value = arg;
   return POND_OK;
@@ -230,6 +253,7 @@ void script_run(const char *device_name) {
   use_pool();
   use_sources();
   use_graph();
+  if (!is_host) use_hook();
   use_resources();
   use_scopes();
   listed_pools[0] = NULL; /* from here on, other threads may be at work in it */

@@ -279,7 +279,6 @@ def train_with_changing_lengths(ours):
 
     if ours:
         millpond.install("torch")
-        millpond.set_headroom(0)  # as PyTorch leaves none
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(256, 8, 1024, dropout=0, batch_first=True)
     model = torch.nn.Sequential(

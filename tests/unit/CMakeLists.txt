@@ -1,4 +1,4 @@
-foreach(topic abi alloc_options arguments busy callback common_case devices debug failures graphs
+foreach(topic abi alloc_options arguments busy callback common_case devices debug failures graphs hooks
     last_resorts lifetimes limits native_streams placement pointers processes recording resize reuse
     self_wait sim statistics streams threads tide verdict)
   millpond_test(${topic} test_${topic}.c)

@@ -15,19 +15,20 @@ import cupy
 
 from millpond import _limits
 from millpond._adapters import cupy_accounts
-from millpond._adapters.gpu import allocate, pool_of, stream_of
-from millpond._errors import FailedPreconditionError, OutOfMemoryError, UnavailableError
+from millpond._adapters.gpu import Hook, hook_of
+from millpond._errors import Error, FailedPreconditionError, OutOfMemoryError, UnavailableError
 from millpond._pool import Pool, default_pool
 from millpond._stream import Stream
 
 _PER_THREAD = 2
+_capturing: dict[int, tuple[Stream, Any]] = {}  # by handle: our stream, and CuPy's
 
 
-def _allocate(pool: Pool, size: int, stream: Stream | None) -> int:
+def _allocate(hook: Hook, size: int, stream: int) -> int:
     try:
-        return allocate(pool, size, stream, "cupy")
+        return hook.allocate(size, stream)
     except OutOfMemoryError as error:
-        stats = pool.stats()
+        stats = hook.pool.stats()
         theirs = cupy.cuda.memory.OutOfMemoryError(size, stats.live_bytes, stats.limit_bytes)
         theirs.args = (f"{theirs}\n{error}",)
         theirs.verdict = error.verdict
@@ -45,12 +46,11 @@ class _Block:
     ptr = 0
 
     def __init__(self, size: int, ordinal: int) -> None:
-        self._pool, self._ordinal = pool_of(ordinal), ordinal
-        self._stream, self._thread = (
-            cupy.cuda.get_current_stream(ordinal),
-            threading.current_thread(),
-        )
-        self.ptr = _allocate(self._pool, size, stream_of(self._pool.device, self._stream.ptr))
+        self._hook, self._ordinal = hook_of("cupy", ordinal), ordinal
+        self._stream = cupy.cuda.get_current_stream(ordinal)
+        self._thread = threading.current_thread() if self._stream.ptr == _PER_THREAD else None
+        self._hook.set_limit(_SharedPool.earlier.get_limit())
+        self.ptr = _allocate(self._hook, size, self._stream.ptr)
 
     def _can_name_its_stream(self, current: Any) -> bool:
         if self._stream.ptr == _PER_THREAD:
@@ -58,35 +58,12 @@ class _Block:
         is_foreign = isinstance(self._stream, cupy.cuda.ExternalStream)
         return not is_foreign or current is self._stream
 
-    def free(self) -> None:
-        pool, current = self._pool, cupy.cuda.get_current_stream(self._ordinal)
-        try:
-            if not self._can_name_its_stream(current):
-                cupy.cuda.Device(self._ordinal).synchronize()
-            elif current.ptr != self._stream.ptr:
-                pool.record_use(self.ptr, stream_of(pool.device, self._stream.ptr))
-            pool.free(self.ptr, stream_of(pool.device, current.ptr))
-        except FailedPreconditionError:  # in a capture, or a forked child
-            _postponed.append(self)
-
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if self.ptr and not is_finalizing():
-            self.free()
-
-
-_postponed: list[_Block] = []  # a finalizer runs only once, so these are freed by hand
-
-
-def _free_postponed() -> None:
-    with contextlib.suppress(IndexError):  # another thread is at it too
-        for _ in range(len(_postponed)):
-            _postponed.pop(0).free()
-
-
-def _new_block(size: int, ordinal: int) -> _Block:
-    if _postponed:
-        _free_postponed()
-    return _Block(size, ordinal)
+        if not self.ptr or is_finalizing():
+            return
+        current = cupy.cuda.get_current_stream(self._ordinal)
+        own = [self._stream.ptr] if self._can_name_its_stream(current) else []
+        self._hook.free(self.ptr, *{current.ptr, *own})
 
 
 class _PinnedBlock:
@@ -95,13 +72,16 @@ class _PinnedBlock:
     ptr = 0
 
     def __init__(self, size: int) -> None:
-        self._pool = _current_pool(pinned=True)
-        self.size, self.ptr = size, _allocate(self._pool, size, None)
+        self._hook = _current_hook(pinned=True)
+        self.size, self.ptr = size, _allocate(self._hook, size, 0)
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self.ptr and not is_finalizing():
-            with contextlib.suppress(FailedPreconditionError):  # in a forked child
-                self._pool.free(self.ptr)
+            self._hook.free(self.ptr)
+
+
+def _current_hook(*, pinned: bool = False) -> Hook:
+    return hook_of("cupy", cupy.cuda.runtime.getDevice(), pinned=pinned)
 
 
 def _current_pool(*, pinned: bool = False) -> Pool:
@@ -118,13 +98,11 @@ class _SharedPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
     earlier = cupy.get_default_memory_pool()
 
     def malloc(self, size: int) -> Any:
-        return cupy_accounts.malloc(size, self.earlier, _new_block)
+        return cupy_accounts.malloc(size, self.earlier, _Block)
 
     def free_all_blocks(self, stream: Any = None) -> None:
         self.earlier.free_all_blocks(stream)
-        _free_postponed()
-        cupy.cuda.Device().synchronize()  # as CuPy's own does, in cudaFree()
-        _current_pool().trim()
+        _current_hook().trim()
 
     def used_bytes(self) -> int:
         return cupy_accounts.used_bytes(self.earlier)
@@ -155,7 +133,7 @@ class _SharedPinnedPool(cupy.cuda.PinnedMemoryPool):  # type: ignore[misc]
 
     def free_all_blocks(self) -> None:
         self.earlier.free_all_blocks()
-        _current_pool(pinned=True).trim()
+        _current_hook(pinned=True).trim()
 
     def n_free_blocks(self) -> int:
         return int(_current_pool(pinned=True).explain().idle_bytes > 0)
@@ -170,10 +148,40 @@ def _why_outside() -> str:
     return "CuPy has been given another allocator."
 
 
+def _watch_captures() -> None:
+    """A pool asks the driver about a stream's captures only while it is known to exist."""
+    base = cupy.cuda.stream._BaseStream
+    begin, end = base.begin_capture, base.end_capture
+
+    @functools.wraps(begin)
+    def begin_capture(stream: Any, *args: Any, **kwargs: Any) -> None:
+        device = (
+            f"cuda:{cupy.cuda.runtime.getDevice() if stream.device_id < 0 else stream.device_id}"
+        )
+        with contextlib.suppress(Error):  # then CuPy's own call says what is wrong
+            _capturing[stream.ptr] = Stream.borrow(device, stream.ptr, long_lived=True), stream
+        try:
+            begin(stream, *args, **kwargs)
+        except BaseException:
+            if not stream.is_capturing():
+                _capturing.pop(stream.ptr, None)
+            raise
+
+    @functools.wraps(end)
+    def end_capture(stream: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return end(stream, *args, **kwargs)
+        finally:
+            _capturing.pop(stream.ptr, None)
+
+    base.begin_capture, base.end_capture = begin_capture, end_capture
+
+
 @functools.cache
 def _replace_default_pools() -> None:
     cupy._default_memory_pool = _SharedPool()
     cupy._default_pinned_memory_pool = _SharedPinnedPool()
+    _watch_captures()
     copyreg.pickle(cupy.cuda.memory.OutOfMemoryError, _reduce_error)
 
 

@@ -1,37 +1,56 @@
 """What the hooks of CuPy, Numba and RMM share."""
 
-import functools
 import gc
-import time
+import threading
 
+from millpond import _core
 from millpond._errors import OutOfMemoryError
-from millpond._pool import Pool, default_pool
-from millpond._stream import Stream
-
-_HEADROOM_SECONDS = 0.02
-_checked: dict[int, float] = {}
+from millpond._pool import default_pool
 
 
-def pool_of(ordinal: int) -> Pool:
-    """A GPU's default pool, for a request. Now and then this restores its headroom."""
-    pool, now = default_pool(f"cuda:{ordinal}"), time.monotonic()
-    if now - _checked.get(ordinal, 0) > _HEADROOM_SECONDS:
-        _checked[ordinal] = now
-        pool.set_headroom(pool.stats().headroom_bytes)
-    return pool
+class Hook:
+    """One library's way into a GPU's default pool; see hook.h.
+
+    Streams are native handles, and None is any stream at all.
+    """
+
+    def __init__(self, library: str, ordinal: int, pinned: bool) -> None:
+        self.pool = default_pool(f"cuda:{ordinal}", pinned=pinned)
+        self._handle = _core.hook_create(self.pool._handle, _core.tag_library(library))
+        self._limit = 0
+        if not pinned:  # these libraries turn peer access on unseen, and that misses mapped pages
+            _core.device_allow_peers(_core.device_open(self.pool.device))
+
+    def allocate(self, size: int, stream: int | None, *, unhurried: bool = False) -> int:
+        """Arrays that only garbage holds are given up before a request fails."""
+        try:
+            return _core.hook_alloc(self._handle, size, stream, unhurried)
+        except OutOfMemoryError:
+            if not gc.collect():
+                raise
+        return _core.hook_alloc(self._handle, size, stream, unhurried)
+
+    def free(self, address: int, *streams: int | None) -> None:
+        """It takes effect after the work now queued on at most two streams, which must exist."""
+        _core.hook_free(self._handle, address, *streams)
+
+    def set_limit(self, limit: int) -> None:
+        if limit != self._limit:
+            _core.hook_set_limit(self._handle, limit)
+            self._limit = limit
+
+    def trim(self) -> None:
+        _core.hook_trim(self._handle)
 
 
-def allocate(pool: Pool, size: int, stream: Stream | None, library: str) -> int:
-    """Arrays that only garbage holds are given up before a request fails."""
-    try:
-        return pool.alloc(size, stream, library=library)
-    except OutOfMemoryError:
-        if not gc.collect():
-            raise
-    return pool.alloc(size, stream, library=library)
+_hooks: dict[tuple[str, int, bool], Hook] = {}
+_lock = threading.RLock()
 
 
-@functools.lru_cache(maxsize=256)
-def stream_of(device: str, native: int) -> Stream:
-    """Whichever stream has this handle at the time of each call."""
-    return Stream.borrow(device, native)
+def hook_of(library: str, ordinal: int, *, pinned: bool = False) -> Hook:
+    key = library, ordinal, pinned
+    if key not in _hooks:
+        with _lock:
+            if key not in _hooks:
+                _hooks[key] = Hook(*key)
+    return _hooks[key]

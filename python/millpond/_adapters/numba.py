@@ -1,10 +1,9 @@
 """Numba's memory-manager plugin.
 
-Its hook passes no stream, and Numba's programs expect memory that is safe on any. So a block is
-handed out only when all earlier work on it has finished, and its free waits for every stream.
+Its hook passes no stream, and Numba's programs expect memory that is safe on any. So a freed block
+serves again only after all the device's work, as it does after Numba's own cuMemFree().
 """
 
-import contextlib
 import ctypes
 import functools
 import importlib
@@ -16,10 +15,8 @@ from numba import cuda
 from numba.cuda.cudadrv import driver
 
 from millpond import _limits
-from millpond._adapters.gpu import allocate, pool_of, stream_of
+from millpond._adapters.gpu import Hook, hook_of
 from millpond._errors import FailedPreconditionError, OutOfMemoryError, UnavailableError
-from millpond._pool import Pool
-from millpond._stream import Stream
 
 _OUT_OF_MEMORY = 2
 
@@ -27,29 +24,22 @@ _OUT_OF_MEMORY = 2
 class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     interface_version = 1
 
-    has_external_streams = False
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._live: dict[object, tuple[Pool, int]] = {}  # an address could recur after a reset
+        self._live: dict[object, tuple[Hook, int]] = {}  # an address could recur after a reset
 
     def initialize(self) -> None:
         """Numba calls this whenever the context becomes current."""
 
-    @functools.cached_property
-    def _own_stream(self) -> Stream:
-        return Stream(f"cuda:{self.context.device.id}")
-
     def memalloc(self, size: int) -> Any:
-        pool = pool_of(self.context.device.id)
+        hook = hook_of("numba", self.context.device.id)
         try:
-            address = allocate(pool, size, self._own_stream, "numba")
+            address = hook.allocate(size, None, unhurried=self.deallocations.is_disabled)
         except OutOfMemoryError as error:
             theirs = driver.CudaAPIError(_OUT_OF_MEMORY, f"CUDA_ERROR_OUT_OF_MEMORY: {error}")
             theirs.verdict = error.verdict
             raise theirs from None
-        self._own_stream.synchronize()  # it has work only if the pool made it wait
-        self._live[key := object()] = pool, address
+        self._live[key := object()] = hook, address
         free = functools.partial(self._free, key)
         return cuda.MemoryPointer(
             weakref.proxy(self.context), ctypes.c_void_p(address), size, finalizer=free
@@ -61,17 +51,9 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
             self._free(key)
 
     def _free(self, key: object) -> None:
-        pool, address = self._live.pop(key, (None, 0))
-        if not pool or not address or sys.is_finalizing():
-            return
-        with contextlib.suppress(FailedPreconditionError):  # in a forked child
-            if self.has_external_streams:  # which may be gone, and so cannot be named
-                self.context.push()
-                self.context.synchronize()
-                self.context.pop()
-            # Numba's own streams are all of the kind that the default stream waits for.
-            stream_of(pool.device, 0).record()
-            pool.free(address)
+        hook, address = self._live.pop(key, (None, 0))
+        if hook and not sys.is_finalizing():
+            hook.free(address)
 
     def get_memory_info(self) -> Any:
         free, total = driver.driver.cuMemGetInfo()
@@ -82,17 +64,6 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
             "millpond does not support CUDA IPC. Pass arrays between processes on the host, or "
             "leave Numba out of millpond.install()."
         )
-
-
-@functools.cache
-def _notice_external_streams() -> None:
-    wrap = driver.Context.create_external_stream
-
-    def create_external_stream(context: Any, *args: Any, **kwargs: Any) -> Any:
-        context.memory_manager.has_external_streams = True
-        return wrap(context, *args, **kwargs)
-
-    driver.Context.create_external_stream = create_external_stream
 
 
 def _chosen_manager() -> str:
@@ -130,6 +101,5 @@ def install(named: bool) -> str:
             "millpond.install() before the first use of numba.cuda."
         )
     cuda.set_memory_manager(_Manager)
-    _notice_external_streams()
     _limits.watch("numba", _why_outside)
     return "device arrays"

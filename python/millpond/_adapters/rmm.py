@@ -9,9 +9,8 @@ import rmm
 
 from millpond import _limits
 from millpond._adapters import require_version
-from millpond._adapters.gpu import pool_of, stream_of
+from millpond._adapters.gpu import hook_of
 from millpond._errors import FailedPreconditionError
-from millpond._pool import default_pool
 
 _MOST_GPUS = 64  # counting them would start the driver, which a later fork would not survive
 _REPLACED = "RMM has been given another memory resource."
@@ -20,13 +19,11 @@ _REPLACED = "RMM has been given another memory resource."
 @functools.cache  # for good, since RMM's C++ side does not hold the callbacks
 def _resource(ordinal: int) -> Any:
     def allocate(size: int, stream: Any) -> int:
-        pool = pool_of(ordinal)
-        return pool.alloc(size, stream_of(pool.device, stream.__cuda_stream__()[1]), library="rmm")
+        return hook_of("rmm", ordinal).allocate(size, stream.__cuda_stream__()[1])
 
     def free(address: int, size: int, stream: Any, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing():
-            pool = default_pool(f"cuda:{ordinal}")
-            pool.free(address, stream_of(pool.device, stream.__cuda_stream__()[1]))
+            hook_of("rmm", ordinal).free(address, stream.__cuda_stream__()[1])
 
     return rmm.mr.CallbackMemoryResource(allocate, free)
 

@@ -1,0 +1,17 @@
+// Replays sizes through whichever CUDA allocator PyTorch has, as its tensors do.
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include <chrono>
+#include <vector>
+
+// Each row is a slot and a size; a size of 0 frees. Returns the nanoseconds for each row.
+extern "C" double replay(const int64_t *rows, size_t count, size_t slots) {
+  std::vector<c10::DataPtr> blocks(slots);
+  c10::Allocator *allocator = c10::cuda::CUDACachingAllocator::get();
+  auto began = std::chrono::steady_clock::now();
+  for (const int64_t *row = rows; row < rows + 2 * count; row += 2) {
+    blocks[size_t(row[0])] = row[1] ? allocator->allocate(size_t(row[1])) : c10::DataPtr();
+  }
+  std::chrono::duration<double, std::nano> took = std::chrono::steady_clock::now() - began;
+  return took.count() / double(count);
+}

@@ -1,0 +1,77 @@
+/* The calls of hook.h. A hook lasts as long as the process, so its capsule releases nothing. */
+#include "core.h"
+
+enum { MOST_STREAMS = 2 };
+
+static const char hook_name[] = "millpond.hook";
+
+static int to_hook(PyObject *capsule, void *out_hook) {
+  *(pond_hook_t **)out_hook = PyCapsule_GetPointer(capsule, hook_name);
+  return *(pond_hook_t **)out_hook != NULL;
+}
+
+/* None is any stream. */
+static int to_native(PyObject *number, void *out_native) {
+  *(void **)out_native = POND_HOOK_ANY_STREAM;
+  return number == Py_None || to_address(number, out_native);
+}
+
+FUNCTION(hook_create) {
+  pond_pool_t *pool;
+  pond_tag_t library;
+  pond_hook_t *hook;
+  if (!PyArg_ParseTuple(args, "O&I", to_pool, &pool, &library)) return NULL;
+  return CALL(pond_hook_create(pool, library, &hook)) ? PyCapsule_New(hook, hook_name, NULL) : NULL;
+}
+
+FUNCTION(hook_alloc) {
+  pond_hook_t *hook;
+  uint64_t size;
+  void *stream, *ptr;
+  int unhurried;
+  if (!PyArg_ParseTuple(args, "O&O&O&p", to_hook, &hook, to_uint64, &size, to_native, &stream,
+                        &unhurried))
+    return NULL;
+  return CALL(pond_hook_alloc(hook, size, stream, unhurried ? POND_HOOK_UNHURRIED : 0, &ptr))
+             ? PyLong_FromVoidPtr(ptr)
+             : NULL;
+}
+
+FUNCTION(hook_free) {
+  pond_hook_t *hook;
+  void *ptr, *streams[MOST_STREAMS];
+  if (!PyArg_ParseTuple(args, "O&O&|O&O&", to_hook, &hook, to_address, &ptr, to_native, &streams[0],
+                        to_native, &streams[1]))
+    return NULL;
+  size_t count = (size_t)PyTuple_Size(args) - 2;
+  return NONE_IF(CALL(pond_hook_free(hook, ptr, count, streams)));
+}
+
+FUNCTION(hook_set_limit) {
+  pond_hook_t *hook;
+  uint64_t limit;
+  if (!PyArg_ParseTuple(args, "O&O&", to_hook, &hook, to_uint64, &limit)) return NULL;
+  return NONE_IF(CALL(pond_hook_set_limit(hook, limit)));
+}
+
+FUNCTION(hook_trim) {
+  pond_hook_t *hook;
+  if (!PyArg_ParseTuple(args, "O&", to_hook, &hook)) return NULL;
+  return NONE_IF(CALL(pond_hook_trim(hook)));
+}
+
+FUNCTION(device_allow_peers) {
+  pond_device_t *device;
+  if (!PyArg_ParseTuple(args, "O&", to_device, &device)) return NULL;
+  return NONE_IF(CALL(pond_device_allow_peers(device)));
+}
+
+PyMethodDef hook_functions[] = {
+    ENTRY(hook_create),
+    ENTRY(hook_alloc),
+    ENTRY(hook_free),
+    ENTRY(hook_set_limit),
+    ENTRY(hook_trim),
+    ENTRY(device_allow_peers),
+    {0},
+};

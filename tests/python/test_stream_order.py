@@ -1,0 +1,436 @@
+"""Programs that are right on their library's own allocator, by what that does and not what it says.
+
+Most run both ways, which shows that they ask for no more than the library gives.
+"""
+
+import gc
+
+import pytest
+from conftest import call_apart, gpu_launcher
+
+import millpond
+
+MIB = 1 << 20
+both_ways = pytest.mark.parametrize("ours", [False, True], ids=["theirs", "ours"])
+
+
+def random_programs(ours, seeds):
+    """Prints whether each read the right data. Some streams only read, so no pool meets them."""
+    import ctypes
+    import random
+
+    import torch
+
+    if ours:
+        millpond.install("torch")
+    torch.cuda.set_per_process_memory_fraction(160 * MIB / torch.cuda.mem_get_info()[1])
+    writers = [torch.cuda.default_stream(), torch.cuda.Stream(), torch.cuda.Stream()]
+    streams = [*writers, torch.cuda.Stream()]
+    seen = torch.empty(4096, 64, dtype=torch.uint8, device="cuda")
+    memset = ctypes.CDLL("libcuda.so.1").cuMemsetD8Async
+    memset.argtypes = [ctypes.c_void_p, ctypes.c_ubyte, ctypes.c_size_t, ctypes.c_void_p]
+
+    class Program:
+        def __init__(self, seed):
+            self.random, self.expected = random.Random(seed), []
+            self.tensors, self.graphs = [], []
+            self.owed = {stream: set() for stream in writers}  # waits, in place of record_stream
+
+        def new_tensor(self, stream):
+            for reader in self.owed[stream]:
+                stream.wait_stream(reader)
+            self.owed[stream].clear()
+            size = self.random.choice([4096, 700_000, 3 * MIB, 24 * MIB])
+            size, value = self.random.randrange(size // 4, size), self.random.randrange(1, 256)
+            with torch.cuda.stream(stream):
+                tensor = torch.empty(size, dtype=torch.uint8, device="cuda")
+            assert memset(tensor.data_ptr(), value, size, stream.cuda_stream) == 0
+            return tensor, value
+
+        def look_at(self, tensor, value, stream):
+            with torch.cuda.stream(stream):
+                for at in (0, self.random.randrange(len(tensor) - 64), len(tensor) - 64):
+                    seen[len(self.expected)].copy_(tensor[at : at + 64])
+                    self.expected.append(value)
+
+        def allocate(self):
+            stream = self.random.choice(writers)
+            self.tensors.append((*self.new_tensor(stream), stream, set()))
+
+        def read(self):
+            tensor, value, home, readers = self.random.choice(self.tensors)
+            stream = self.random.choice(streams)
+            stream.wait_stream(home)
+            self.look_at(tensor, value, stream)
+            readers.add(stream)
+
+        def free(self):
+            tensor, _, home, readers = self.tensors.pop(self.random.randrange(len(self.tensors)))
+            for reader in sorted(readers - {home}, key=streams.index):
+                if self.random.random() < 0.25:
+                    tensor.record_stream(reader)
+                else:
+                    self.owed[home].add(reader)
+
+        def capture(self):
+            (source, value), graph = self.new_tensor(writers[0]), torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, stream=writers[1]):
+                output = source.clone().clone()
+            self.graphs.append([graph, source, output, value, writers[0]])
+
+        def replay(self):
+            entry, stream = self.random.choice(self.graphs), self.random.choice(streams)
+            graph, _, output, value, last = entry
+            stream.wait_stream(last)
+            with torch.cuda.stream(stream):
+                graph.replay()
+            self.look_at(output, value, stream)
+            entry[-1] = stream
+
+        def drop_graph(self):
+            self.owed[writers[0]].add(self.graphs.pop()[-1])  # for the sake of its source
+
+        def step(self):
+            steps = [self.allocate] * 30 + [lambda: self.random.choice(streams).synchronize()] * 8
+            steps += [torch.cuda.empty_cache]
+            steps += [self.read] * 30 + [self.free] * 25 if self.tensors else []
+            steps += [self.replay] * 6 + [self.drop_graph] * 2 if self.graphs else [self.capture]
+            try:
+                self.random.choice(steps)()
+            except torch.OutOfMemoryError:
+                for _ in range(len(self.tensors) // 2):
+                    self.free()
+
+    for seed in seeds:
+        program = Program(seed)
+        for _ in range(400):
+            program.step()
+        torch.cuda.synchronize()
+        expected = torch.tensor(program.expected, dtype=torch.uint8)[:, None]
+        print(seed, bool((seen.cpu()[: len(expected)] == expected).all()), flush=True)
+        del program
+        gc.collect()
+
+
+def test_random_programs_read_the_right_data_whenever_they_do_on_pytorchs_allocator(tmp_path):
+    theirs, ours = (
+        call_apart(
+            random_programs, tmp_path, gpu_launcher("1GiB"), ours=each, seeds=list(range(16))
+        ).stdout.splitlines()
+        for each in (False, True)
+    )
+    assert theirs == [f"{seed} True" for seed in range(16)]
+    assert ours == theirs
+
+
+@pytest.mark.gpu
+@both_ways
+def test_a_request_with_room_waits_for_no_other_stream_even_after_a_graph_has_died(ours):
+    import torch
+    from gpu import stalled
+
+    if ours:
+        millpond.install("torch")
+    x, graph, side = torch.ones(MIB).cuda(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.graph(graph):
+        y = x.clone()
+    torch.empty(8 * MIB, device="cuda")
+    with stalled(side.cuda_stream):
+        del graph, y
+        torch.empty(512, device="cuda")
+        torch.empty(8 * MIB, device="cuda")
+    assert not ours or millpond.stats("cuda:0").thread_waits == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+@both_ways
+def test_a_request_at_the_limit_waits_for_a_stream_that_only_read(ours):
+    import threading
+
+    import torch
+
+    if ours:
+        millpond.install("torch")
+    side, reader, go = torch.cuda.Stream(), torch.cuda.Stream(), millpond.Event()
+    ones, out = (
+        torch.ones(MIB, dtype=torch.uint8).cuda(),
+        torch.zeros(MIB, dtype=torch.uint8).cuda(),
+    )
+    twos = torch.full((MIB,), 2, dtype=torch.uint8).cuda()
+    with torch.cuda.stream(side):
+        batch = torch.empty(600, MIB, dtype=torch.uint8, device="cuda")
+        batch[300].copy_(ones)
+    torch.cuda.synchronize()
+    millpond.Stream.borrow("cuda:0", reader.cuda_stream).wait(go)
+    with torch.cuda.stream(reader):
+        out.copy_(batch[300])
+    del batch
+    threading.Timer(0.3, go.complete).start()
+    for row in torch.empty(900, MIB, dtype=torch.uint8, device="cuda"):
+        row.copy_(twos)
+    torch.cuda.current_stream().synchronize()
+    torch.cuda.synchronize()
+    assert int(out.cpu().max()) == 1
+    assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
+
+
+@pytest.mark.gpu
+def test_no_library_gets_what_another_freed_on_the_same_stream_before_the_device_is_waited_for():
+    import cupy
+    import torch
+
+    millpond.install("torch", "cupy")
+    for pinned in (False, True):
+        torch.empty(1, device="cuda")
+        cupy.empty(1)
+        tensor = torch.empty(MIB, device="cpu" if pinned else "cuda", pin_memory=pinned)
+        theirs = cupy.cuda.alloc_pinned_memory if pinned else cupy.cuda.alloc
+        address = tensor.data_ptr()
+        del tensor
+        torch.cuda.current_stream().synchronize()
+        others = [theirs(4 * MIB) for _ in range(4)]
+        assert all(abs(other.ptr - address) >= 4 * MIB for other in others)
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+@both_ways
+def test_a_graph_holds_what_was_allocated_for_it_and_no_earlier_tensor(ours):
+    import torch
+
+    if ours:
+        millpond.install("torch")
+    x, side, graph = torch.ones(MIB).cuda(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(side):
+        before, during = (torch.empty(400 * MIB, dtype=torch.uint8, device="cuda") for _ in "ab")
+    with torch.cuda.graph(graph, stream=side):
+        del during
+        y = x.clone().clone()
+    del before
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() <= 44 * MIB
+    large = torch.empty(900 * MIB, dtype=torch.uint8, device="cuda")
+    graph.replay()
+    assert float(y.cpu().min()) == 1
+    del graph, y, large
+    torch.empty(990 * MIB, dtype=torch.uint8, device="cuda")  # which is more than leaves headroom
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", [0, 1])
+def test_a_graph_holds_the_pinned_memory_that_a_forked_stream_copies(device):
+    import torch
+
+    millpond.install("torch")
+    if device >= torch.cuda.device_count():
+        return
+    host = torch.full((MIB,), 7, dtype=torch.uint8).pin_memory()
+    torch.cuda.set_device(device)
+    x, side = torch.zeros(MIB, dtype=torch.uint8).cuda(), torch.cuda.Stream()
+    graph, pool = torch.cuda.CUDAGraph(), millpond.default_pool("cuda:0", pinned=True)
+    with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            x.copy_(host, non_blocking=True)
+        torch.cuda.current_stream().wait_stream(side)
+    del host
+    torch._C._host_emptyCache()
+    with torch.cuda.device(0):
+        others = [torch.zeros(MIB, dtype=torch.uint8).pin_memory() for _ in range(4)]
+    graph.replay()
+    assert int(x.cpu().min()) == 7
+    del graph, others
+    torch.cuda.synchronize()
+    torch._C._host_emptyCache()
+    assert pool.stats().committed_bytes == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+@pytest.mark.parametrize("whose", ["cupy", "torch"])
+def test_pytorch_works_in_another_librarys_capture_and_its_graph_holds_the_memory(whose):
+    import cupy
+    import torch
+
+    millpond.install("torch")
+    x, host = torch.ones(MIB).cuda(), torch.full((MIB,), 2.0).pin_memory()
+    y, z = torch.empty_like(x), torch.empty_like(x)
+    if whose == "cupy":
+        theirs = cupy.cuda.Stream(non_blocking=True)
+        stream = torch.cuda.ExternalStream(theirs.ptr)
+    else:
+        stream = torch.cuda.Stream()
+        theirs = cupy.cuda.Stream.from_external(stream)
+    with torch.cuda.stream(stream):
+        earlier = torch.empty(600 * MIB, dtype=torch.uint8, device="cuda")
+        theirs.begin_capture()
+        y.copy_(x.clone())
+        z.copy_(host, non_blocking=True)
+        del earlier, host
+        with pytest.raises(torch.OutOfMemoryError, match="capture"):
+            torch.empty(600 * MIB, dtype=torch.uint8, device="cuda")
+        if whose == "torch":
+            millpond.trim()
+        graph = theirs.end_capture()
+        bystanders = [torch.zeros(MIB).cuda() for _ in range(4)]
+        torch.zeros(MIB).pin_memory()
+    torch.empty(600 * MIB, dtype=torch.uint8, device="cuda")
+    torch.cuda.empty_cache()
+    graph.launch(theirs)
+    torch.cuda.synchronize()
+    assert (float(y.cpu().min()), float(z.cpu().min())) == (1, 2)
+    assert not any(each.cpu().any() for each in bystanders)
+    assert millpond.explain("cuda:0").graph_bytes == 4 * MIB
+    del graph
+    assert millpond.explain("cuda:0").graph_bytes == 0
+
+
+@pytest.mark.gpu
+def test_cupy_allocates_in_its_own_capture_and_no_trim_ruins_that():
+    import cupy
+    import numpy as np
+
+    millpond.install("cupy")
+    ones, out = cupy.asarray(np.ones(MIB, np.uint8)), cupy.empty(MIB, "u1")
+    cupy.empty(20 * MIB, "u1")
+    stream = cupy.cuda.Stream(non_blocking=True)
+    cupy.cuda.Device().synchronize()
+    stream.begin_capture()
+    with stream:
+        scratch = cupy.empty(MIB, "u1")
+        scratch.data.copy_from_device_async(ones.data, MIB)
+        out.data.copy_from_device_async(scratch.data, MIB)
+        address = scratch.data.ptr
+        del scratch
+    millpond.trim()
+    cupy.get_default_memory_pool().free_all_blocks()
+    graph = stream.end_capture()
+    cupy.get_default_memory_pool().free_all_blocks()
+    with stream:
+        assert address not in [each.data.ptr for each in [cupy.empty(MIB, "u1") for _ in range(8)]]
+    graph.launch(stream)
+    assert out.get(stream=stream).min() == 1
+
+
+@pytest.mark.gpu
+def test_cupy_streams_that_come_and_go_do_not_pile_memory_up():
+    import cupy
+
+    millpond.install("cupy")
+    for _ in range(50):
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            cupy.empty(10 * MIB, "u1")
+            stream.synchronize()
+        del stream
+    stats = millpond.stats("cuda:0")
+    assert stats.thread_waits == 0
+    assert stats.committed_bytes <= 40 * MIB
+
+
+@pytest.mark.gpu
+def test_a_peer_that_cupy_lets_in_reaches_an_array_and_is_waited_for():
+    import cupy
+    import numpy as np
+    from cupy._core import _kernel
+
+    millpond.install("cupy")
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        return
+    array = cupy.asarray(np.ones(8 * MIB, np.uint8))
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Device(1):
+        _kernel._check_peer_access(array, 1)  # as a kernel's launch does
+        cupy.cuda.runtime.memsetAsync(array.data.ptr, 0, 8 * MIB, 0)
+    del array
+    cupy.get_default_memory_pool().free_all_blocks()  # the double allows no unmapping under work
+    assert millpond.stats("cuda:0").committed_bytes == 0
+
+
+@pytest.mark.gpu
+def test_numba_memory_outlasts_work_on_a_stream_that_numba_did_not_make():
+    import numpy as np
+    from cuda.core import Stream
+    from gpu import stalled
+    from numba import cuda
+
+    millpond.install("numba")
+    array, out = cuda.to_device(np.ones(MIB, np.uint8)), cuda.device_array(MIB, np.uint8)
+    address, side = array.__cuda_array_interface__["data"][0], millpond.Stream("cuda:0")
+    cuda.device_array(8 * MIB, np.uint8)
+    cuda.synchronize()
+    millpond.explain("cuda:0")
+    with stalled(side.native), cuda.defer_cleanup():
+        out.copy_to_device(array, stream=Stream.from_handle(side.native))
+        del array
+    others = [cuda.device_array(MIB, np.uint8) for _ in range(8)]
+    assert address not in [other.__cuda_array_interface__["data"][0] for other in others]
+    side.synchronize()
+    assert out.copy_to_host().min() == 1
+
+    for _ in range(100):  # nor does what it frees pile up
+        cuda.device_array(8 * MIB, np.uint8)
+    assert millpond.stats("cuda:0").committed_bytes <= 100 * MIB
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_dlpack_consumers_stream_may_still_be_reading_when_it_lets_go(wrapped):
+    import time
+
+    import torch
+
+    pool, side = millpond.Pool("cuda:0"), torch.cuda.Stream()
+    out, buffer = torch.zeros(MIB, dtype=torch.uint8).cuda(), pool.buffer(f"u8[{MIB}]", b"\1" * MIB)
+    if wrapped:  # then it has a deleter
+        buffer = millpond.from_dlpack(buffer)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        out.copy_(torch.from_dlpack(buffer))
+    del buffer
+    others = [pool.buffer(f"u8[{MIB}]", b"\2" * MIB) for _ in range(4)]
+    torch.cuda.synchronize()
+    assert int(out.cpu().max()) == 1
+    del others
+    for _ in range(1000):  # a deleter runs on a thread of millpond's
+        if pool.stats().live_bytes:
+            time.sleep(0.01)
+    pool.trim()
+    assert pool.stats().committed_bytes == 0
+
+
+@pytest.mark.gpu
+def test_pytorchs_figures_and_its_fraction_are_of_its_own_memory():
+    import cupy
+    import torch
+
+    millpond.install("torch", "cupy")
+    total = torch.cuda.mem_get_info(0)[1]
+    torch.cuda.set_per_process_memory_fraction(256 * MIB / total, 0)
+    if torch.cuda.device_count() > 1:
+        torch.cuda.set_per_process_memory_fraction(0.5, 1)
+        assert torch.cuda.get_per_process_memory_fraction(1) == 0.5
+        assert not torch._C._cuda_hasPrimaryContext(1)
+    held = cupy.empty(300 * MIB, "u1"), torch.empty(200 * MIB, dtype=torch.uint8, device="cuda")
+    for size in (20, 30, 40, 50):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.empty(size * MIB, dtype=torch.uint8, device="cuda")
+    assert torch.cuda.max_memory_reserved() <= 256 * MIB
+    with pytest.raises(torch.OutOfMemoryError, match="limit is 256.*library's own"):
+        torch.empty(60 * MIB, dtype=torch.uint8, device="cuda")
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == len(held[1])
+
+
+@pytest.mark.gpu
+def test_nccl_is_told_that_pages_move_so_it_registers_no_segment():
+    import os
+
+    os.environ["PYTORCH_ALLOC_CONF"] = "pinned_num_register_threads:2"
+    import torch
+
+    with pytest.warns(RuntimeWarning):
+        millpond.install("torch")
+    torch.empty(1, device="cuda")
+    settings = torch._C._accelerator_getAllocatorSettings()
+    assert settings == "pinned_num_register_threads:2,expandable_segments:True"
