@@ -7,6 +7,9 @@
 #include "device/device.h"
 #include "pool/access.h"
 
+pond_stripes_t pond_buffer_locks;
+POND_STRIPES_AT_FORK(POND_RANK_BUFFER, pond_buffer_locks)
+
 /* Recursion in this file follows the nesting of a shape, which is bounded. */
 /* NOLINTBEGIN(misc-no-recursion) */
 
@@ -64,19 +67,19 @@ pond_buffer_t *pond_buffer_retain(pond_buffer_t *buffer) {
 }
 
 pond_status_t pond_buffer_share(pond_buffer_t *buffer) {
-  pond_lock(&buffer->lock);
+  pond_buffer_lock(buffer);
   pond_status_t status = check_open(buffer);
   buffer->sharers += status == POND_OK;
-  pond_unlock(&buffer->lock);
+  pond_buffer_unlock(buffer);
   if (status == POND_OK) pond_buffer_retain(buffer);
   return status;
 }
 
 void pond_buffer_unshare(pond_buffer_t *buffer) {
   if (!buffer) return;
-  pond_lock(&buffer->lock);
+  pond_buffer_lock(buffer);
   buffer->sharers--;
-  pond_unlock(&buffer->lock);
+  pond_buffer_unlock(buffer);
   pond_buffer_release(buffer);
 }
 
@@ -135,13 +138,13 @@ static bool pool_can_follow(pond_buffer_t *buffer) {
 static pond_status_t outlast_definition(pond_buffer_t *part, void *arg) {
   pond_buffer_t *whole = arg;
   if (part == whole) return POND_OK;
-  pond_lock(&part->lock);
+  pond_buffer_lock(part);
   pond_event_t *definition = part->definition; /* once set, it lasts as long as `part` */
-  pond_unlock(&part->lock);
+  pond_buffer_unlock(part);
   if (!definition) return POND_OK;
-  pond_lock(&whole->lock);
+  pond_buffer_lock(whole);
   pond_buffer_note_use(whole, definition);
-  pond_unlock(&whole->lock);
+  pond_buffer_unlock(whole);
   return POND_OK;
 }
 
@@ -170,7 +173,7 @@ void pond_buffer_release(pond_buffer_t *buffer) {
 pond_status_t pond_buffer_on_delete(pond_buffer_t *buffer, void (*callback)(void *arg), void *arg) {
   POND_REQUIRE(buffer);
   POND_REQUIRE(callback);
-  pond_lock(&buffer->lock);
+  pond_buffer_lock(buffer);
   pond_status_t status = pond_buffer_check(buffer);
   if (status == POND_OK && buffer->on_delete) {
     status = POND_FAIL(POND_ALREADY_EXISTS, "The buffer has an on-delete callback already.");
@@ -179,7 +182,7 @@ pond_status_t pond_buffer_on_delete(pond_buffer_t *buffer, void (*callback)(void
     buffer->on_delete = callback;
     buffer->on_delete_arg = arg;
   }
-  pond_unlock(&buffer->lock);
+  pond_buffer_unlock(buffer);
   return status;
 }
 
@@ -187,32 +190,62 @@ pond_status_t pond_buffer_on_delete(pond_buffer_t *buffer, void (*callback)(void
 
 void pond_buffer_note_use(pond_buffer_t *buffer, pond_event_t *event) {
   if (pond_leaves_add(&buffer->uses, event)) return;
-  pond_unlock(&buffer->lock);
+  pond_buffer_unlock(buffer);
   pond_event_see_out(event);
-  pond_lock(&buffer->lock);
+  pond_buffer_lock(buffer);
 }
 
-static pond_status_t add_use(pond_buffer_t *buffer, void *event) {
-  pond_lock(&buffer->lock);
-  pond_status_t status = check_open(buffer);
-  if (status == POND_OK && buffer->exclusive == POND_WRITE) {
-    status =
-        POND_FAIL(POND_FAILED_PRECONDITION, "The buffer %s is being written by an open launch.",
-                  pond_shape_text(buffer->shape).text);
+/* A use goes to all the buffers involved or to none, so they are locked together. */
+typedef struct {
+  uint64_t words[POND_STRIPES / 64];
+} lock_set_t;
+
+static pond_status_t add_lock(pond_buffer_t *buffer, void *set) {
+  size_t stripe = pond_stripe_of(buffer);
+  ((lock_set_t *)set)->words[stripe / 64] |= UINT64_C(1) << (stripe % 64);
+  return POND_OK;
+}
+
+static void each_lock(const lock_set_t *set, void (*action)(pond_mutex_t *mutex)) {
+  for (size_t i = 0; i < POND_STRIPES / 64; i++) {
+    for (uint64_t left = set->words[i]; left; left &= left - 1) {
+      action(&pond_buffer_locks.at[64 * i + (size_t)__builtin_ctzll(left)].mutex);
+    }
   }
-  if (status == POND_OK && !pond_leaves_add(&buffer->uses, event)) status = POND_OUT_OF_MEMORY;
-  pond_unlock(&buffer->lock);
-  return status;
+}
+
+static pond_status_t make_room_for_use(pond_buffer_t *buffer, void *arg) {
+  POND_TRY(check_open(buffer));
+  if (buffer->exclusive == POND_WRITE) {
+    return POND_FAIL(POND_FAILED_PRECONDITION, "The buffer %s is being written by an open launch.",
+                     pond_shape_text(buffer->shape).text);
+  }
+  pond_event_t *event = arg;
+  size_t count;
+  pond_event_leaves(&event, &count);
+  return pond_leaves_reserve(&buffer->uses, count) ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
+/* Only a buffer that is in the tuple twice can lack room, and then it has the use already. */
+static pond_status_t add_use(pond_buffer_t *buffer, void *event) {
+  pond_leaves_add(&buffer->uses, event);
+  return POND_OK;
 }
 
 pond_status_t pond_buffer_add_use(pond_buffer_t *buffer, pond_event_t *event) {
   POND_REQUIRE(buffer);
   POND_REQUIRE(event);
-  return pond_buffer_walk(buffer, add_use, event);
+  lock_set_t locks = {0};
+  pond_buffer_walk(buffer, add_lock, &locks);
+  each_lock(&locks, pond_lock);
+  pond_status_t status = pond_buffer_walk(buffer, make_room_for_use, event);
+  if (status == POND_OK) pond_buffer_walk(buffer, add_use, event);
+  each_lock(&locks, pond_unlock);
+  return status;
 }
 
 static pond_status_t add_definition(pond_buffer_t *buffer, void *set) {
-  pond_lock(&buffer->lock);
+  pond_buffer_lock(buffer);
   pond_status_t status = pond_buffer_check(buffer);
   if (status == POND_OK && buffer->definition) {
     status = pond_leaves_add(set, buffer->definition) ? POND_OK : POND_OUT_OF_MEMORY;
@@ -220,7 +253,7 @@ static pond_status_t add_definition(pond_buffer_t *buffer, void *set) {
     status = POND_FAIL(POND_FAILED_PRECONDITION, "The buffer %s has no definition yet.",
                        pond_shape_text(buffer->shape).text);
   }
-  pond_unlock(&buffer->lock);
+  pond_buffer_unlock(buffer);
   return status;
 }
 
@@ -238,19 +271,19 @@ pond_status_t pond_buffer_definition(pond_buffer_t *buffer, pond_event_t **out_e
 
 static pond_status_t add_flags(pond_buffer_t *buffer, void *arg) {
   uint64_t *flags = arg;
-  pond_lock(&buffer->lock);
+  pond_buffer_lock(buffer);
   if (!buffer->definition && !buffer->parent) *flags |= POND_MEMORY_UNDEFINED;
-  pond_unlock(&buffer->lock);
+  pond_buffer_unlock(buffer);
   if (buffer->read_only) *flags |= POND_MEMORY_READ_ONLY;
   return pond_buffer_check(buffer);
 }
 
 static pond_memory_kind_t memory_kind_of(pond_buffer_t *buffer) {
   while (buffer->parent) buffer = buffer->parent;
-  pond_lock(&buffer->lock); /* or a donation could take the pool away */
+  pond_buffer_lock(buffer); /* or a donation could take the pool away */
   pond_pool_t *pool = buffer->tenure.pool;
   pond_memory_kind_t kind = pool ? pond_pool_kind(pool) : POND_MEMORY_DEVICE;
-  pond_unlock(&buffer->lock);
+  pond_buffer_unlock(buffer);
   return kind;
 }
 

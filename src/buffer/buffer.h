@@ -4,6 +4,7 @@
 
 #include <millpond/launch.h>
 
+#include "base/fork_lock.h"
 #include "buffer/shape.h"
 #include "device/device.h"
 #include "device/leaves.h"
@@ -33,7 +34,7 @@ struct pond_buffer_t {
    * this point. A writer on another stream waits for that. The timeline is retained, or NULL. */
   pond_point_t allocation;
 
-  pond_mutex_t lock;
+  /* Under the buffer's lock. */
   pond_access_t exclusive; /* POND_WRITE or POND_DONATE while an open launch does that, else 0 */
   size_t readers;          /* open launches that read it */
   size_t sharers;          /* places in tuples, views and DLPack exports */
@@ -52,6 +53,17 @@ struct pond_buffer_t {
   };
   pond_buffer_t *elements[]; /* of a tuple */
 };
+
+/* Buffers share their locks, so never lock one while another is locked. */
+extern pond_stripes_t pond_buffer_locks;
+
+static inline void pond_buffer_lock(const pond_buffer_t *buffer) {
+  pond_lock(&pond_buffer_locks.at[pond_stripe_of(buffer)].mutex);
+}
+
+static inline void pond_buffer_unlock(const pond_buffer_t *buffer) {
+  pond_unlock(&pond_buffer_locks.at[pond_stripe_of(buffer)].mutex);
+}
 
 static inline size_t pond_buffer_element_count(const pond_buffer_t *buffer) {
   return pond_shape_is_tuple(buffer->shape) ? buffer->shape->info.element_count : 0;

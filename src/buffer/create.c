@@ -21,10 +21,10 @@ static pond_status_t publish(pond_buffer_t *buffer, pond_status_t status,
 }
 
 void pond_buffer_define_new(pond_buffer_t *buffer, pond_event_t *use, pond_event_t *definition) {
-  pond_lock(&buffer->lock);
+  pond_buffer_lock(buffer);
   pond_buffer_note_use(buffer, use);
   pond_buffer_set_definition(buffer, use, definition);
-  pond_unlock(&buffer->lock);
+  pond_buffer_unlock(buffer);
 }
 
 /* ---- From a pool ---- */

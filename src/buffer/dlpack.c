@@ -87,9 +87,9 @@ typedef struct {
 } export_t;
 
 static pond_status_t note_use(pond_buffer_t *buffer, void *event) {
-  pond_lock(&buffer->lock);
+  pond_buffer_lock(buffer);
   pond_buffer_note_use(buffer, event);
-  pond_unlock(&buffer->lock);
+  pond_buffer_unlock(buffer);
   return POND_OK;
 }
 

@@ -181,9 +181,9 @@ pond_status_t pond_hold_acquire(pond_hold_t *hold, size_t count, const pond_argu
   if (status == POND_OK) status = sort_and_check(hold);
   while (status == POND_OK && hold->acquired < hold->count) {
     const pond_held_t *held = &hold->held[hold->acquired];
-    pond_lock(&held->buffer->lock);
+    pond_buffer_lock(held->buffer);
     status = take(hold, held);
-    pond_unlock(&held->buffer->lock);
+    pond_buffer_unlock(held->buffer);
     hold->acquired += status == POND_OK;
   }
   if (status != POND_OK) pond_hold_abort(hold, &pond_event_succeeded);
@@ -196,7 +196,7 @@ pond_status_t pond_hold_acquire(pond_hold_t *hold, size_t count, const pond_argu
 static void let_go(const pond_held_t *held, pond_event_t *use, pond_event_t *definition,
                    bool ordered) {
   pond_buffer_t *buffer = held->buffer, *output = held->output;
-  pond_lock(&buffer->lock);
+  pond_buffer_lock(buffer);
   pond_buffer_note_use(buffer, use);
   if (held->access == POND_READ) {
     buffer->readers--;
@@ -211,7 +211,7 @@ static void let_go(const pond_held_t *held, pond_event_t *use, pond_event_t *def
     buffer->tenure = (pond_tenure_t){0};
     atomic_store(&buffer->donated, true);
   }
-  pond_unlock(&buffer->lock);
+  pond_buffer_unlock(buffer);
   if (definition && output) pond_buffer_define_new(output, use, definition);
 }
 

@@ -178,8 +178,23 @@ static void tuples_nest_to_the_stated_depth(void **state) {
   assert_ok(await(definition(donate_on(rig->b, tuple))));
 }
 
+static void a_use_that_one_element_refuses_goes_to_none(void **state) {
+  rig_t *rig = *state;
+  probe_t *deleted = new_probe();
+  pond_buffer_t *first = wrap_static(rig, deleted, 0);
+  pond_buffer_t *second = undefined(rig->pool, "u8[64]", rig->a), *tuple = pair(rig, first, second);
+  pond_launch_t *launch = begin(rig->a, second, POND_WRITE);
+  assert_fails(pond_buffer_add_use(tuple, by_hand()), POND_FAILED_PRECONDITION, "being written");
+  pond_launch_abort(launch);
+  rig_finish(rig);
+  drop(tuple);
+  drop(first);
+  assert_int_equal(deleted->calls, 1);
+}
+
 int main(void) {
   const struct CMUnitTest tuples[] = {
+      WITH_BOTH(a_use_that_one_element_refuses_goes_to_none),
       WITH_BOTH(creating_a_tuple_allocates_every_array_and_table),
       WITH_BOTH(a_tuple_shares_its_elements_and_may_repeat_them),
       WITH_BOTH(a_path_leads_to_any_element),

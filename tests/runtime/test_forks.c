@@ -77,6 +77,7 @@ static bool use_everything(void) {
          pond_tracker_register(tracker, buffer, "tag", &handle) == POND_OK &&
          pond_tracker_unregister(tracker, handle) == POND_OK &&
          pond_event_complete(event, POND_OK, NULL) == POND_FAILED_PRECONDITION &&
+         pond_buffer_add_use(buffer, event) == POND_OK &&
          pond_tag_create(0, "tag", &tag) == POND_OK;
 }
 
@@ -136,7 +137,9 @@ TEST(work_that_stays_behind_has_failed_in_the_child) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test_setup_teardown(a_creator_that_is_running_holds_up_no_child_and_no_interrupted_thread, manager_set_up, manager_tear_down),
+      cmocka_unit_test_setup_teardown(
+          a_creator_that_is_running_holds_up_no_child_and_no_interrupted_thread, manager_set_up,
+          manager_tear_down),
       cmocka_unit_test(a_child_can_use_what_another_thread_was_inside),
       cmocka_unit_test(work_that_stays_behind_has_failed_in_the_child),
   };
