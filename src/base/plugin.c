@@ -32,6 +32,13 @@ __attribute__((destructor(POND_RANK_LEAF))) static void return_key(void) {
   if (has_last_act) pthread_key_delete(last_act);
 }
 
+bool pond_plugin_can_be_unloaded(void) { return path != NULL; }
+
+void pond_plugin_keep(void) {
+  static atomic_bool kept;
+  if (path && !atomic_exchange(&kept, true)) pond_plugin_hold();
+}
+
 void *pond_plugin_hold(void) { return path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL; }
 
 void pond_plugin_let_go(void *hold) {

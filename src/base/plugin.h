@@ -5,6 +5,13 @@
 #ifndef POND_BASE_PLUGIN_H
 #define POND_BASE_PLUGIN_H
 
+#include <stdbool.h>
+
+bool pond_plugin_can_be_unloaded(void);
+
+/* Keeps it loaded for good, for code that a driver's threads may call at any time. */
+void pond_plugin_keep(void);
+
 /* Returns a hold, which may be NULL. Give it to one of the next two. */
 void *pond_plugin_hold(void);
 /* Only for a hold that cannot be the last, as during a call of the program's. */

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "base/heap.h"
+#include "base/plugin.h"
 
 enum {
   SLOTS = 1 << 14,
@@ -262,6 +263,7 @@ static void destroy(cache_t *cache) {
 
 static pthread_key_t thread_end;
 static bool has_thread_end;
+static _Thread_local void *plugin_hold; /* until end_thread() has run */
 
 static void end_thread(void *unused) {
   (void)unused;
@@ -269,10 +271,16 @@ static void end_thread(void *unused) {
     destroy(mine[i]);
     mine[i] = NULL;
   }
+  pond_plugin_let_go_at_thread_end(plugin_hold);
+  plugin_hold = NULL;
 }
 
 __attribute__((constructor)) static void watch_threads(void) {
   has_thread_end = pthread_key_create(&thread_end, end_thread) == 0;
+}
+
+__attribute__((destructor)) static void stop_watching_threads(void) {
+  if (has_thread_end && pond_plugin_can_be_unloaded()) pthread_key_delete(thread_end);
 }
 
 /* A thread with more streams than caches replaces its oldest only now and then. */
@@ -280,6 +288,7 @@ static POND_NOINLINE cache_t *add_cache(pond_pool_t *pool, pond_timeline_t *time
   static _Thread_local unsigned misses;
   if (mine[CACHES_PER_THREAD - 1] && ++misses % 1024 != 0) return NULL;
   if (!has_thread_end || pthread_setspecific(thread_end, mine) != 0) return NULL;
+  if (!plugin_hold) plugin_hold = pond_plugin_hold();
   cache_t *cache = pond_heap_alloc(sizeof *cache);
   if (!cache) return NULL;
   destroy(mine[CACHES_PER_THREAD - 1]);

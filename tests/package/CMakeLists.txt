@@ -6,6 +6,7 @@ if(NOT MILLPOND_SANITIZE AND NOT MILLPOND_COVERAGE)
     "CC=${CMAKE_C_COMPILER};CMAKE=${CMAKE_COMMAND};CMAKE_GENERATOR=${CMAKE_GENERATOR}")
 
   add_library(unloaded_plugin MODULE plugin/plugin.c)
+  target_include_directories(unloaded_plugin PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(unloaded_plugin PRIVATE millpond::millpond_static)
   millpond_test(unloading plugin/test_unloading.c)
   target_compile_definitions(unloading_test PRIVATE PLUGIN="$<TARGET_FILE:unloaded_plugin>")

@@ -1,6 +1,7 @@
 /* In-order command queues as streams. OpenCL makes a new event for each command, so ours is a slot
  * that holds the latest marker, or NULL until there is one. */
 #include "base/heap.h"
+#include "base/plugin.h"
 #include "device/opencl/opencl.h"
 
 typedef struct {
@@ -181,6 +182,7 @@ static pond_status_t launch(pond_cl_t *cl, void *stream, call_t *call) {
 static pond_status_t cl_launch(pond_device_t *device, void *stream, void (*function)(void *),
                                void *arg) {
   pond_cl_t *cl = pond_cl_of(device);
+  pond_plugin_keep();
   call_t *call = pond_heap_alloc(sizeof *call);
   if (!call) return POND_OUT_OF_MEMORY;
   *call = (call_t){function, arg, NULL, cl->api.clSetUserEventStatus, cl->api.clReleaseEvent};

@@ -2,6 +2,8 @@
 
 #include <millpond/millpond.h>
 
+#include "pool/pool.h"
+
 static bool use(pond_pool_t *pool, pond_stream_t *stream) {
   void *block;
   return pond_pool_set_idle_time(pool, 1) || pond_pool_alloc(pool, 64, stream, &block) ||
@@ -39,4 +41,29 @@ static bool leave_everything(const char *path) {
          pond_default_pool(host, &pool) || pond_stream_create(host, &stream) || use(pool, stream);
 }
 
-const plugin_t plugin = {use_and_release, leave_work, leave_everything};
+static void *churn(void *arg) {
+  pond_pool_t *pool = arg;
+  for (bool last = false; !last;) {
+    last = atomic_load(&pool->leasing);
+    void *block;
+    if (pond_pool_alloc(pool, 64, NULL, &block) || pond_pool_free(pool, block, NULL)) return pool;
+  }
+  return NULL;
+}
+
+static bool contend(void) {
+  pond_device_t *host;
+  pond_pool_t *pool;
+  pthread_t other;
+  if (pond_device_open("host", &host) || pond_pool_create(host, NULL, &pool) ||
+      pthread_create(&other, NULL, churn, pool)) {
+    return true;
+  }
+  void *ours = churn(pool), *theirs;
+  pthread_join(other, &theirs);
+  pond_pool_release(pool);
+  pond_device_release(host);
+  return ours || theirs;
+}
+
+const plugin_t plugin = {use_and_release, leave_work, leave_everything, contend};

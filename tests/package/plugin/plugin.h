@@ -11,6 +11,9 @@ typedef struct {
   bool (*leave_work)(void (*function)(void *), void *arg);
   /* Leaves a stream, the default pool's idle-time thread and a recording to `path` running. */
   bool (*leave_everything)(const char *path);
+  /* Has two threads contend for a pool until each has a cache of it, and releases all. The calling
+   * thread is one of them. */
+  bool (*contend)(void);
 } plugin_t;
 
 __attribute__((visibility("default"))) extern const plugin_t plugin;

@@ -1,5 +1,6 @@
 /* Unloading a plugin that has linked the static library. Each test has a process of its own. */
 #include <dlfcn.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
 
@@ -64,8 +65,27 @@ static void unload_with_threads(void) {
 
 TEST(it_stays_for_what_was_never_released) { assert_child_succeeds(unload_with_threads); }
 
+static void *contend_and_unload(void *unused) {
+  child_check(!load()->contend());
+  dlclose(library);
+  child_check(is_loaded());
+  return unused;
+}
+
+static void unload_before_a_thread_ends(void) {
+  pthread_t thread;
+  child_check(pthread_create(&thread, NULL, contend_and_unload, NULL) == 0);
+  pthread_join(thread, NULL);
+  child_check(!is_loaded());
+}
+
+TEST(it_stays_until_the_threads_that_have_caches_end) {
+  assert_child_succeeds(unload_before_a_thread_ends);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
+      cmocka_unit_test(it_stays_until_the_threads_that_have_caches_end),
       cmocka_unit_test(it_goes_once_all_is_released_and_leaves_no_handler_behind),
       cmocka_unit_test(it_stays_until_its_queued_work_has_run),
       cmocka_unit_test(it_stays_for_what_was_never_released),
