@@ -82,7 +82,7 @@ def test_a_handler_runs_during_the_wait_and_decides_whether_it_goes_on():
 
 
 @pytest.mark.apart
-@pytest.mark.parametrize("library", ["numpy"])
+@pytest.mark.parametrize("library", ["numpy", "torch"])
 def test_ctrl_c_ends_a_hooked_request(library):
     import importlib
 

@@ -61,12 +61,24 @@ def _follow_optimizers() -> None:
     register_optimizer_step_post_hook(mark_step)
 
 
+@functools.cache
+def _let_interrupts_through() -> None:
+    """The allocator can only throw PyTorch's errors. A pending KeyboardInterrupt takes the place of
+    one if any Python code runs while it is made."""
+
+    def initialise(self: BaseException, *args: object) -> None:
+        RuntimeError.__init__(self, *args)
+
+    torch.cuda.OutOfMemoryError.__init__ = initialise
+
+
 def install_cpu(named: bool) -> str:
     shim = _shims.load("cpu")
     if not named and shim.millpond_is_replaced():
         raise FailedPreconditionError(_CPU_REPLACED)
     _shims.install("cpu")
     _follow_optimizers()
+    _let_interrupts_through()
     _limits.watch("torch.cpu", lambda: _CPU_REPLACED if shim.millpond_is_replaced() else "")
     return "CPU tensors"
 
