@@ -5,13 +5,15 @@
 
 enum {
   CHECK_EVERY = 50000000,
-  /* The shortest sleep takes some 60 microseconds, which would show in a shorter wait than this. */
+  /* The shortest sleep takes some 60 microseconds, which would show in a shorter wait than this.
+   * A wait with a deadline never spins, since its caller may well repeat it. */
   LONGEST_SPIN = 1000000,
   PAUSES_PER_WAIT = 64,
 };
 
 static _Thread_local pond_interrupt_check_t check_here;
 static _Thread_local uint64_t next_check;
+_Thread_local uint64_t pond_interruptions;
 
 pond_interrupt_check_t pond_interrupt_check_swap(pond_interrupt_check_t check) {
   pond_interrupt_check_t old = check_here;
@@ -20,6 +22,11 @@ pond_interrupt_check_t pond_interrupt_check_swap(pond_interrupt_check_t check) {
 }
 
 bool pond_is_interruptible(void) { return check_here != NULL; }
+
+pond_status_t pond_interrupted_since(uint64_t since) {
+  if (since == pond_interruptions) return POND_OK;
+  return POND_FAIL(POND_INTERRUPTED, "The wait was interrupted.");
+}
 
 static bool is_check_due(uint64_t now) {
   return check_here && (pond_signalled || now >= next_check);
@@ -31,7 +38,7 @@ static pond_status_t run_check(pond_device_t *device) {
   pond_signalled = false;
   if (check_here(device, signalled)) {
     next_check = 0;
-    return POND_FAIL(POND_INTERRUPTED, "The wait was interrupted.");
+    return pond_interrupted_since(pond_interruptions++);
   }
   next_check = pond_time_now() + CHECK_EVERY;
   return POND_OK;
@@ -56,7 +63,7 @@ pond_status_t pond_wait_to_poll(uint64_t began, pond_device_t *device, uint64_t 
   uint64_t now = pond_time_now();
   if (now >= deadline) return POND_TIMED_OUT;
   if (is_check_due(now)) return run_check(device);
-  if (now - began < LONGEST_SPIN) return POND_OK;
+  if (deadline == POND_NEVER && now - began < LONGEST_SPIN) return POND_OK;
   uint64_t pause = pond_min((now - began) / PAUSES_PER_WAIT, POND_LONGEST_PAUSE);
   pond_sleep(pond_min(pause, deadline - now));
   return POND_OK;

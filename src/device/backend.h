@@ -5,6 +5,8 @@
  * that obtain or return memory. The first kind of these never waits behind a closed gate: it gives
  * POND_OUT_OF_MEMORY instead. The second is not called then.
  *
+ * A thread's interrupt check can end the waits for events, but not `stream_synchronize`.
+ *
  * No call may ruin a graph capture, declared or not. One that would, by naming a stream, fails with
  * POND_FAILED_PRECONDITION; a launch, a copy or a fill on a capturing stream is captured. */
 #ifndef POND_DEVICE_BACKEND_H

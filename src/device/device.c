@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/abi.h"
-#include "base/bytes.h"
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "base/status.h"
 #include "device/watch.h"
 
@@ -176,12 +176,11 @@ void pond_device_progressed(pond_device_t *device, uint64_t stream_id) {
 }
 
 pond_status_t pond_device_poll_event(pond_device_t *device, void *event, uint64_t deadline) {
-  for (uint64_t pause = POND_SHORTEST_PAUSE;; pause = pond_longer_pause(pause)) {
-    bool done;
+  for (uint64_t began = pond_time_now();;) {
+    bool done = false;
     POND_TRY(device->ops->event_query(device, event, &done));
-    uint64_t left = pond_excess(deadline, pond_time_now());
-    if (done || left == 0) return done ? POND_OK : POND_TIMED_OUT;
-    pond_sleep(pond_min(pause, left));
+    if (done) return POND_OK;
+    POND_TRY(pond_wait_to_poll(began, device, deadline));
   }
 }
 

@@ -108,7 +108,7 @@ void pond_device_defer(pond_device_t *device, pond_cleanup_t *cleanup);
  * have finished or memory is short. */
 void pond_device_clean_up(pond_device_t *device);
 
-/* An `event_wait_until` for a driver that has no timed wait. */
+/* An `event_wait_until` for a driver that has no timed wait. It can be interrupted. */
 pond_status_t pond_device_poll_event(pond_device_t *device, void *event, uint64_t deadline);
 
 /* Whether work on a stream runs at once, on the calling thread. */

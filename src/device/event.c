@@ -194,20 +194,9 @@ pond_status_t pond_event_query(pond_event_t *event, bool *out_done) {
 
 /* ---- Waiting ---- */
 
-pond_status_t pond_point_await(pond_point_t point, uint64_t deadline) {
-  pond_device_t *device = point.timeline->device;
-  if (device->traits.reports_progress || !pond_is_interruptible())
-    return pond_point_wait(point, deadline);
-  for (uint64_t began = pond_time_now();;) {
-    pond_status_t status = pond_point_wait(point, began);
-    if (status != POND_TIMED_OUT) return status;
-    POND_TRY(pond_wait_to_poll(began, device, deadline));
-  }
-}
-
 static pond_status_t await_leaf(pond_event_t *leaf, uint64_t deadline) {
   if (pond_leaf_peek(leaf) != POND_PENDING) return POND_OK;
-  if (leaf->kind == POND_EVENT_POINT) return absorb(leaf, pond_point_await(leaf->point, deadline));
+  if (leaf->kind == POND_EVENT_POINT) return absorb(leaf, pond_point_wait(leaf->point, deadline));
   pond_lock(lock_of(leaf));
   pond_status_t status = POND_OK;
   while (status == POND_OK && pond_leaf_peek(leaf) == POND_PENDING) {

@@ -72,9 +72,6 @@ int pond_leaf_poll(pond_event_t *leaf);
 /* The first failure that is known among an event's leaves, with the last error set; or POND_OK. */
 pond_status_t pond_event_outcome(pond_event_t *event);
 
-/* pond_point_wait(), in a way that can be interrupted on any device. */
-pond_status_t pond_point_await(pond_point_t point, uint64_t deadline);
-
 /* Blocks until every leaf is done, whatever their outcomes. */
 pond_status_t pond_event_await(pond_event_t *event, uint64_t deadline);
 

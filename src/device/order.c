@@ -226,7 +226,7 @@ static pond_status_t await_work(pond_stream_t *stream, pond_timeline_t *timeline
     return pond_timeline_synchronize(timeline, stream->native);
   pond_point_t point;
   POND_TRY(pond_timeline_mark(timeline, stream->native, &point));
-  pond_status_t status = pond_point_await(point, POND_NEVER);
+  pond_status_t status = pond_point_wait(point, POND_NEVER);
   pond_point_unkeep(point);
   return status;
 }

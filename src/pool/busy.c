@@ -1,4 +1,5 @@
 /* Waiting for the threads that work on a pool outside its lock. */
+#include "base/interrupt.h"
 #include "pool/pool.h"
 
 /* A busy thread may be in a visitor, or in a driver, that waits for the very thread that gives way.
@@ -10,7 +11,8 @@ _Thread_local unsigned pond_busy_here;
 bool pond_pool_settle_until(pond_pool_t *pool, uint64_t deadline) {
   if (pool->busy_threads == 0 || pond_busy_here) return pool->busy_threads == 0;
   pool->settlers++;
-  while (pool->busy_threads && pond_cond_wait_until(&pool->settled, &pool->lock, deadline)) {
+  while (pool->busy_threads &&
+         pond_wait_on(&pool->settled, &pool->lock, pool->device, deadline) == POND_OK) {
   }
   pool->settlers--;
   pool->settlements++;

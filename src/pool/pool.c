@@ -3,6 +3,7 @@
 
 #include "base/abi.h"
 #include "base/heap.h"
+#include "base/interrupt.h"
 #include "base/status.h"
 #include "pool/access.h"
 #include "pool/checks.h"
@@ -49,7 +50,11 @@ static void destroy(pond_pool_t *pool) {
 static bool clean_up(pond_cleanup_t *cleanup, bool closing) {
   pond_pool_t *pool = POND_CONTAINER(cleanup, pond_pool_t, cleanup);
   pond_lock(&pool->lock);
-  if (closing) pond_shrink_waiting(pool, 0);
+  if (closing) {
+    pond_interrupt_check_t check = pond_interrupt_check_swap(NULL);
+    pond_shrink_waiting(pool, 0);
+    pond_interrupt_check_swap(check);
+  }
   pond_shrink(pool, 0);
   bool done = closing || pool->segment_count == 0;
   pond_unlock(&pool->lock);
@@ -138,6 +143,7 @@ void pond_pool_finish(pond_pool_t *pool) {
 
 void pond_pool_release(pond_pool_t *pool) {
   if (!pool) return;
+  pond_device_clean_up(pool->device); /* it may have frees to retry */
   if (pool->debug && !pool->kept) pond_checks_on_release(pool);
   pond_pool_enter(pool);
   if (!pool->kept) {

@@ -212,7 +212,7 @@ static inline void pond_pool_relock(pond_pool_t *pool) {
 }
 
 /* Waits until no thread is busy, and says whether that is so. It is not if `deadline` has passed,
- * or if this thread may not wait. Unlocks. */
+ * or if this thread is interrupted or may not wait. Unlocks. */
 bool pond_pool_settle_until(pond_pool_t *pool, uint64_t deadline);
 
 static inline bool pond_pool_settle(pond_pool_t *pool) {

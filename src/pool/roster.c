@@ -1,6 +1,7 @@
 #include "pool/roster.h"
 
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "pool/lease.h"
 #include "pool/segment.h"
 #include "pool/tide.h"
@@ -68,8 +69,10 @@ pond_pool_t *pond_roster_next(const pond_device_t *device, pond_pool_t *pool) {
 static void settle_for_fork(pond_pool_t *pool) {
   if (pool->device->traits.platform != POND_PLATFORM_HOST || pool->busy_threads == 0) return;
   bool runs_the_program = pool->source->lender || pool->source->visitor_count;
+  pond_interrupt_check_t check = pond_interrupt_check_swap(NULL);
   pond_pool_settle_until(
       pool, runs_the_program ? pond_time_now() + MOST_WAITING_FOR_THE_PROGRAM : POND_NEVER);
+  pond_interrupt_check_swap(check);
 }
 
 static void lock_for_fork(void) {

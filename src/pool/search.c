@@ -17,6 +17,7 @@
  * Over plain regions, a site is only adjoining idle ranges, and step 3 adds a region.
  *
  * Failure is declared only after a pass in which the lock was held throughout. */
+#include "base/interrupt.h"
 #include "base/status.h"
 #include "pool/headroom.h"
 #include "pool/idle.h"
@@ -314,6 +315,7 @@ pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
     POND_TRY(pond_owners_poll(pool, NULL));
   }
   POND_TRY(take_any_idle(pool, request, request->size, POND_BIN_SEARCH));
+  uint64_t interruptions = pond_interruptions;
   remedies_t remedies = {.make_room = true, .wait = !request->never_wait, .ask_again = 4};
   for (start_afresh(request); !request->block && request->stale;) {
     request->stale = false;
@@ -326,5 +328,6 @@ pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
   }
   if (request->block && request->desperate) pool->least_left = 0; /* or it would give that back */
   if (request->block) return POND_OK;
+  POND_TRY(pond_interrupted_since(interruptions));
   return request->fails_quietly ? POND_OUT_OF_MEMORY : pond_explain(pool, request);
 }

@@ -1,5 +1,6 @@
 #include "pool/trim.h"
 
+#include "base/interrupt.h"
 #include "base/status.h"
 #include "pool/free.h"
 #include "pool/lease.h"
@@ -74,9 +75,11 @@ static pond_status_t check_obstacles(pond_pool_t *pool, const pond_survey_t *sur
 }
 
 pond_status_t pond_shrink_waiting(pond_pool_t *pool, uint64_t goal) {
+  uint64_t interruptions = pond_interruptions;
   for (unsigned idle_rounds = 0; idle_rounds < 3;) {
     bool settled = pond_pool_settle(pool);
     if (pool->stats.committed_bytes <= goal) return POND_OK;
+    POND_TRY(pond_interrupted_since(interruptions));
     if (!settled) return POND_FAIL(POND_FAILED_PRECONDITION, "A visitor cannot wait for its pool.");
     pond_leases_revoke(pool);
     pond_survey_t survey = pond_survey(pool);

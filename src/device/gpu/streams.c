@@ -66,12 +66,6 @@ pond_status_t pond_gpu_event_query(pond_device_t *device, void *event, bool *out
 
 pond_status_t pond_gpu_event_wait_any(pond_device_t *device, void *const *events, size_t count) {
   (void)count;
-  if (!pond_is_interruptible())
-    return POND_GPU_DO(pond_gpu_of(device), event_synchronize, events[0]);
-  for (uint64_t began = pond_time_now();;) {
-    bool done = false;
-    POND_TRY(pond_gpu_event_query(device, events[0], &done));
-    if (done) return POND_OK;
-    POND_TRY(pond_wait_to_poll(began, device, POND_NEVER));
-  }
+  if (pond_is_interruptible()) return pond_device_poll_event(device, events[0], POND_NEVER);
+  return POND_GPU_DO(pond_gpu_of(device), event_synchronize, events[0]);
 }

@@ -1,6 +1,7 @@
 /* In-order command queues as streams. OpenCL makes a new event for each command, so ours is a slot
  * that holds the latest marker, or NULL until there is one. */
 #include "base/heap.h"
+#include "base/interrupt.h"
 #include "base/plugin.h"
 #include "device/opencl/opencl.h"
 
@@ -243,6 +244,7 @@ static pond_status_t await(pond_cl_t *cl, void *marker) {
 
 static pond_status_t cl_event_wait_any(pond_device_t *device, void *const *events, size_t count) {
   (void)count;
+  if (pond_is_interruptible()) return pond_device_poll_event(device, events[0], POND_NEVER);
   IN_DRIVER(await(cl, ((slot_t *)events[0])->marker));
 }
 
