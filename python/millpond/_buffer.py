@@ -7,6 +7,7 @@ from millpond._errors import FailedPreconditionError, InvalidArgumentError
 from millpond._stream import Stream
 
 _CPU = (1, 0)
+_PER_THREAD = 2
 _DLPACK_TYPES = {"host": 1, "cuda": 2, "hip": 10}
 _PINNED_DLPACK_TYPES = {"host": 1, "cuda": 3, "hip": 11}
 _PLATFORMS = {1: "host", 2: "cuda", 3: "host", 4: "opencl", 10: "hip", 11: "host", 13: "cuda"}
@@ -62,8 +63,10 @@ class Buffer:
         if moves and copy is not None and not copy:
             raise BufferError(f"A buffer on {self.device} reaches the CPU only as a copy.")
 
-        # -1 asks for no ordering. Having the default stream wait does that consumer no harm.
-        consumer = Stream.borrow(self.device, max(stream or 0, 0))
+        # With -1 the consumer's stream is not known. This thread's own stands in, as one that may
+        # be gone by the end, so that the memory then waits for all the device's work.
+        hides_stream = stream == -1 and self.device != "host"
+        consumer = Stream.borrow(self.device, _PER_THREAD if hides_stream else max(stream or 0, 0))
         copied = bool(copy or moves)
         source = self._copy(consumer, to_host=wanted == _CPU) if copied else self
         if source.device != self.device:

@@ -57,6 +57,8 @@ struct pond_device_t {
   pond_mutex_t lock;                                 /* guards the rest */
   pond_timeline_t *timelines[POND_TIMELINE_BUCKETS]; /* by stream id */
   uint64_t fences_begun;
+  size_t fences_apart; /* in progress on threads of their own */
+  pond_cond_t fence_ended;
   pond_cleanup_t *cleanups;
   atomic_size_t cleanup_count; /* those being tried included */
   bool cleaning, clean_again;

@@ -4,6 +4,7 @@
 #include "base/interrupt.h"
 #include "base/status.h"
 #include "device/capture.h"
+#include "device/watch.h"
 
 void pond_timeline_fence(pond_timeline_t *timeline) {
   pond_device_t *device = timeline->device;
@@ -79,6 +80,14 @@ bool pond_fence_is_possible(pond_device_t *device) {
                                            : has_obstacle(device));
 }
 
+static pond_status_t refuse(const pond_device_t *device) {
+  return POND_FAIL(
+      POND_FAILED_PRECONDITION,
+      "All of %s cannot be waited for during a capture, or while a stream waits for an "
+      "event that has not been completed.",
+      device->traits.name);
+}
+
 /* What is noted from now on is left to the next fence. Returns the number of this one. */
 static uint64_t begin(pond_device_t *device) {
   pond_lock(&device->lock);
@@ -98,27 +107,78 @@ static void end(pond_device_t *device, uint64_t number) {
   pond_unlock(&device->lock);
 }
 
-/* It counts as giving memory back, so no capture is declared while it lasts. */
-pond_status_t pond_fence(pond_device_t *device, uint64_t patience) {
-  for (uint64_t began = pond_time_now();;) {
-    POND_TRY(pond_device_check(device));
-    if (pond_fence_is_possible(device) &&
-        pond_return_begin(device, atomic_load(&device->has_peers))) {
-      break;
-    }
-    bool is_hopeless = pond_driver_has_exited(device) || has_capture(device);
-    pond_status_t waited =
-        is_hopeless ? POND_TIMED_OUT : pond_wait_to_poll(began, device, began + patience);
-    if (waited == POND_OK) continue;
-    if (waited != POND_TIMED_OUT) return waited;
-    return POND_FAIL(POND_FAILED_PRECONDITION,
-                     "All of %s cannot be waited for during a capture, or while a stream waits for "
-                     "an event that has not been completed.",
-                     device->traits.name);
-  }
+/* A fence counts as giving memory back, so that no capture is declared while it lasts. */
+static bool try_to_start(pond_device_t *device) {
+  return pond_fence_is_possible(device) &&
+         pond_return_begin(device, atomic_load(&device->has_peers));
+}
+
+static pond_status_t carry_out(pond_device_t *device) {
   uint64_t number = begin(device);
   pond_status_t status = device->ops->synchronize(device);
   if (status == POND_OK) end(device, number);
   pond_return_end(device);
   return status;
+}
+
+static void *carry_out_apart(void *arg) {
+  pond_device_t *device = arg;
+  carry_out(device);
+  pond_lock(&device->lock);
+  device->fences_apart--;
+  pond_cond_wake(&device->fence_ended);
+  pond_unlock(&device->lock);
+  pond_device_unref(device);
+  return NULL;
+}
+
+/* Leaves a fence that has been started to a thread of its own. False if there can be none. */
+static bool hand_over(pond_device_t *device) {
+  pond_lock(&device->lock);
+  bool started = pond_thread_start(carry_out_apart, pond_device_ref(device)) == POND_OK;
+  device->fences_apart += started;
+  pond_unlock(&device->lock);
+  if (!started) pond_device_unref(device);
+  return started;
+}
+
+/* Nothing ends a driver's wait, so a thread that may be interrupted waits for another that makes
+ * it. If that one fails, this one repeats the call to learn why. */
+static pond_status_t carry_out_interruptibly(pond_device_t *device) {
+  pond_lock(&device->lock);
+  uint64_t needed = device->fences_begun + 1;
+  pond_unlock(&device->lock);
+  if (!hand_over(device)) return carry_out(device);
+  pond_status_t status = POND_OK;
+  pond_lock(&device->lock);
+  while (status == POND_OK && device->fences_apart && atomic_load(&device->fences_ended) < needed) {
+    status = pond_wait_on(&device->fence_ended, &device->lock, device, POND_NEVER);
+  }
+  pond_unlock(&device->lock);
+  if (status != POND_OK || atomic_load(&device->fences_ended) >= needed) return status;
+  return try_to_start(device) ? carry_out(device) : refuse(device);
+}
+
+pond_status_t pond_fence(pond_device_t *device, uint64_t patience) {
+  for (uint64_t began = pond_time_now();;) {
+    POND_TRY(pond_device_check(device));
+    if (try_to_start(device)) break;
+    if (pond_driver_has_exited(device) || has_capture(device)) return refuse(device);
+    pond_status_t waited = pond_wait_to_poll(began, device, began + patience);
+    if (waited != POND_OK) return waited == POND_TIMED_OUT ? refuse(device) : waited;
+  }
+  bool is_gpu = device->traits.shares_events;
+  return is_gpu && pond_is_interruptible() ? carry_out_interruptibly(device) : carry_out(device);
+}
+
+void pond_fence_for_watches(pond_device_t *device) {
+  pond_timeline_t *any = atomic_load(&device->any_stream);
+  if (!any) return;
+  pond_lock(&device->lock);
+  pond_lock(&any->lock);
+  bool needed = any->first_watch && !device->fences_apart &&
+                any->first_watch->position > atomic_load(&device->fences_ended);
+  pond_unlock(&any->lock);
+  pond_unlock(&device->lock);
+  if (needed && try_to_start(device) && !hand_over(device)) carry_out(device);
 }

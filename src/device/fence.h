@@ -32,4 +32,7 @@ bool pond_fence_is_possible(pond_device_t *device);
  * captures stay in the way for `patience` nanoseconds. */
 pond_status_t pond_fence(pond_device_t *device, uint64_t patience);
 
+/* Starts a fence in the background if a watch is waiting for one. Call it with no lock held. */
+void pond_fence_for_watches(pond_device_t *device);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/interrupt.h"
 #include "device/device.h"
+#include "device/fence.h"
 
 static _Thread_local unsigned running_here;
 
@@ -94,6 +95,7 @@ static void *monitor(void *arg) {
   for (uint64_t pause = POND_SHORTEST_PAUSE; keep_monitoring(device);) {
     pond_sleep(pause);
     size_t before = atomic_load(&device->watch_count);
+    pond_fence_for_watches(device);
     pond_watches_run_all(device);
     bool quiet = atomic_load(&device->watch_count) == before;
     pause = quiet ? pond_longer_pause(pause) : POND_SHORTEST_PAUSE;

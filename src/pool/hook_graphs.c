@@ -2,6 +2,7 @@
 
 #include "base/fork.h"
 #include "base/heap.h"
+#include "base/plugin.h"
 #include "base/status.h"
 #include "device/capture.h"
 
@@ -55,6 +56,7 @@ static pond_status_t create(pond_stream_t *stream, uint64_t capture,
     pond_heap_free(found);
     return status == POND_UNAVAILABLE ? POND_OK : status;
   }
+  pond_plugin_keep();
   found->cleanup.run = clean_up;
   found->device = device;
   found->capture = capture;

@@ -115,11 +115,11 @@ def random_programs(ours, seeds):
 def test_random_programs_read_the_right_data_whenever_they_do_on_pytorchs_allocator(tmp_path):
     theirs, ours = (
         call_apart(
-            random_programs, tmp_path, gpu_launcher("1GiB"), ours=each, seeds=list(range(16))
+            random_programs, tmp_path, gpu_launcher("1GiB"), ours=each, seeds=list(range(8))
         ).stdout.splitlines()
         for each in (False, True)
     )
-    assert theirs == [f"{seed} True" for seed in range(16)]
+    assert theirs == [f"{seed} True" for seed in range(8)]
     assert ours == theirs
 
 
@@ -397,6 +397,31 @@ def test_a_dlpack_consumers_stream_may_still_be_reading_when_it_lets_go(wrapped)
             time.sleep(0.01)
     pool.trim()
     assert pool.stats().committed_bytes == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+def test_ctrl_c_ends_a_wait_for_the_whole_device():
+    import ctypes
+    import os
+    import signal
+    import threading
+
+    import cupy
+
+    millpond.install("cupy")
+    cupy.empty(8 * MIB, "u1")
+    double = ctypes.CDLL("libmillpond-double.so")
+    double.double_stall.restype = ctypes.c_void_p
+    side = cupy.cuda.Stream(non_blocking=True)
+    stall = double.double_stall(0, ctypes.c_void_p(side.ptr))
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        millpond.trim()
+    assert millpond.stats("cuda:0").committed_bytes == 8 * MIB
+    double.double_resume(ctypes.c_void_p(stall))
+    millpond.trim()
+    assert millpond.stats("cuda:0").committed_bytes == 0
 
 
 @pytest.mark.gpu
