@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
+
 static _Thread_local char last_error[1024];
 
 const char *pond_last_error(void) { return last_error; }
@@ -14,5 +16,13 @@ void pond_error_set(const char *format, ...) {
   va_start(args, format);
   vsnprintf(text, sizeof text, format, args);
   va_end(args);
-  memcpy(last_error, text, strlen(text) + 1);
+  /* It may quote users' text, of which only lines and tabs may act on a terminal. */
+  char *to = last_error;
+  for (const char *from = text; *from;) {
+    size_t length = *from == '\n' || *from == '\t' ? 1 : pond_text_plain_length(from);
+    if (to + (length ? length : sizeof "\\xNN" - 1) >= last_error + sizeof last_error) break;
+    to = length ? mempcpy(to, from, length) : pond_text_put_byte(to, *from);
+    from += length ? length : 1;
+  }
+  *to = '\0';
 }

@@ -104,3 +104,14 @@ def test_names_of_files_pools_and_lines_do_not_reach_the_terminal(tmp_path):
     events = [{"action": "alloc", "addr": n, "size": 2 << 20, "frames": frames} for n in (1, 2)]
     trace.write_bytes(pickle.dumps({"device_traces": [events]}))
     assert "tag x\\x1b" in command("replay", trace, "--capacity", "2m", status=1)
+
+
+@pytest.mark.apart
+def test_an_error_message_shows_users_text_escaped():
+    import millpond
+
+    with (
+        pytest.raises(millpond.Error, match=r"no/\\x1b\[2J\\xff"),
+        millpond.record("no/\x1b[2J\udcff"),
+    ):
+        pass
