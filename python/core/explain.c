@@ -96,13 +96,16 @@ FUNCTION(record_start) {
   const char *path;
   PyObject *libraries;
   if (!PyArg_ParseTuple(args, "yO", &path, &libraries)) return NULL;
+  stall_prepare();
   if (libraries != Py_None) origin_prepare(libraries);
   const pond_record_options_t options = {sizeof options, libraries == Py_None ? NULL : origin_find};
   return NONE_IF(CALL(pond_record_start(path, &options)));
 }
 
 FUNCTION(record_stop) {
-  return PyArg_ParseTuple(args, "") ? NONE_IF(CALL(pond_record_stop())) : NULL;
+  int for_exit;
+  if (!PyArg_ParseTuple(args, "p", &for_exit)) return NULL;
+  return NONE_IF(CALL(for_exit ? pond_record_stop_for_exit() : pond_record_stop()));
 }
 
 FUNCTION(record_step) {

@@ -16,9 +16,9 @@ from millpond._pool import TinyArrays
 _LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
 
 
-def _stop() -> None:
-    with contextlib.suppress(UnavailableError):  # a full disk has had its warning
-        _core.record_stop()
+def _stop(*, for_exit: bool) -> None:
+    with contextlib.suppress(UnavailableError):  # a full disk or a stall has had its warning
+        _core.record_stop(for_exit)
 
 
 @functools.cache
@@ -27,11 +27,13 @@ def _stop_at_any_exit() -> None:
     leave = os._exit
 
     def stop_and_leave(status: int) -> NoReturn:
-        _stop()
-        leave(status)
+        try:
+            _stop(for_exit=True)
+        finally:  # even after Ctrl-C, or a forked child would go on in its parent's code
+            leave(status)
 
     os._exit = stop_and_leave
-    atexit.register(_stop)  # while threads can still ask for their lines
+    atexit.register(_stop, for_exit=True)  # while threads can still ask for their lines
 
 
 def _start(path: str | os.PathLike[str], *, lines: bool) -> None:
@@ -61,7 +63,8 @@ def record(path: str | os.PathLike[str], *, lines: bool = False) -> Iterator[Non
     with contextlib.ExitStack() as stack:
         try:
             _start(path, lines=lines)
-            stack.callback(_stop)
+            # An exception may be the program's way out, which a stalled file must not bar.
+            stack.push(lambda kind, *_: _stop(for_exit=kind is not None))
         except FailedPreconditionError as error:
             if not os.environ.get("MILLPOND_RECORD"):
                 raise
