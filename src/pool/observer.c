@@ -32,7 +32,7 @@ static void tell(const pond_pool_t *pool, pond_deed_t deed, const pond_range_t *
                  const pond_timeline_t *timeline, pond_tag_t from) {
   void (*listener)(const pond_observation_t *) = atomic_load_explicit(&hear, memory_order_relaxed);
   if (!listener) return;
-  if (timeline && timeline->home) timeline = timeline->home;
+  if (timeline) timeline = pond_timeline_root(timeline);
   bool is_default = !timeline || timeline->id == POND_DEFAULT_STREAM_ID;
   listener(&(pond_observation_t){deed, pool->name, block->address, pond_block_requested(block),
                                  is_default ? 0 : timeline->id, block->tag, block->library, from});

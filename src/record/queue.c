@@ -2,13 +2,29 @@
 
 #include "base/heap.h"
 
-enum { MOST_SPARES = 64 };
+enum { RESERVED_CHUNKS = POND_MOST_ROWS / POND_CHUNK_ROWS + 2 };
+
+static void keep_spare(pond_rows_t *queue, pond_row_chunk_t *chunk) {
+  chunk->next = queue->spares;
+  queue->spares = chunk;
+}
+
+bool pond_rows_reserve(pond_rows_t *queue) {
+  queue->reserve = pond_heap_alloc(RESERVED_CHUNKS * sizeof *queue->reserve);
+  for (size_t i = RESERVED_CHUNKS; queue->reserve && i-- > 0;)
+    keep_spare(queue, &queue->reserve[i]);
+  return queue->reserve != NULL;
+}
+
+static bool is_reserved(const pond_rows_t *queue, const pond_row_chunk_t *chunk) {
+  return queue->reserve &&
+         (uintptr_t)chunk - (uintptr_t)queue->reserve < RESERVED_CHUNKS * sizeof *chunk;
+}
 
 pond_row_t *pond_rows_add(pond_rows_t *queue) {
   if (POND_UNLIKELY(!queue->last || queue->last->added == POND_CHUNK_ROWS)) {
     pond_row_chunk_t *chunk = queue->spares ? queue->spares : pond_heap_alloc(sizeof *chunk);
     if (!chunk) return NULL;
-    queue->spare_count -= queue->spares != NULL;
     queue->spares = chunk->next;
     chunk->next = NULL;
     chunk->added = chunk->taken = 0;
@@ -31,24 +47,23 @@ void pond_rows_take(pond_rows_t *queue, size_t count) {
   if (chunk->taken < POND_CHUNK_ROWS) return;
   queue->first = chunk->next;
   if (!queue->first) queue->last = NULL;
-  if (queue->spare_count == MOST_SPARES) {
+  if (is_reserved(queue, chunk)) {
+    keep_spare(queue, chunk);
+  } else {
     pond_heap_free(chunk);
-    return;
   }
-  chunk->next = queue->spares;
-  queue->spares = chunk;
-  queue->spare_count++;
 }
 
-static void free_chunks(pond_row_chunk_t *chunk) {
-  for (pond_row_chunk_t *next; chunk; chunk = next) {
-    next = chunk->next;
-    pond_heap_free(chunk);
+void pond_rows_empty(pond_rows_t *queue) {
+  while (queue->first) {
+    queue->first->added = queue->first->taken = POND_CHUNK_ROWS;
+    pond_rows_take(queue, 0);
   }
+  queue->count = 0;
 }
 
 void pond_rows_clear(pond_rows_t *queue) {
-  free_chunks(queue->first);
-  free_chunks(queue->spares);
+  pond_rows_empty(queue);
+  pond_heap_free(queue->reserve);
   *queue = (pond_rows_t){0};
 }

@@ -5,7 +5,8 @@
 
 #include "record/file.h"
 
-enum { POND_CHUNK_ROWS = 1024 };
+/* Requests are held up once this many rows are queued. */
+enum { POND_MOST_ROWS = 1 << 16, POND_CHUNK_ROWS = 1024 };
 
 typedef struct pond_row_chunk_t {
   struct pond_row_chunk_t *next;
@@ -16,8 +17,13 @@ typedef struct pond_row_chunk_t {
 /* Zeroed is empty. */
 typedef struct {
   pond_row_chunk_t *first, *last, *spares;
-  size_t count, spare_count;
+  pond_row_chunk_t *reserve; /* an array, whose chunks are the only ones that become spares */
+  size_t count;
 } pond_rows_t;
+
+/* Sets room aside for the usual most, since a program that runs out of memory is the one whose
+ * recording is wanted. */
+bool pond_rows_reserve(pond_rows_t *queue);
 
 /* The place for one more row, or NULL if the heap is full. */
 pond_row_t *pond_rows_add(pond_rows_t *queue);
@@ -27,6 +33,8 @@ size_t pond_rows_peek(const pond_rows_t *queue, const pond_row_t **out_rows);
 /* Removes at most as many as were lent. */
 void pond_rows_take(pond_rows_t *queue, size_t count);
 
+/* Each drops all rows; the first keeps the room. */
+void pond_rows_empty(pond_rows_t *queue);
 void pond_rows_clear(pond_rows_t *queue);
 
 #endif

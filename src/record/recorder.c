@@ -19,8 +19,6 @@
 #include "base/status.h"
 #include "record/queue.h"
 
-enum { MOST_ROWS = 1 << 16 };
-
 #define MILLISECOND UINT64_C(1000000)
 #define WRITE_EVERY (50 * MILLISECOND)
 #define LOOK_EVERY (50 * MILLISECOND)
@@ -90,7 +88,7 @@ static void write_queue(session_t *s) {
     pond_lock(&lock);
     pond_rows_take(&s->queue, count);
     left -= count;
-    if (s->queue.count < MOST_ROWS * 3 / 4) pond_cond_wake(&progress);
+    if (s->queue.count < POND_MOST_ROWS * 3 / 4) pond_cond_wake(&progress);
   }
   pond_unlock(&lock);
   pond_trace_file_flush(&s->file);
@@ -104,7 +102,7 @@ static void *run_writer(void *arg) {
   for (bool last = false; !last && !outlet->error;) {
     last = s->is_ending;
     write_queue(s);
-    if (!s->is_ending && s->queue.count < MOST_ROWS / 4 && !outlet->error)
+    if (!s->is_ending && s->queue.count < POND_MOST_ROWS / 4 && !outlet->error)
       pond_cond_wait_until(&rows_added, &lock, pond_time_now() + WRITE_EVERY);
   }
   bool lacks_memory = s->lacks_memory, is_abandoned = s->is_abandoned;
@@ -178,7 +176,7 @@ static bool await_progress(void) {
 }
 
 static bool is_behind(void) {
-  return session && !session->is_ending && session->queue.count >= MOST_ROWS;
+  return session && !session->is_ending && session->queue.count >= POND_MOST_ROWS;
 }
 
 static void keep_pace(void) {
@@ -210,9 +208,10 @@ static void add_row(const pond_observation_t *what) {
     } else {
       end(s, s->lacks_memory = true);
     }
-    if (POND_UNLIKELY(s->queue.count >= MOST_ROWS)) holds_requests = true;
+    if (POND_UNLIKELY(s->queue.count >= POND_MOST_ROWS)) holds_requests = true;
     /* A process that has run out of memory may not have long. */
-    if (s->queue.count == MOST_ROWS / 4 || what->deed == POND_DID_FAIL) pond_cond_wake(&rows_added);
+    if (s->queue.count == POND_MOST_ROWS / 4 || what->deed == POND_DID_FAIL)
+      pond_cond_wake(&rows_added);
   }
   pond_unlock(&lock);
 }
@@ -294,7 +293,11 @@ static pond_status_t create_session(const char *path) {
   }
   if (!stops_at_exit) stops_at_exit = atexit(stop_at_exit) == 0;
   session = pond_heap_alloc(sizeof *session);
-  if (!session) return POND_OUT_OF_MEMORY;
+  if (!session || !pond_rows_reserve(&session->queue)) {
+    pond_heap_free(session);
+    session = NULL;
+    return POND_OUT_OF_MEMORY;
+  }
   char *whole = session->asked_path;
   size_t length = path[0] != '/' && getcwd(whole, PATH_MAX - 2) ? strlen(whole) : 0;
   snprintf(whole + length, PATH_MAX - length, "%s%s", length ? "/" : "", path);
@@ -357,7 +360,7 @@ static void unlock_session(void) { pond_unlock(&lock); }
 static void resume_child(void) {
   if (session) {
     if (has_file(session)) pond_trace_file_disown(&session->file);
-    pond_rows_clear(&session->queue);
+    pond_rows_empty(&session->queue);
     session->phase = session->is_ending ? CLOSED : UNOPENED;
     session->began = pond_time_now();
     holds_requests = true;

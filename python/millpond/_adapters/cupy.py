@@ -7,6 +7,7 @@ as in CuPy's own pool, and its free also waits for the one that is current then.
 import contextlib
 import copyreg
 import functools
+import os
 import sys
 import threading
 from typing import Any
@@ -17,6 +18,7 @@ from millpond import _limits
 from millpond._adapters import cupy_accounts
 from millpond._adapters.gpu import Hook, hook_of
 from millpond._errors import Error, FailedPreconditionError, OutOfMemoryError, UnavailableError
+from millpond._notices import tell
 from millpond._pool import Pool, default_pool
 from millpond._stream import Stream
 
@@ -191,6 +193,24 @@ def _watch_allocator() -> None:
     _limits.check_after("cupy", "_set_thread_local_allocator", cupy.cuda.memory)
 
 
+@functools.cache
+def _watch_pinned_allocator() -> None:
+    """CuPy does not say which one it has, so only the change can be seen."""
+    theirs = cupy.cuda.set_pinned_memory_allocator
+
+    @functools.wraps(theirs)
+    def set_pinned_memory_allocator(allocator: Any = None) -> None:
+        theirs(allocator)
+        is_ours = isinstance(getattr(allocator, "__self__", None), _SharedPinnedPool)
+        if not is_ours and os.environ.get("MILLPOND_LIMIT"):
+            tell(
+                "CuPy has been given another pinned allocator. The limit does not cover that memory."
+            )
+
+    for module in (cupy.cuda, cupy.cuda.pinned_memory):
+        module.set_pinned_memory_allocator = set_pinned_memory_allocator
+
+
 def install(named: bool) -> str:
     if cupy.cuda.runtime.is_hip:
         raise UnavailableError("This CuPy is built for ROCm, and only CUDA's can be hooked.")
@@ -201,6 +221,7 @@ def install(named: bool) -> str:
         _limits.watch("cupy", _why_outside)
         return "device arrays, through RMM"
     _replace_default_pools()
+    _watch_pinned_allocator()
     cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
     cupy.cuda.set_pinned_memory_allocator(cupy.get_default_pinned_memory_pool().malloc)
     _limits.watch("cupy", _why_outside)
