@@ -3,7 +3,7 @@
 #define MILLPOND_API_H
 
 #define POND_VERSION_MAJOR 0
-#define POND_VERSION_MINOR 1
+#define POND_VERSION_MINOR 2
 #define POND_VERSION_PATCH 0
 
 #ifdef __cplusplus

@@ -50,6 +50,13 @@ static void devices(void) {
   CHECK(stream);
 }
 
+static void hooks(void) {
+  pond_hook_t *hook;
+  void *block;
+#include "hooks_1.inc"
+  CHECK(block);
+}
+
 static void graphs(void) {
   pond_graph_t *graph;
   CUgraph captured = NULL;
@@ -147,6 +154,7 @@ int main(void) {
   CHECK(buffers() == 0);
   devices();
   graphs();
+  hooks();
   handles();
   resources();
   scopes();

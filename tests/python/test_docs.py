@@ -9,7 +9,7 @@ import pytest
 from conftest import BUILD, gpu_launcher, run
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "traces/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), ROOT / "traces/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples(language):

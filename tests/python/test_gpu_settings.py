@@ -190,6 +190,8 @@ def test_plain_regions_and_the_limit_of_pinned_memory_come_from_the_environment(
     assert not moves(millpond.default_pool("cuda:0"))
     with pytest.raises(MemoryError, match="limit is 128"):
         cupy.cuda.alloc_pinned_memory(256 * MIB)
+    with pytest.warns(RuntimeWarning, match="another pinned allocator"):
+        cupy.cuda.set_pinned_memory_allocator(None)
 
 
 def test_the_user_is_told_when_pytorch_gets_a_pluggable_allocator():
