@@ -20,7 +20,7 @@ FEWEST_SECONDS = 60  # for each program, which may also take a quarter of the st
 MOST_AT_ONCE = 8
 TESTS = ROOT / "tests/python"
 FIRST, LAST = ["test_torch_cuda.py", "test_gpu_libraries.py"], "test_distributed.py"
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--color=no"]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "--color=no"]
 # A program that looks at how much memory is free must have the GPU to itself.
 NEEDS_WHOLE_GPU = re.compile(r"mem_(get_)?info|[mM]emGetInfo|get_memory_info|headroom|total_memory")
 NO_SECOND_GPU = re.compile(r"invalid device ordinal|There is no cuda:1|cudaErrorInvalidDevice\b")

@@ -148,8 +148,9 @@ def test_it_says_why_it_checks_nothing(tmp_path, variable, words):
     assert not records
 
 
-def probe(name, *launcher, platform="cuda"):
-    return process.run([DOUBLE, *launcher, BUILD / probes.PROGRAM, platform, name], 60)
+def probe(name, *launcher):
+    command = [DOUBLE, *launcher, BUILD / probes.PROGRAM, "cuda", name]
+    return process.run(command, 60, environment={"MILLPOND_DOUBLE_WAITS": "0"})
 
 
 def measured_calls(*launcher):
@@ -164,6 +165,24 @@ def test_each_call_that_the_library_makes_on_cuda_is_measured():
     calls = {name for name in declared if not re.match(made_once, name)}
     assert len(calls) > 30
     assert calls <= {call["call"] for call in measured_calls()}
+
+
+@needs_double
+def test_the_probes_tell_a_driver_that_waits_from_one_that_does_not():
+    def waiting(*launcher):
+        calls = measured_calls(*launcher)
+        return {(call["call"], call["note"]) for call in calls if call["waits_for_gate"]}
+
+    assert waiting() == {("cuCtxSynchronize", "")}
+    waits = waiting("--waits")
+    assert {call for call, _ in waits} >= {"cuMemAlloc_v2", "cuMemFreeHost", "cuMemUnmap"}
+    assert ("cuMemcpyAsync", "4 MiB, pageable to device") in waits
+    assert ("cuMemcpyAsync", "4 MiB, pinned to device") not in waits
+    assert "cuEventRecord" not in {call for call, _ in waits}
+
+    loading = "a_kernel_that_waits_to_load_keeps_other_threads_out"
+    assert "did not wait" in probe(loading).last_json()["detail"]
+    assert probe(loading, "--waits").last_json()["outcome"] == "passed"
 
 
 @needs_double

@@ -40,7 +40,7 @@ static struct {
   pthread_t thread;
   sem_t ended;
   struct timespec deadline;
-  bool ran_out;
+  atomic_bool ran_out;
 } watchdog;
 
 static void make_words(void) {
@@ -73,7 +73,7 @@ static bool kernels_run(void) {
   if (!is_cuda || CALL(more.cuModuleLoadData, (&module, spin_image)) != 0) return false;
   MUST(more.cuModuleGetFunction, (&kernel, module, "spin"));
   words[0] = ++holds_begun;
-  driver_check(&more.cuLaunchKernel, launch(NULL, holds_begun), "failed");
+  driver_must(&more.cuLaunchKernel, launch(NULL, holds_begun));
   MUST(api.stream_synchronize, (NULL));
   return words[1] == holds_begun;
 }
@@ -99,11 +99,12 @@ static void *watch(void *unused) {
 void busy_begin(void *stream, busy_kind_t kind, double patience_ms) {
   make_words();
   holds_begun++;
+  watchdog.ran_out = false;
   if (kind == BY_GATE) {
     const void *call = is_cuda ? (void *)&api.cuStreamWaitValue32_v2 : &api.hipStreamWaitValue32;
-    driver_check(call, close_gate(stream, holds_begun), "failed");
+    driver_must(call, close_gate(stream, holds_begun));
   } else {
-    driver_check(&more.cuLaunchKernel, launch(stream, holds_begun), "failed");
+    driver_must(&more.cuLaunchKernel, launch(stream, holds_begun));
     for (double start = now_ns(); words[1] != holds_begun;) {
       if (now_ns() - start > AMPLE_MS * 1e6) conclude("failed", "the kernel did not start");
     }
@@ -117,9 +118,15 @@ void busy_begin(void *stream, busy_kind_t kind, double patience_ms) {
   }
 }
 
+bool busy_ran_out(void) { return watchdog.ran_out; }
+
 bool busy_end(void) {
   sem_post(&watchdog.ended);
   pthread_join(watchdog.thread, NULL);
   sem_destroy(&watchdog.ended);
   return watchdog.ran_out;
+}
+
+void busy_end_unawaited(void) {
+  if (busy_end()) conclude("failed", "a call waited for the held stream, so nothing was shown");
 }

@@ -16,8 +16,11 @@ bool busy_works(busy_kind_t kind);
 /* Holds the stream until busy_end(). Another thread lets it go after `patience_ms`, so a call that
  * waits for it does return. */
 void busy_begin(void *stream, busy_kind_t kind, double patience_ms);
+bool busy_ran_out(void);
 /* Lets the stream go, and returns whether the patience had run out before. */
 bool busy_end(void);
+/* The same, where the probe has failed if it had. */
+void busy_end_unawaited(void);
 
 /* For a hold that is only meant to end by busy_end(). */
 #define AMPLE_MS 3000

@@ -26,17 +26,17 @@ static void calls_on_pages(void) {
 }
 
 static void calls_on_rdma_pages(void) {
-  device_need(ATTRIBUTE_RDMA_PAGES, "RDMA-capable pages");
+  device_need(POND_CU_ATTRIBUTE_RDMA, "RDMA-capable pages");
   pond_cu_allocation_t properties = page_properties(0);
-  properties.flags[RDMA_FLAG_INDEX] = 1;
+  properties.flags[POND_CU_FLAG_RDMA] = 1;
   meter_note = "RDMA-capable";
   live_a_pages_life(page_size(), properties);
 }
 
 static void calls_on_exportable_pages(void) {
-  device_need(ATTRIBUTE_EXPORTS_DESCRIPTORS, "pages that can be exported as descriptors");
+  device_need(POND_CU_ATTRIBUTE_DESCRIPTORS, "pages that can be exported as descriptors");
   pond_cu_allocation_t properties = page_properties(0);
-  properties.handle_types = HANDLE_DESCRIPTOR;
+  properties.handle_types = POND_CU_HANDLE_DESCRIPTOR;
   meter_note = "exportable";
   live_a_pages_life(page_size(), properties);
 }
@@ -150,12 +150,42 @@ static void calls_that_load_a_kernel(void) {
 static void calls_on_contexts(void) {
   void *context;
   uint64_t id;
-  int mode = POND_GPU_CAPTURE_RELAXED;
+  int mode = POND_GPU_CAPTURE_RELAXED, handle;
   METER_QUERY(api.cuStreamGetCtx, (busy_stream, &context));
   METER_QUERY(api.cuStreamGetId, (busy_stream, &id));
   METER_QUERY(api.swap_capture_mode, (&mode));
+  METER_QUERY(api.cuCtxGetCurrent, (&context));
+  METER_QUERY(api.cuCtxGetDevice, (&handle));
   METER(api.cuCtxPushCurrent_v2, (context));
   METER(api.cuCtxPopCurrent_v2, (&context));
+}
+
+static void calls_on_green_contexts(void) {
+  void *green;
+  METER_QUERY(api.cuStreamGetGreenCtx, (busy_stream, &green));
+}
+
+static void calls_on_addresses(void) {
+  static void *page;
+  if (!page) page = (void *)new_mapped_pages(0, 1);
+  const pond_cu_location_t self = page_access(0).location;
+  unsigned type;
+  uint64_t access;
+  METER_QUERY(api.pointer_attribute, (&type, POND_GPU_POINTER_TYPE, page));
+  METER_QUERY(api.cuMemGetAccess, (&access, &self, page));
+}
+
+static void calls_between_gpus(void) {
+  static void *pages[2], *contexts[2];
+  device_need_second(false);
+  for (int i = 1; i >= 0 && !pages[0]; i--) {
+    device_select(i);
+    MUST(api.cuCtxGetCurrent, (&contexts[i]));
+    pages[i] = (void *)new_mapped_pages(i, 1);
+  }
+  meter_note = "one granule, on the busy stream";
+  METER(api.cuMemcpyPeerAsync,
+        (pages[1], contexts[1], pages[0], contexts[0], page_size(), busy_stream));
 }
 
 static void calls_on_hips_devices(void) {
@@ -198,6 +228,9 @@ const probe_t call_probes[] = {
     PROBE(calls_that_copy_on_the_busy_stream, ON_BOTH),
     PROBE(calls_that_load_a_kernel, ON_CUDA),
     PROBE(calls_on_gates, ON_CUDA),
+    PROBE(calls_on_addresses, ON_CUDA),
+    PROBE(calls_on_green_contexts, ON_CUDA),
+    PROBE(calls_between_gpus, ON_CUDA),
     PROBE(calls_on_rdma_pages, ON_CUDA),
     PROBE(calls_on_exportable_pages, ON_CUDA),
     PROBE(calls_on_the_drivers_pool, ON_BOTH),

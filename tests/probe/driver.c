@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 bool is_cuda;
 pond_gpu_api_t api;
@@ -59,6 +60,10 @@ void driver_check(const void *member, int result, const char *outcome) {
   conclude(outcome, "%s gave error %d: %s", driver_name(member), result, text ? text : "unknown");
 }
 
+void driver_must(const void *member, int result) {
+  driver_check(member, result, result == POND_GPU_NOT_SUPPORTED ? "unavailable" : "failed");
+}
+
 /* ---- Devices ---- */
 
 int device_count(void) {
@@ -108,6 +113,15 @@ void *new_event(void) {
   void *event;
   MUST(api.event_create, (&event, POND_GPU_EVENT_DISABLE_TIMING));
   return event;
+}
+
+bool finishes_soon(void *event) {
+  for (int polls = 0; polls < 100; polls++, usleep(1000)) {
+    int result = CALL(api.event_query, (event));
+    if (result == POND_GPU_SUCCESS) return true;
+    if (result != POND_GPU_NOT_READY) driver_check(&api.event_query, result, "refuted");
+  }
+  return false;
 }
 
 uint64_t new_memory(size_t size) {

@@ -16,13 +16,16 @@ void driver_start(void);
 /* The vendor's name for a member of `api` or `more`. */
 const char *driver_name(const void *member);
 void driver_need(const void *member);
+/* An error ends the probe with this outcome. */
 void driver_check(const void *member, int result, const char *outcome);
+/* An error means that the probe failed, or that it is unavailable if the call is not supported. */
+void driver_must(const void *member, int result);
 
 #define INVOKE(function, arguments) (function) arguments /* NOLINT(*-parentheses): has its own */
 /* Gives the call's result. The probe is unavailable if the driver lacks the function. */
 #define CALL(function, arguments) (driver_need(&(function)), INVOKE(function, arguments))
 /* A call that only sets the scene, so that its error says nothing about the claim. */
-#define MUST(function, arguments) driver_check(&(function), CALL(function, arguments), "failed")
+#define MUST(function, arguments) driver_must(&(function), CALL(function, arguments))
 /* A call whose error refutes the claim. */
 #define CLAIM_WORKS(function, arguments) \
   driver_check(&(function), CALL(function, arguments), "refuted")
@@ -37,6 +40,8 @@ void device_need_second(bool as_peer);
 
 void *new_stream(void); /* non-blocking */
 void *new_event(void);
+/* Polls for long enough that work which nothing holds would finish. */
+bool finishes_soon(void *event);
 uint64_t new_memory(size_t size);
 uint64_t new_pinned(size_t size);
 

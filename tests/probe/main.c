@@ -76,7 +76,8 @@ int main(int argc, char **argv) {
     return 0;
   }
   bool lists = strcmp(argv[2], "list") == 0;
-  const probe_t *kinds[] = {page_probes, stream_probes, capture_probes, call_probes, NULL};
+  const probe_t *kinds[] = {page_probes,    stream_probes, gate_probes,
+                            capture_probes, call_probes,   NULL};
   for (const probe_t **kind = kinds; *kind; kind++) {
     for (const probe_t *each = *kind; each->name; each++) {
       if (!(each->platforms & (is_cuda ? ON_CUDA : ON_HIP))) continue;

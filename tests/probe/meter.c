@@ -64,9 +64,7 @@ void meter_end(int result) {
   call_t *call = &calls[present.index++];
   if (present.timing) call->ns[rounds_done] = ns;
   if (present.holding) call->wait[present.kind] = busy_end() ? WAITED : RETURNED;
-  if (result != POND_GPU_NOT_READY) {
-    driver_check(call->member, result, result == POND_GPU_NOT_SUPPORTED ? "unavailable" : "failed");
-  }
+  if (result != POND_GPU_NOT_READY) driver_must(call->member, result);
   MUST(api.stream_synchronize, (busy_stream));
 }
 

@@ -5,12 +5,11 @@
 #include "device/gpu/abi.h"
 
 enum {
-  ATTRIBUTE_EXPORTS_DESCRIPTORS = 103,
-  ATTRIBUTE_RDMA_PAGES = 110,
   POINTER_IS_RDMA_CAPABLE = 15,
-  HANDLE_DESCRIPTOR = 1,
-  RDMA_FLAG_INDEX = 1, /* in pond_cu_allocation_t's flags */
   CAPTURE_GLOBAL = 0,
+  RESOURCE_MULTIPROCESSORS = 1,
+  RESOURCE_BYTES = 1024, /* room for a CUdevResource, whose fields no probe reads */
+  GREEN_DEFAULT_STREAM = 1,
 };
 
 /* clang-format off */
@@ -31,7 +30,10 @@ enum {
   X(cuMemGetAddressRange_v2, (uint64_t *, size_t *, uint64_t))                                     \
   X(cuMemExportToShareableHandle, (void *, uint64_t, int, uint64_t))                               \
   X(cuMemImportFromShareableHandle, (uint64_t *, void *, int))                                     \
-  X(cuPointerGetAttribute, (void *, int, uint64_t))                                                \
+  X(cuDeviceGetDevResource, (int, void *, int))                                                    \
+  X(cuDevResourceGenerateDesc, (void **, void *, unsigned))                                        \
+  X(cuGreenCtxCreate, (void **, void *, int, unsigned))                                            \
+  X(cuCtxFromGreenCtx, (void **, void *))                                                          \
   X(cuModuleLoadData, (void **, const void *))                                                     \
   X(cuModuleUnload, (void *))                                                                      \
   X(cuModuleGetFunction, (void **, void *, const char *))                                          \

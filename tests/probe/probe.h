@@ -17,7 +17,7 @@ typedef struct {
   { #name, name, platforms }
 
 /* An assumption holds if its probe returns. A question's probe ends by concluding "measured". */
-extern const probe_t stream_probes[], page_probes[], capture_probes[];
+extern const probe_t stream_probes[], gate_probes[], page_probes[], capture_probes[];
 /* Each is a series of calls for the meter. */
 extern const probe_t call_probes[];
 

@@ -1,18 +1,6 @@
 /* What millpond assumes about streams and events. */
-#include <unistd.h>
-
 #include "busy.h"
 #include "driver.h"
-
-/* Long enough for work that nothing holds to finish. */
-static bool finishes_soon(void *event) {
-  for (int polls = 0; polls < 100; polls++, usleep(1000)) {
-    int result = CALL(api.event_query, (event));
-    if (result == POND_GPU_SUCCESS) return true;
-    if (result != POND_GPU_NOT_READY) driver_check(&api.event_query, result, "refuted");
-  }
-  return false;
-}
 
 static uint64_t one; /* a byte of the device's */
 
@@ -32,10 +20,6 @@ static volatile uint8_t *new_mark(void) {
   return mark;
 }
 
-static void end_hold(void) {
-  if (busy_end()) conclude("failed", "a call waited for the held stream, so nothing was shown");
-}
-
 /* For CUDA the word is in pinned memory, and for HIP in signal memory. */
 static void a_stream_waits_on_a_word_until_the_cpu_writes_it(void) {
   CLAIM(busy_works(BY_GATE), "the driver refuses the wait");
@@ -47,7 +31,7 @@ static void a_stream_waits_on_a_word_until_the_cpu_writes_it(void) {
     queue_mark(stream, mark);
     MUST(api.event_record, (event, stream));
     CLAIM(!finishes_soon(event) && !*mark, "the stream did not wait");
-    end_hold();
+    busy_end_unawaited();
     CLAIM_WORKS(api.event_synchronize, (event));
     CLAIM(*mark, "the stream's work was not done");
   }
@@ -62,7 +46,7 @@ static void an_event_outlives_its_stream(void) {
   MUST(api.stream_destroy, (stream));
   CLAIM(!finishes_soon(event) || *mark, "the event was complete before its work");
   CLAIM_WORKS(api.stream_wait, (other, event, 0));
-  end_hold();
+  busy_end_unawaited();
   void *heir = new_stream(); /* which may get the same handle */
   CLAIM_WORKS(api.stream_synchronize, (other));
   CLAIM(*mark, "a stream that waited for the event ran before its work");
@@ -81,7 +65,7 @@ static void a_wait_is_unchanged_when_its_event_is_recorded_again(void) {
   MUST(api.event_record, (after, waiter));
   MUST(api.event_synchronize, (event));
   CLAIM(!finishes_soon(after), "the wait ended with the later record");
-  end_hold();
+  busy_end_unawaited();
   CLAIM_WORKS(api.event_synchronize, (after));
 }
 
@@ -98,24 +82,32 @@ static void synchronize_over(bool destroyed) {
 static void synchronizing_the_device_covers_non_blocking_streams(void) { synchronize_over(false); }
 static void synchronizing_the_device_covers_destroyed_streams(void) { synchronize_over(true); }
 
-/* A driver spreads streams over a few hardware queues, and a wait may hold up its whole queue. */
-static void how_many_other_streams_does_a_gate_hold_up(void) {
-  enum { OTHERS = 64 };
-  void *held = new_stream(), *streams[OTHERS], *events[OTHERS];
-  uint64_t memory = new_memory(OTHERS);
-  for (size_t i = 0; i < OTHERS; i++) streams[i] = new_stream(), events[i] = new_event();
-  fill(held, memory, 0, 1);
-  MUST(api.stream_synchronize, (held));
-  busy_begin(held, BY_GATE, 2 * OTHERS * 100);
-  fill(held, memory, 0, 1);
-  for (size_t i = 0; i < OTHERS; i++) {
-    fill(streams[i], memory + i, 1, 1);
-    MUST(api.event_record, (events[i], streams[i]));
-  }
-  int late = 0;
-  for (size_t i = 0; i < OTHERS; i++) late += !finishes_soon(events[i]);
-  end_hold();
-  conclude("measured", "%d of %d", late, OTHERS);
+static void *new_green_context(void **out_green) {
+  _Alignas(16) char resource[RESOURCE_BYTES] = {0};
+  void *description, *context;
+  MUST(more.cuDeviceGetDevResource, (device_handle(0), resource, RESOURCE_MULTIPROCESSORS));
+  MUST(more.cuDevResourceGenerateDesc, (&description, resource, 1));
+  MUST(more.cuGreenCtxCreate, (out_green, description, device_handle(0), GREEN_DEFAULT_STREAM));
+  MUST(more.cuCtxFromGreenCtx, (&context, *out_green));
+  return context;
+}
+
+static void a_green_contexts_stream_can_be_told_and_followed(void) {
+  void *ours = new_stream(), *our_event = new_event(), *green, *its_green, *its_context;
+  volatile uint8_t *mark = new_mark();
+  MUST(more.cuCtxSetCurrent, (new_green_context(&green)));
+  void *theirs = new_stream(), *their_event = new_event();
+  CLAIM_WORKS(api.cuStreamGetGreenCtx, (NULL, &its_green));
+  CLAIM(its_green == green, "the default stream is not said to be green");
+  queue_mark(theirs, mark);
+  MUST(api.event_record, (their_event, theirs));
+  device_select(0);
+  CLAIM_WORKS(api.cuStreamGetCtx, (theirs, &its_context));
+  CLAIM_WORKS(api.stream_wait, (ours, their_event, 0));
+  CLAIM_WORKS(api.stream_synchronize, (ours));
+  CLAIM(*mark, "a stream of the primary context did not wait for it");
+  int result = CALL(api.event_record, (our_event, theirs));
+  if (result != POND_GPU_INVALID_HANDLE) driver_check(&api.event_record, result, "refuted");
 }
 
 const probe_t stream_probes[] = {
@@ -124,6 +116,6 @@ const probe_t stream_probes[] = {
     PROBE(a_wait_is_unchanged_when_its_event_is_recorded_again, ON_BOTH),
     PROBE(synchronizing_the_device_covers_non_blocking_streams, ON_BOTH),
     PROBE(synchronizing_the_device_covers_destroyed_streams, ON_BOTH),
-    PROBE(how_many_other_streams_does_a_gate_hold_up, ON_BOTH),
+    PROBE(a_green_contexts_stream_can_be_told_and_followed, ON_CUDA),
     {0},
 };
