@@ -4,6 +4,7 @@
 #include "base/heap.h"
 #include "base/status.h"
 #include "device/fence.h"
+#include "device/gate.h"
 
 /* One stream's part in a graph. */
 typedef struct lane_t {
@@ -97,17 +98,19 @@ const pond_graph_t *pond_stream_graph(const pond_stream_t *stream) {
 
 bool pond_return_begin(pond_device_t *device, bool shared) {
   if (pond_device_is(device, POND_DEVICE_INHERITED) || pond_driver_has_exited(device) ||
-      atomic_load(&device->blocking_gates)) {
+      !pond_wait_begin(device, shared ? UINT64_MAX : 0)) {
     return false;
   }
   pond_lock(&capture_lock);
   bool allowed = !is_capturing(device, shared);
   returns[device->traits.platform] += allowed;
   pond_unlock(&capture_lock);
+  if (!allowed) pond_wait_end(device);
   return allowed;
 }
 
 void pond_return_end(pond_device_t *device) {
+  pond_wait_end(device);
   pond_lock(&capture_lock);
   size_t *count = &returns[device->traits.platform];
   if (*count > 0) --*count; /* a visitor may have forked */

@@ -4,6 +4,7 @@
  * requests can each hold half of what they need. *Execute* calls the driver without the lock.
  * *Commit* or *undo* then settles the claims; a move leaves the old address mapped, so until the
  * commit everything can be undone. */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/heap.h"
@@ -268,7 +269,8 @@ static void return_surplus(pond_pool_t *pool, const pond_request_t *request, pon
 static void commit(pond_pool_t *pool, pond_request_t *request, plan_t *plan, uint64_t address) {
   pond_pool_stats_t *stats = &pool->stats;
   stats->committed_bytes += plan->created;
-  stats->moved_bytes += plan->moved.bytes;
+  if (plan->moved.bytes && pond_source_moved_pages(pool->source))
+    stats->moved_bytes += plan->moved.bytes;
   stats->stream_waits += plan->wait_count;
   pond_pool_note_growth(pool);
   for (pond_range_t *range = plan->moved.ranges, *next; range; range = next) {
@@ -302,6 +304,9 @@ static pond_status_t carry_out(pond_pool_t *pool, pond_request_t *request, plan_
   pool->stats.committed_bytes += booked;
   pond_pool_unlock_busy(pool);
   pond_status_t status = execute(pool, request, plan, &shortfall);
+  if (status == POND_OUT_OF_MEMORY && atomic_load(&pool->device->blocking_gates)) {
+    snprintf(request->refusal, sizeof request->refusal, " %.150s", pond_last_error());
+  }
   if (status != POND_OK && plan->has_created) {
     pond_source_destroy_pages(pool->source, plan->page_size, created_pages(plan),
                               plan->created / plan->page_size);

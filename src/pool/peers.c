@@ -29,6 +29,7 @@ static pond_status_t grant_pool(pond_pool_t *pool) {
 }
 
 static pond_status_t grant_pools(pond_device_t *device) {
+  atomic_store(&device->has_peers, true);
   pond_status_t status = POND_OK;
   for (pond_pool_t *pool = NULL; (pool = pond_roster_next(device, pool));) {
     if (status == POND_OK) status = grant_pool(pool);

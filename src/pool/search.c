@@ -186,7 +186,7 @@ static pond_status_t try_without_blocking(pond_pool_t *pool, pond_request_t *req
 
 /* Those that are still worth trying, once a pass has found nothing. */
 typedef struct {
-  bool make_room, wait;
+  bool make_room, wait, outwait_gates;
   uint64_t returns_by_others; /* as of when the device was last asked afresh */
   /* Asking the device again after another thread's attempt, which may have held its last pages for
    * a moment. Without a bound, threads that are all refused would keep each other at it. */
@@ -278,6 +278,20 @@ static void ask_again(const pond_pool_t *pool, pond_request_t *request, remedies
   start_afresh(request);
 }
 
+/* A driver whose calls wait for the device is not called behind a closed gate. A hooked library's
+ * own allocator would wait in that call. Unlocks. */
+static pond_status_t outwait_gates(pond_pool_t *pool, pond_request_t *request) {
+  pond_unlock(&pool->lock);
+  pond_status_t status = POND_OK;
+  for (uint64_t began = pond_time_now();
+       status == POND_OK && atomic_load(&pool->device->blocking_gates);) {
+    status = pond_wait_to_poll(began, pool->device, began + POND_HOOK_PATIENCE);
+  }
+  pond_lock(&pool->lock);
+  if (status == POND_OK) start_afresh(request);
+  return status == POND_TIMED_OUT ? POND_OK : status;
+}
+
 /* Tries remedies until one makes the request stale, which is to say worth another pass. Unlocks. */
 static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies_t *remedies) {
   if (!request->pressed) {
@@ -300,6 +314,10 @@ static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies
   if (!request->stale && !request->never_wait) reclaim_from_others(pool, request, true);
   if (!request->stale && returns_by_others(pool) != remedies->returns_by_others)
     ask_again(pool, request, remedies);
+  if (!request->stale && request->refusal[0] && remedies->outwait_gates) {
+    remedies->outwait_gates = false;
+    POND_TRY(outwait_gates(pool, request));
+  }
   if (!request->stale && holds_back(pool, request)) {
     request->desperate = true;
     remedies->wait = !request->never_wait;
@@ -316,7 +334,10 @@ pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
   }
   POND_TRY(take_any_idle(pool, request, request->size, POND_BIN_SEARCH));
   uint64_t interruptions = pond_interruptions;
-  remedies_t remedies = {.make_room = true, .wait = !request->never_wait, .ask_again = 4};
+  remedies_t remedies = {.make_room = true,
+                         .wait = !request->never_wait,
+                         .outwait_gates = request->share != NULL,
+                         .ask_again = 4};
   for (start_afresh(request); !request->block && request->stale;) {
     request->stale = false;
     if (request->ceiling == UINT64_MAX) remedies.returns_by_others = returns_by_others(pool);

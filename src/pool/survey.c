@@ -1,7 +1,9 @@
 #include "pool/survey.h"
 
 #include "base/heap.h"
+#include "base/status.h"
 #include "device/fence.h"
+#include "device/watchdog.h"
 #include "pool/owner.h"
 #include "pool/segment.h"
 
@@ -80,6 +82,15 @@ pond_status_t pond_pool_fence(pond_pool_t *pool, uint64_t patience) {
   return status;
 }
 
+/* A stream may have been put behind a closed gate with native handles, which we cannot see. */
+static pond_status_t wait_for_any(pond_device_t *device, const pond_point_t *points, size_t count) {
+  if (!atomic_load(&device->blocking_gates)) return pond_point_wait_any(points, count);
+  pond_status_t status = pond_point_wait(points[0], pond_time_now() + 10 * pond_watchdog_tick);
+  if (status != POND_TIMED_OUT) return status;
+  return POND_FAIL(POND_FAILED_PRECONDITION,
+                   "The memory may wait for an event that has not been completed.");
+}
+
 /* A fence waits for every stream, so it comes first if any memory needs one. */
 pond_status_t pond_survey_wait(pond_pool_t *pool, const pond_survey_t *survey, uint64_t patience) {
   pond_point_t *points = pond_heap_alloc(survey->awaited * sizeof *points);
@@ -102,7 +113,8 @@ pond_status_t pond_survey_wait(pond_pool_t *pool, const pond_survey_t *survey, u
   pond_unlock(&pool->lock);
   pond_status_t status = POND_FAILED_PRECONDITION;
   if (survey->needs_fence) status = pond_fence(pool->device, count ? 0 : patience);
-  if (status == POND_FAILED_PRECONDITION && count) status = pond_point_wait_any(points, count);
+  if (status == POND_FAILED_PRECONDITION && count)
+    status = wait_for_any(pool->device, points, count);
   for (size_t i = 0; i < count; i++) pond_timeline_release(points[i].timeline);
   pond_heap_free(points);
   pond_lock(&pool->lock);

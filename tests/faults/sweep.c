@@ -35,7 +35,6 @@ static bool system_fails(void) {
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 FALLIBLE(void *, mmap, (void *a, size_t b, int c, int d, int e, off_t f), (a, b, c, d, e, f),
          MAP_FAILED)
-FALLIBLE(void *, mremap, (void *a, size_t b, size_t c, int d, void *e), (a, b, c, d, e), MAP_FAILED)
 FALLIBLE(int, mprotect, (void *a, size_t b, int c), (a, b, c), -1)
 FALLIBLE(int, madvise, (void *a, size_t b, int c), (a, b, c), -1)
 FALLIBLE(int, mlock, (const void *a, size_t b), (a, b), -1)

@@ -26,6 +26,7 @@ static void assert_grows_unless_it_waits(pond_pool_t *growing, pond_stream_t *st
   void *block;
   assert_int_equal(pond_pool_alloc(growing, 8 * MIB, stream, &block),
                    WAITS ? POND_OUT_OF_MEMORY : POND_OK);
+  if (WAITS) assert_non_null(strstr(pond_last_error(), "has not been completed"));
   assert_ok(pond_pool_free(growing, block, stream));
 }
 
@@ -110,6 +111,33 @@ TEST(a_gate_holds_up_another_gpu_only_through_a_wait) {
   pond_stream_release(its);
   pond_pool_release(its_pool);
   pond_device_release(second);
+}
+
+TEST(pinned_memory_is_not_freed_while_any_gpu_is_held_up) {
+  pond_device_t *second = open_ordinal(1);
+  pond_source_t *source;
+  void *region;
+  assert_ok(pond_source_create(second, POND_MEMORY_PINNED, &source));
+  assert_ok(pond_source_alloc(source, MIB, 0, &region, NULL));
+  pond_event_t *event = gate_up(a);
+  assert_fails(pond_source_free(source, region), POND_FAILED_PRECONDITION, "not been completed");
+  open_up(event);
+  assert_ok(pond_source_free(source, region));
+  pond_source_release(source);
+  pond_device_release(second);
+}
+
+TEST(a_pool_gives_up_on_memory_that_a_native_wait_put_behind_a_gate) {
+  void *block = alloc(CAPACITY, b), *native;
+  pond_event_t *event = gate_up(a), *behind;
+  assert_ok(pond_event_record(a, &behind));
+  assert_ok(pond_event_native(behind, &native));
+  assert_int_equal(vendor.stream_wait(pond_stream_native(b), native, 0), 0);
+  assert_ok(pond_pool_free(pool, block, b));
+  assert_fails(pond_pool_set_limit(pool, PAGE), POND_FAILED_PRECONDITION, "not been completed");
+  open_up(event);
+  assert_ok(pond_pool_set_limit(pool, PAGE));
+  pond_event_release(behind);
 }
 
 /* ---- Copies ---- */
@@ -242,6 +270,8 @@ int main(int argc, char **argv) {
       ON_GPU(copies_of_pageable_memory_are_queued_behind_a_gate),
       ON_GPU(a_copy_waits_for_no_other_streams_gate),
       ON_GPU(a_copy_that_fails_behind_a_gate_leaves_the_hosts_memory_alone),
+      ON_GPU(pinned_memory_is_not_freed_while_any_gpu_is_held_up),
+      WATCHED(a_pool_gives_up_on_memory_that_a_native_wait_put_behind_a_gate),
       WATCHED(loading_a_kernel_behind_a_gate_ends_in_an_error_and_not_a_hang),
       WATCHED(another_thread_can_complete_the_event_though_a_callback_blocks_in_the_driver),
       WATCHED(a_gate_may_stay_closed_for_long_while_the_driver_answers),

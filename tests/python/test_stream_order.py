@@ -134,7 +134,8 @@ def test_a_request_with_room_waits_for_no_other_stream_even_after_a_graph_has_di
     x, graph, side = torch.ones(MIB).cuda(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
     with torch.cuda.graph(graph):
         y = x.clone()
-    torch.empty(8 * MIB, device="cuda")
+    held = torch.empty(512, device="cuda"), torch.empty(8 * MIB, device="cuda")
+    del held
     with stalled(side.cuda_stream):
         del graph, y
         torch.empty(512, device="cuda")
@@ -173,6 +174,19 @@ def test_a_request_at_the_limit_waits_for_a_stream_that_only_read(ours):
     torch.cuda.synchronize()
     assert int(out.cpu().max()) == 1
     assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
+
+
+@pytest.mark.gpu
+def test_a_request_grows_the_pool_while_another_thread_has_yet_to_complete_an_event():
+    import threading
+
+    import cupy
+
+    millpond.install("cupy")
+    go = millpond.Event()
+    millpond.Stream("cuda:0").wait(go)
+    threading.Timer(0.3, go.complete).start()
+    assert cupy.empty(8 * MIB, "u1").data.ptr
 
 
 @pytest.mark.gpu

@@ -91,7 +91,14 @@ TEST(a_move_that_the_kernel_refuses_is_known_as_such) {
   uint64_t from;
   refuses_moves = true;
   assert_int_equal(move_a_page(&from), 0);
-  assert_false(pond_source_moved_pages(source));
+  pond_pool_t *pool = new_pool(host, 6 * PAGE);
+  void *blocks[3];
+  for (size_t i = 0; i < 3; i++) blocks[i] = new_block(pool, 2 * PAGE, NULL);
+  assert_ok(pond_pool_free(pool, blocks[0], NULL));
+  assert_ok(pond_pool_free(pool, blocks[2], NULL));
+  new_block(pool, 4 * PAGE, NULL);
+  assert_int_equal(pool_stats(pool).moved_bytes, 0);
+  pond_pool_release(pool);
   refuses_moves = false;
 }
 

@@ -39,9 +39,11 @@ pond_status_t pond_gpu_locate(pond_gpu_t *gpu, const void *address, pond_gpu_pla
   if (!gpu->api.pointer_attribute) return POND_OK;
   unsigned type = 0;
   int result = gpu->api.pointer_attribute(&type, POND_GPU_POINTER_TYPE, address);
-  pond_status_t status = pond_gpu_check(gpu, offsetof(pond_gpu_api_t, pointer_attribute), result);
   if (type <= POND_GPU_MEMORY_HOST) *out_place = type ? POND_IN_PINNED : POND_IN_PAGEABLE;
-  return result == POND_GPU_INVALID_VALUE ? POND_OK : status;
+  /* To be told that the driver does not know the address is an answer, as "not ready" is. */
+  if (result == POND_GPU_INVALID_VALUE) result = POND_GPU_NOT_READY;
+  return pond_gpu_check_query(gpu, offsetof(pond_gpu_api_t, pointer_attribute), result,
+                              &(bool){false});
 }
 
 /* ---- Stages ---- */
