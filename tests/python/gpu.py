@@ -22,8 +22,8 @@ def make_room(device, pinned):
 def stalled(native, device="cuda:0"):
     """The stream's later work waits until the end of the block."""
     if DRIVER_MAY_WAIT:  # then no pool can grow behind a gate
-        for each, pinned in {(device, False), ("cuda:0", False), ("cuda:0", True)}:
-            make_room(each, pinned)
+        make_room(device, pinned=False)
+        make_room(device, pinned=True)
     go = millpond.Event()
     millpond.Stream.borrow(device, native).wait(go)
     try:

@@ -382,9 +382,10 @@ def test_numba_memory_outlasts_work_on_a_stream_that_numba_did_not_make():
     side.synchronize()
     assert out.copy_to_host().min() == 1
 
+    before = millpond.stats("cuda:0").committed_bytes
     for _ in range(100):  # nor does what it frees pile up
         cuda.device_array(8 * MIB, np.uint8)
-    assert millpond.stats("cuda:0").committed_bytes <= 100 * MIB
+    assert millpond.stats("cuda:0").committed_bytes <= before + 80 * MIB
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """What the hooks of CuPy, Numba and RMM share."""
 
+import contextlib
 import gc
 import threading
 
@@ -18,11 +19,18 @@ class Hook:
         self.pool = default_pool(f"cuda:{ordinal}", pinned=pinned)
         self._handle = _core.hook_create(self.pool._handle, _core.tag_library(library))
         self._limit = 0
-        if not pinned:  # these libraries turn peer access on unseen, and that misses mapped pages
+        self._lacks_peers = not pinned
+
+    def _allow_peers(self) -> None:
+        """These libraries turn peer access on unseen, and that leaves out mapped pages."""
+        with contextlib.suppress(OutOfMemoryError):  # behind a gate, on a driver that would wait
             _core.device_allow_peers(_core.device_open(self.pool.device))
+            self._lacks_peers = False
 
     def allocate(self, size: int, stream: int | None, *, unhurried: bool = False) -> int:
         """Arrays that only garbage holds are given up before a request fails."""
+        if self._lacks_peers:
+            self._allow_peers()
         try:
             return _core.hook_alloc(self._handle, size, stream, unhurried)
         except OutOfMemoryError:
