@@ -13,7 +13,7 @@ typedef struct pond_found_graph_t pond_found_graph_t;
  * the driver cannot tell of a graph's end, it gives NULL. */
 pond_status_t pond_found_capture_begin(pond_stream_t *stream, pond_found_graph_t **out_graph);
 
-/* `graph` may be NULL. */
-void pond_found_capture_end(pond_found_graph_t *graph);
+/* `found` may be NULL. */
+void pond_found_capture_end(pond_found_graph_t *found);
 
 #endif

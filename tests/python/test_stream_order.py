@@ -456,7 +456,7 @@ def test_pytorchs_figures_and_its_fraction_are_of_its_own_memory():
         with torch.cuda.stream(torch.cuda.Stream()):
             torch.empty(size * MIB, dtype=torch.uint8, device="cuda")
     assert torch.cuda.max_memory_reserved() <= 256 * MIB
-    with pytest.raises(torch.OutOfMemoryError, match="limit is 256.*library's own"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"limit is 256.*library's own"):
         torch.empty(60 * MIB, dtype=torch.uint8, device="cuda")
     torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() == len(held[1])

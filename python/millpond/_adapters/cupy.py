@@ -203,9 +203,7 @@ def _watch_pinned_allocator() -> None:
         theirs(allocator)
         is_ours = isinstance(getattr(allocator, "__self__", None), _SharedPinnedPool)
         if not is_ours and os.environ.get("MILLPOND_LIMIT"):
-            tell(
-                "CuPy has been given another pinned allocator. The limit does not cover that memory."
-            )
+            tell("CuPy has been given another pinned allocator, which the limit does not cover.")
 
     for module in (cupy.cuda, cupy.cuda.pinned_memory):
         module.set_pinned_memory_allocator = set_pinned_memory_allocator
