@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from millpond import _imports, _limits
-from millpond._notices import tell
+from millpond._notices import insist
 
 STARTUP = os.path.join(os.path.dirname(__file__), "_startup")
 
@@ -64,7 +64,7 @@ def _check_subprocesses() -> None:
             command = [*map(os.fsdecode, self.args)] if isinstance(self.args, list | tuple) else []
         environment = kwargs.get("env")
         if reason := _why_unlimited(command, os.environ if environment is None else environment):
-            tell(f"The limit does not cover a Python process that was started with {reason}.")
+            insist(f"The limit does not cover a Python process that was started with {reason}.")
 
     popen.__init__ = start_and_check
 

@@ -12,7 +12,8 @@ from typing import NoReturn
 
 from millpond import _children, _imports, _limits
 from millpond._errors import Error, InvalidArgumentError, UnavailableError
-from millpond._notices import tell
+from millpond._locks import new_lock
+from millpond._notices import insist, tell
 from millpond._pool import default_pool, default_pools
 from millpond._record import start_from_environment
 from millpond._settings import is_on
@@ -30,7 +31,7 @@ _LIBRARIES = {
 
 _AS_IN_THE_PARENT = "The process that started this one could not hook a library."
 
-_lock = threading.RLock()
+_lock = new_lock()
 hooked: dict[str, str] = {}
 _left_alone: set[str] = set()
 
@@ -79,7 +80,7 @@ def _hook(name: str, named: bool) -> None:
 def _end_the_run(message: str) -> NoReturn:
     workers = sys.modules.get("multiprocessing")
     if workers and workers.parent_process():  # whose pool would wait for ever if it exited
-        tell(message)
+        insist(message)
         raise UnavailableError(message)
     print(f"millpond: {message}", file=sys.stderr, flush=True)
     if threading.current_thread() is threading.main_thread():
@@ -121,7 +122,7 @@ def _hook_or_leave(name: str) -> None:
         _end_the_run(f"The limit cannot cover {what}. {reason}")
     _left_alone.add(name)
     if any(map(_limits.covers, failed)):
-        tell(f"{what} is left alone, and the limit does not cover it. {reason}")
+        insist(f"{what} is left alone, and the limit does not cover it. {reason}")
     elif reason != _AS_IN_THE_PARENT:
         tell(f"{what} is left alone. {reason}")
 
@@ -201,7 +202,7 @@ def _inherit(
         try:
             default_pools[device].set_limit(limits[device] or None)
         except Error as error:  # a pool of workers would start this one again for ever
-            tell(f"This worker does not have its parent's limit. {error}")
+            insist(f"This worker does not have its parent's limit. {error}")
     if by_launcher:
         install_for_launcher()
     elif everything:

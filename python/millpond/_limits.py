@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from millpond._notices import tell
+from millpond._notices import insist
 
 # What set_limit() has given each device's default pool. 0 is a limit that was removed.
 asked: dict[str, int] = {}
@@ -16,12 +16,16 @@ _probes: dict[str, Callable[[], str]] = {}
 _ON_HOST = {"numpy", "onnxruntime", "torch.cpu"}
 
 
+def everywhere() -> str:
+    """The limit of each pool that set_limit() has not given another, or ""."""
+    return os.environ.get("MILLPOND_LIMIT", "")
+
+
 def covers(name: str) -> bool:
     """Whether a limit was asked for on the kind of device that this library uses."""
-    everywhere = bool(os.environ.get("MILLPOND_LIMIT"))
     if name in _ON_HOST:
-        return bool(asked.get("host", everywhere))
-    return everywhere or any(size for device, size in asked.items() if device != "host")
+        return bool(asked.get("host", everywhere()))
+    return bool(everywhere()) or any(size for device, size in asked.items() if device != "host")
 
 
 def watch(name: str, probe: Callable[[], str]) -> None:
@@ -43,7 +47,7 @@ def is_inside(name: str) -> bool:
 def check(name: str) -> None:
     """Tells the user if the library is outside a limit."""
     if covers(name) and (reason := why_outside(name)):
-        tell(f"{reason} The limit does not cover that memory.")
+        insist(f"{reason} The limit does not cover that memory.")
 
 
 def check_after(name: str, function: str, *modules: Any) -> None:

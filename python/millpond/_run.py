@@ -13,7 +13,7 @@ from types import ModuleType
 
 from millpond import _children, _core, _install, _limits, _pool
 from millpond._errors import Error, UnavailableError
-from millpond._notices import tell
+from millpond._notices import insist
 from millpond._settings import is_on
 from millpond._sizes import to_bytes
 
@@ -122,7 +122,7 @@ def _build(arguments: list[str]) -> None:
 def _prepare(options: argparse.Namespace) -> None:
     if is_on("MILLPOND_DISABLE"):
         if options.limit or options.record or os.environ.get("MILLPOND_LIMIT"):
-            tell("MILLPOND_DISABLE is set, so there is no limit and no recording.")
+            insist("MILLPOND_DISABLE is set, so there is no limit and no recording.")
         return
     path = [_children.STARTUP, os.environ.get("PYTHONPATH")]
     settings = {

@@ -1,6 +1,7 @@
 """A pool's account of itself, and its verdict on a request that did not fit."""
 
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 from millpond import _core
 
@@ -53,6 +54,20 @@ def read(pool: "_core.Pool | None") -> Verdict:
     tags, libraries, blocks = ([(_core.tag_name(tag), n) for tag, n in each] for each in shares)
     named = (dict(tags), dict(libraries), blocks, dict(streams))
     return Verdict._make((text, device, _CAUSES[cause], _REMEDIES[remedy], *figures, *named))
+
+
+def add_to(error_class: Any) -> None:
+    """Gives another library's errors a `verdict`, which unpickles where millpond is not."""
+
+    def get(error: BaseException) -> Verdict | None:
+        kept = vars(error).get("verdict")
+        return Verdict(**vars(kept)) if kept else None
+
+    def keep(error: BaseException, verdict: Verdict | SimpleNamespace | None) -> None:
+        plain = SimpleNamespace(**verdict._asdict()) if isinstance(verdict, Verdict) else verdict
+        vars(error)["verdict"] = plain
+
+    error_class.verdict = property(get, keep)
 
 
 def last_verdict() -> Verdict | None:

@@ -34,6 +34,8 @@ def test_cupys_limit_caps_its_own_share_and_lifts_no_other(how):
         with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="limit is 128"):
             cupy.empty(64 * MIB, "u1")
     assert pool.used_bytes() == kept.nbytes
+    pool.set_limit(31 * MIB)
+    assert pool.total_bytes() == pool.get_limit()
     with pytest.raises(ValueError, match="out of range"):
         pool.set_limit(fraction=2)
 
@@ -50,14 +52,24 @@ def test_cupys_memory_hooks_see_what_they_see_on_its_own_pool():
         with memory_hooks.DebugPrintHook(log), lines:
             for size in (MIB + 1, MIB + 1, 0):
                 cupy.empty(size, "u1")
+            kept = [cupy.empty(size, "u1") for size in (MIB, 1000, 1000, 3 * MIB)]
+            kept[0].data.mem.free()
+            pool = cupy.get_default_memory_pool()
+            figures = pool.used_bytes(), pool.free_bytes(), pool.total_bytes()
+            del kept
+        pool.free_all_blocks()
         lines.print_report(report := io.StringIO())
         rows = re.sub(r'"(mem_ptr|pmem_id)":[^,}]*', "", log.getvalue())
-        return rows, report.getvalue().splitlines()[0]
+        return rows, figures, report.getvalue().splitlines()[0]
 
     theirs = profile()
     millpond.install("cupy")
     assert profile() == theirs
-    assert [theirs[0].count(f'"{hook}"') for hook in ("alloc", "malloc", "free")] == [1, 3, 2]
+    assert [theirs[0].count(f'"{hook}"') for hook in ("alloc", "malloc", "free")] == [4, 7, 6]
+
+    with memory_hooks.DebugPrintHook(log := io.StringIO()), pytest.raises(MemoryError):
+        cupy.empty(1 << 40, "u1")
+    assert re.findall(r'"hook":"(\w+)".*"mem_ptr":0', log.getvalue()) == ["alloc", "malloc"]
 
 
 def test_errors_keep_their_type_message_and_verdict_in_a_copy():
@@ -75,6 +87,52 @@ def test_errors_keep_their_type_message_and_verdict_in_a_copy():
         error = caught.value
         for twin in (pickle.loads(pickle.dumps(error)), copy.copy(error), copy.deepcopy(error)):
             assert (type(twin), str(twin), twin.verdict) == (type(error), str(error), error.verdict)
+        assert error.verdict.limit_bytes == 8 * MIB
+        assert b"millpond." not in pickle.dumps(error)
+
+
+@pytest.mark.double_only
+def test_numba_gives_memory_back_and_goes_on_after_closing():
+    import gc
+
+    import numpy as np
+    from numba import cuda
+
+    def held():
+        return millpond.stats("cuda:0").committed_bytes
+
+    millpond.install("numba")
+    context = cuda.current_context()
+    cuda.device_array(300 * MIB, "u1")
+    assert context.get_memory_info().free > 1000 * MIB
+    with cuda.defer_cleanup():
+        context.memory_manager.deallocations.clear()
+    assert held() >= 300 * MIB
+    context.memory_manager.deallocations.clear()
+    assert held() == 0
+
+    for close in (cuda.close, cuda.close, lambda: cuda.get_current_device().reset()):
+        old = cuda.device_array(100 * MIB, "u1")
+        close()
+        assert held() == 0
+        new = cuda.to_device(np.arange(10))
+        del old
+        assert new.copy_to_host().sum() == 45
+
+    pinned = millpond.default_pool("cuda:0", pinned=True)
+    for _ in range(20):
+        cuda.pinned_array(32 * MIB, "u1")[-1] = 1
+    assert 32 * MIB <= pinned.stats().peak_committed_bytes <= 256 * MIB
+    pinned.set_limit("64MiB")
+    with pytest.raises(cuda.cudadrv.driver.CudaAPIError, match="limit is 64"):
+        cuda.pinned_array(128 * MIB, "u1")
+    cuda.cudadrv.driver.driver.cuMemHostGetDevicePointer = lambda address, _: address
+    mapped = cuda.mapped_array(MIB, "u1")  # the double lacks that call
+    mapped[:] = 1
+    assert pinned.stats().live_bytes == MIB
+    del mapped
+    gc.collect()
+    assert pinned.stats().live_bytes == 0
 
 
 def test_the_user_is_told_when_another_allocator_escapes_the_limit():
@@ -104,6 +162,7 @@ def test_the_user_is_told_when_another_allocator_escapes_the_limit():
     with pytest.raises(MemoryError):
         cupy.empty(128 * MIB, "u1")
     assert "CuPy" in told(borrow)
+    assert "MemoryPool" in told(lambda: cupy.cuda.MemoryPool().malloc(MIB))
     assert "limit does not cover" in told(lambda: cupy.cuda.set_allocator(cupy.cuda.malloc_managed))
     assert "Numba" in told(
         lambda: cuda.set_memory_manager(cuda.cudadrv.driver.NumbaCUDAMemoryManager)

@@ -7,18 +7,17 @@ as in CuPy's own pool, and its free also waits for the one that is current then.
 import contextlib
 import copyreg
 import functools
-import os
 import sys
 import threading
 from typing import Any
 
 import cupy
 
-from millpond import _limits
+from millpond import _limits, _verdict
 from millpond._adapters import cupy_accounts
 from millpond._adapters.gpu import Hook, hook_of
 from millpond._errors import Error, FailedPreconditionError, OutOfMemoryError, UnavailableError
-from millpond._notices import tell
+from millpond._notices import insist
 from millpond._pool import Pool, default_pool
 from millpond._stream import Stream
 
@@ -93,28 +92,30 @@ def _current_pool(*, pinned: bool = False) -> Pool:
 class _SharedPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
     """What cupy.get_default_memory_pool() gives.
 
-    used_bytes() and set_limit() are of CuPy's blocks alone. The pool that this replaces goes on
+    Its figures and its limit are of CuPy's blocks alone. The pool that this replaces goes on
     keeping CuPy's limit, which it may have from CUPY_GPU_MEMORY_LIMIT or from an earlier call.
     """
 
     earlier = cupy.get_default_memory_pool()
 
     def malloc(self, size: int) -> Any:
+        if size < 0:
+            raise OverflowError("can't convert negative value to size_t")
         return cupy_accounts.malloc(size, self.earlier, _Block)
 
     def free_all_blocks(self, stream: Any = None) -> None:
         self.earlier.free_all_blocks(stream)
         _current_hook().trim()
+        cupy_accounts.forget_freed()
 
     def used_bytes(self) -> int:
         return cupy_accounts.used_bytes(self.earlier)
 
     def free_bytes(self) -> int:
-        stats = _current_pool().stats()
-        return stats.committed_bytes - stats.live_bytes + int(self.earlier.free_bytes())
+        return cupy_accounts.free_bytes(self.earlier)
 
     def total_bytes(self) -> int:
-        return _current_pool().stats().committed_bytes + int(self.earlier.total_bytes())
+        return self.used_bytes() + self.free_bytes()
 
     def n_free_blocks(self) -> int:
         return int(self.free_bytes() > 0)  # idle pages serve as one
@@ -184,6 +185,7 @@ def _replace_default_pools() -> None:
     cupy._default_memory_pool = _SharedPool()
     cupy._default_pinned_memory_pool = _SharedPinnedPool()
     _watch_captures()
+    _verdict.add_to(cupy.cuda.memory.OutOfMemoryError)
     copyreg.pickle(cupy.cuda.memory.OutOfMemoryError, _reduce_error)
 
 
@@ -191,6 +193,15 @@ def _replace_default_pools() -> None:
 def _watch_allocator() -> None:
     _limits.check_after("cupy", "set_allocator", cupy.cuda.memory, cupy.cuda)
     _limits.check_after("cupy", "_set_thread_local_allocator", cupy.cuda.memory)
+    from_the_driver = cupy.cuda.memory._malloc
+
+    @functools.wraps(from_the_driver)
+    def for_another_pool(size: int) -> Any:
+        if _limits.covers("cupy") and not _why_outside():  # or else the user has been told
+            insist("The limit does not cover a cupy.cuda.MemoryPool of the program's own.")
+        return from_the_driver(size)
+
+    cupy.cuda.memory._malloc = for_another_pool
 
 
 @functools.cache
@@ -202,8 +213,8 @@ def _watch_pinned_allocator() -> None:
     def set_pinned_memory_allocator(allocator: Any = None) -> None:
         theirs(allocator)
         is_ours = isinstance(getattr(allocator, "__self__", None), _SharedPinnedPool)
-        if not is_ours and os.environ.get("MILLPOND_LIMIT"):
-            tell("CuPy has been given another pinned allocator, which the limit does not cover.")
+        if not is_ours and _limits.everywhere():
+            insist("CuPy has been given another pinned allocator, which the limit does not cover.")
 
     for module in (cupy.cuda, cupy.cuda.pinned_memory):
         module.set_pinned_memory_allocator = set_pinned_memory_allocator

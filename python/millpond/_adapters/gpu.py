@@ -2,10 +2,10 @@
 
 import contextlib
 import gc
-import threading
 
 from millpond import _core
 from millpond._errors import OutOfMemoryError
+from millpond._locks import new_lock
 from millpond._pool import default_pool
 
 
@@ -52,7 +52,7 @@ class Hook:
 
 
 _hooks: dict[tuple[str, int, bool], Hook] = {}
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 def hook_of(library: str, ordinal: int, *, pinned: bool = False) -> Hook:

@@ -14,11 +14,25 @@ from typing import Any, NoReturn
 from numba import cuda
 from numba.cuda.cudadrv import driver
 
-from millpond import _limits
+from millpond import _limits, _verdict
 from millpond._adapters.gpu import Hook, hook_of
 from millpond._errors import FailedPreconditionError, OutOfMemoryError, UnavailableError
+from millpond._pool import default_pools
 
 _OUT_OF_MEMORY = 2
+
+
+class _Deallocations(driver._PendingDeallocs):  # type: ignore[misc]
+    """Programs clear this to give back what they have freed, which here is in the pool."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.to_trim: set[Hook] = set()
+
+    def clear(self) -> None:
+        super().clear()
+        while self.to_trim and not self.is_disabled:
+            self.to_trim.pop().trim()
 
 
 class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
@@ -26,37 +40,65 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.deallocations = _Deallocations()
         self._live: dict[object, tuple[Hook, int]] = {}  # an address could recur after a reset
 
     def initialize(self) -> None:
         """Numba calls this whenever the context becomes current."""
 
-    def memalloc(self, size: int) -> Any:
-        hook = hook_of("numba", self.context.device.id)
+    def _allocate(self, hook: Hook, size: int) -> int:
         try:
-            address = hook.allocate(size, None, unhurried=self.deallocations.is_disabled)
+            return hook.allocate(size, None, unhurried=self.deallocations.is_disabled)
         except OutOfMemoryError as error:
             theirs = driver.CudaAPIError(_OUT_OF_MEMORY, f"CUDA_ERROR_OUT_OF_MEMORY: {error}")
             theirs.verdict = error.verdict
             raise theirs from None
+
+    def _give_back(self, hook: Hook, address: int) -> None:
+        if not sys.is_finalizing():
+            hook.free(address)
+            self.deallocations.to_trim.add(hook)
+
+    def memalloc(self, size: int) -> Any:
+        hook = hook_of("numba", self.context.device.id)
+        address = self._allocate(hook, size)
         self._live[key := object()] = hook, address
         free = functools.partial(self._free, key)
         return cuda.MemoryPointer(
             weakref.proxy(self.context), ctypes.c_void_p(address), size, finalizer=free
         )
 
+    def memhostalloc(
+        self, size: int, mapped: bool = False, portable: bool = False, wc: bool = False
+    ) -> Any:
+        """All pinned memory is mapped and portable. Write-combining is only a hint."""
+        hook = hook_of("numba", self.context.device.id, pinned=True)
+        address = self._allocate(hook, max(size, 1))
+        context, key = weakref.proxy(self.context), object()
+
+        def free() -> None:
+            self.allocations.pop(key, None)
+            self._give_back(hook, address)
+
+        if not mapped:
+            return cuda.PinnedMemory(context, address, size, finalizer=free)
+        memory = self.allocations[key] = cuda.MappedMemory(context, address, size, finalizer=free)
+        return memory.own()
+
     def reset(self) -> None:
-        super().reset()
         for key in list(self._live):
             self._free(key)
+        super().reset()
 
     def _free(self, key: object) -> None:
-        hook, address = self._live.pop(key, (None, 0))
-        if hook and not sys.is_finalizing():
-            hook.free(address)
+        if block := self._live.pop(key, None):
+            self._give_back(*block)
 
     def get_memory_info(self) -> Any:
         free, total = driver.driver.cuMemGetInfo()
+        if pool := default_pools.get(f"cuda:{self.context.device.id}"):
+            account = pool.explain()
+            free += account.idle_bytes + account.pending_bytes
         return cuda.MemoryInfo(free=free, total=total)
 
     def get_ipc_handle(self, memory: Any) -> NoReturn:
@@ -81,13 +123,34 @@ def _why_outside() -> str:
     return "Numba has been given another memory manager."
 
 
+def _spare_the_pools_context() -> None:
+    """The driver's reset would destroy the pool's events, streams and pinned memory, and every
+    other library's too. So once a GPU has a pool, a reset ends only what is Numba's."""
+    reset = driver.Device.reset
+
+    @functools.wraps(reset)
+    def reset_numbas_part(device: Any) -> None:
+        if not any(name.startswith("cuda") for name in list(default_pools)):
+            reset(device)
+            return
+        if (context := device.primary_context) is not None:
+            context.reset()
+            device.primary_context = None
+        if f"cuda:{device.id}" in default_pools:
+            hook_of("numba", device.id).trim()
+
+    driver.Device.reset = reset_numbas_part
+
+
 @functools.cache
-def _watch_manager() -> None:
+def _wrap_calls() -> None:
     _limits.check_after("numba", "set_memory_manager", driver, cuda)
+    _spare_the_pools_context()
+    _verdict.add_to(driver.CudaAPIError)
 
 
 def install(named: bool) -> str:
-    _watch_manager()
+    _wrap_calls()
     if not named and (chosen := _chosen_manager()):
         if chosen == "rmm.allocators.numba":
             importlib.import_module("rmm")  # as Numba will; importing it hooks it
@@ -102,4 +165,4 @@ def install(named: bool) -> str:
         )
     cuda.set_memory_manager(_Manager)
     _limits.watch("numba", _why_outside)
-    return "device arrays"
+    return "device and pinned arrays"

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy
 
-from millpond import _limits, _numpy
+from millpond import _limits, _numpy, _verdict
 from millpond._adapters import require_version
 from millpond._errors import FailedPreconditionError, UnavailableError
 from millpond._pool import TinyArrays
-from millpond._verdict import last_verdict
 
 _REPLACED = "NumPy has been given another data handler."
 
@@ -30,11 +29,11 @@ def _explain_failures(error_class: Any) -> None:
 
     def initialise_with_verdict(self: Any, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
-        verdict = last_verdict()
+        verdict = _verdict.last_verdict()
         self.verdict = verdict if verdict and verdict.requested_bytes == self._total_size else None
 
     describe = error_class.__str__
-    error_class.verdict = None
+    _verdict.add_to(error_class)
     error_class.__init__ = initialise_with_verdict
     error_class.__str__ = lambda self: (
         describe(self) + (f"\n{self.verdict}" if self.verdict else "")
