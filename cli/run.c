@@ -100,7 +100,8 @@ static exit_status_t read_all(run_t *run, const char *pool_name, tally_t **talli
   fputs(trace_warnings(run->trace), stderr);
   if (!choose_pool(run, pool_name)) return STATUS_BAD_INPUT;
   /* Less means that the snapshot was told to leave out the segments' events. */
-  if (run->pool.peak_reserved_bytes < run->pool.peak_live_bytes) run->pool.peak_reserved_bytes = 0;
+  if (run->pool.pytorch.reserved_bytes < run->pool.peak_live_bytes)
+    run->pool.pytorch.reserved_bytes = 0;
   catch_up(&(*tallies)[run->pool_index], shared_steps);
   run->facts = (*tallies)[run->pool_index].facts;
   return STATUS_OK;

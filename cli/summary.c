@@ -45,6 +45,14 @@ static void print_other_pools(const run_t *run) {
   putchar('\n');
 }
 
+static void print_pytorchs_count(const pytorch_peaks_t *peaks) {
+  uint64_t least = peaks->least_allocated_bytes, most = peaks->most_allocated_bytes;
+  if (!least && !most) return;
+  print_bytes("PyTorch counted", least);
+  if (most > least) printf(" to %s", size_format(most).text);
+  printf("%s as allocated, with its rounding\n", most ? "" : " or more");
+}
+
 static void print_needs(const what_if_t *what_if) {
   const run_t *run = &what_if->run;
   uint64_t peak = run->pool.peak_live_bytes;
@@ -58,9 +66,10 @@ static void print_needs(const what_if_t *what_if) {
       print_ratio(what_if->smallest_capacity_bytes, peak);
     }
   }
-  if (run->pool.peak_reserved_bytes) {
-    print_bytes("PyTorch held", run->pool.peak_reserved_bytes);
-    print_ratio(run->pool.peak_reserved_bytes, peak);
+  print_pytorchs_count(&run->pool.pytorch);
+  if (run->pool.pytorch.reserved_bytes) {
+    print_bytes("PyTorch held", run->pool.pytorch.reserved_bytes);
+    print_ratio(run->pool.pytorch.reserved_bytes, peak);
   }
   if (!run->facts.failures) return;
   print_label("the run failed");
@@ -160,8 +169,12 @@ void summary_write_json(FILE *out, const what_if_t *what_if) {
   json_write_number(out, "verified_pages", result->verified_pages);
   json_write_optional(out, "smallest_capacity_bytes", what_if->smallest_capacity_bytes,
                       what_if->smallest_capacity_bytes);
-  json_write_optional(out, "pytorch_reserved_bytes", run->pool.peak_reserved_bytes,
-                      run->pool.peak_reserved_bytes);
+  json_write_optional(out, "pytorch_reserved_bytes", run->pool.pytorch.reserved_bytes,
+                      run->pool.pytorch.reserved_bytes);
+  uint64_t least = run->pool.pytorch.least_allocated_bytes;
+  uint64_t most = run->pool.pytorch.most_allocated_bytes;
+  json_write_optional(out, "pytorch_allocated_bytes", least || most, least);
+  json_write_optional(out, "pytorch_allocated_at_most_bytes", most, most);
   json_write_optional(out, "failed_run_needed_bytes", run->facts.failures, run->facts.wanted_bytes);
   json_write_number(out, "steps", run->facts.steps);
   json_write_text(out, "pool", run_name(run, run->pool.name));

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "host_memory.h"
 #include "progress.h"
 #include "shown.h"
 
@@ -43,25 +44,13 @@ static pond_status_t open_target(const options_t *options, target_t *target) {
   return pond_sim_create(&sim, &target->device);
 }
 
-/* What the kernel can give without killing anything; 0 if it does not say. */
-static uint64_t available_ram(void) {
-  static const char key[] = "MemAvailable:";
-  uint64_t kibibytes = 0;
-  FILE *file = fopen("/proc/meminfo", "r");
-  for (char line[128]; file && fgets(line, sizeof line, file);) {
-    if (strncmp(line, key, strlen(key)) == 0) kibibytes = strtoull(line + strlen(key), NULL, 10);
-  }
-  if (file) fclose(file);
-  return kibibytes << 10;
-}
-
 /* Marks make every page resident, so a large trace must meet a limit before it meets the kernel's
  * OOM killer. A small one gets none, since a limit changes what the pool does. */
 static void stay_in_ram(target_t *target, uint64_t peak_live_bytes) {
-  uint64_t available = available_ram();
-  if (!available || available > target->capacity_bytes) available = target->capacity_bytes;
+  uint64_t available = host_memory_read(NULL, NULL).available_bytes;
   if (peak_live_bytes < available / 2) return;
   available -= available / 16;
+  if (available < REPLAY_PAGE) available = REPLAY_PAGE; /* 0 would be no limit */
   if (!target->limit_bytes || target->limit_bytes > available) target->limit_bytes = available;
 }
 

@@ -24,6 +24,7 @@ add_library(millpond_objects OBJECT
   buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
   base/text.c
   record/file.c record/gzip.c record/outlet.c record/queue.c record/recorder.c
+  record/warning.c
   runtime/cache.c runtime/cache_open.c runtime/once.c runtime/onnxruntime.c
   runtime/resources.c runtime/scope.c
   runtime/tracker.c runtime/tracker_memory.c)

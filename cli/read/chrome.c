@@ -124,6 +124,7 @@ static bool read_word(parser_t *p, value_t *out_value) {
     if (!keep(p, next(p))) return false;
   }
   if (p->length == 0 || peek(p) < 0 || !keep(p, '\0')) return false;
+  if (strcmp(p->text, "true") == 0) *out_value = (value_t){VALUE_NUMBER, .number = 1};
   bool negative = p->text[0] == '-';
   char *digits = p->text + negative, *end;
   if (!isdigit((unsigned char)*digits)) return true;

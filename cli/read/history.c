@@ -17,7 +17,7 @@ bool history_begin_pool(history_t *history, const char *name) {
   return names_add(history->names, history->lines, name, &history->pools[history->pool_count].name);
 }
 
-bool history_end_pool(history_t *history, uint64_t peak_reserved_bytes) {
+bool history_end_pool(history_t *history, pytorch_peaks_t peaks) {
   size_t older = history->older_count;
   if (!GROW(history->rows, history->room, history->count + older + 1))
     return lines_lack_memory(history->lines);
@@ -27,7 +27,7 @@ bool history_end_pool(history_t *history, uint64_t peak_reserved_bytes) {
   history->count += older;
   for (trace_row_t *row = first; row < history->rows + history->count; row++)
     row->pool = history->pools[history->pool_count].name;
-  history->pools[history->pool_count++].peak_reserved_bytes = peak_reserved_bytes;
+  history->pools[history->pool_count++].peaks = peaks;
   return true;
 }
 
@@ -59,9 +59,9 @@ bool history_add_older(history_t *history, trace_row_t block, bool stays) {
   return stays || history_add(history, block);
 }
 
-uint64_t history_peak_reserved(const history_t *history, uint32_t pool_name) {
+pytorch_peaks_t history_peaks(const history_t *history, uint32_t pool_name) {
   for (size_t i = 0; i < history->pool_count; i++) {
-    if (history->pools[i].name == pool_name) return history->pools[i].peak_reserved_bytes;
+    if (history->pools[i].name == pool_name) return history->pools[i].peaks;
   }
-  return 0;
+  return (pytorch_peaks_t){0};
 }

@@ -15,7 +15,7 @@ typedef struct history_t {
   size_t count, room;
   struct {
     uint32_t name;
-    uint64_t peak_reserved_bytes;   /* by PyTorch; 0 if that is not known */
+    pytorch_peaks_t peaks;
   } pools[HISTORY_MAX_DEVICES + 1]; /* one may be the pinned memory */
   size_t pool_count;
 
@@ -29,7 +29,7 @@ void history_deinit(history_t *history);
 
 /* A pool's rows come between these two. */
 bool history_begin_pool(history_t *history, const char *name);
-bool history_end_pool(history_t *history, uint64_t peak_reserved_bytes);
+bool history_end_pool(history_t *history, pytorch_peaks_t peaks);
 
 /* An allocation gets as its id the index that it has in `rows` until the pool ends. */
 bool history_add(history_t *history, trace_row_t row);
@@ -40,6 +40,6 @@ bool history_free(history_t *history, uint64_t id, const trace_row_t *when);
 /* Adds a block that was live before the pool's first row, and frees it now unless it `stays`. */
 bool history_add_older(history_t *history, trace_row_t block, bool stays);
 
-uint64_t history_peak_reserved(const history_t *history, uint32_t pool_name);
+pytorch_peaks_t history_peaks(const history_t *history, uint32_t pool_name);
 
 #endif

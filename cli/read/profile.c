@@ -184,7 +184,7 @@ static bool write_pool(pool_t *p, const profile_times_t *steps) {
   p->has_totals = has_totals(p);
   if (!pair_events(p)) return false;
   if (p->has_totals) p->live = p->older = total_before(p->events);
-  uint64_t reserved = 0, step = 0;
+  uint64_t reserved = 0, allocated = 0, step = 0;
   for (event_t *event = p->events; event <= p->events + p->count; event++) {
     bool is_end = event == p->events + p->count;
     for (; step < steps->count && (is_end || steps->list[step] <= event->time); step++) {
@@ -195,11 +195,13 @@ static bool write_pool(pool_t *p, const profile_times_t *steps) {
     if (is_end) break;
     p->now = (trace_row_t){.line = event->number, .time = event->time};
     if (event->reserved > reserved) reserved = event->reserved;
+    uint64_t total = event->kind == TRACE_FREE ? total_before(event) : event->total;
+    if (p->has_totals && total > allocated) allocated = total;
     if (!write_event(p, event)) return false;
   }
   return (!p->has_totals ||
           history_add_older(p->history, row_now(p, TRACE_ALLOC, p->older), true)) &&
-         history_end_pool(p->history, reserved);
+         history_end_pool(p->history, (pytorch_peaks_t){reserved, allocated, allocated});
 }
 
 /* ---- The whole ---- */

@@ -32,4 +32,10 @@ typedef struct trace_row_t {
   uint32_t slot;   /* the block's own until its free; a new one is the lowest never used */
 } trace_row_t;
 
+/* The peaks of PyTorch's own statistics for a pool. Each is 0 if its file does not show it. */
+typedef struct pytorch_peaks_t {
+  uint64_t reserved_bytes;
+  uint64_t least_allocated_bytes, most_allocated_bytes; /* bounds on max_memory_allocated() */
+} pytorch_peaks_t;
+
 #endif

@@ -4,16 +4,15 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "counted.h"
 #include "frames.h"
 #include "ranges.h"
-
-typedef enum { ALLOC, REQUEST, COMPLETION, OOM, GROWTH, SHRINKAGE, OTHER, NO_ACTION } action_t;
 
 /* What the whole file has come to, for its warnings. */
 typedef struct {
   history_t *history;
   bool cut_off;
-  bool can_skip;        /* it is from a version that has `skip_actions` */
+  value_t settings;     /* a dict in the versions that may have `skip_actions` */
   uint64_t visits_left; /* shared lists could otherwise multiply a small file's work */
   uint64_t longest_history, allocations, older_blocks;
   bool lacks_allocations, lacks_frees;
@@ -23,18 +22,13 @@ typedef struct {
 typedef struct {
   snapshot_t *snapshot;
   history_t *history;
-  value_t events, segments;
-  uint64_t ordinal; /* in the segments, or ANY_DEVICE */
-  uint64_t counts[NO_ACTION + 1];
-  bool lacks_allocations, lacks_frees;
+  device_log_t log;
 
   ranges_t live; /* with the id of each */
   uint64_t live_count, steps;
   bool in_optimizer;
   trace_row_t now; /* the line and time of the latest event */
 } device_t;
-
-#define ANY_DEVICE UINT64_MAX
 
 static bool visit(snapshot_t *s, uint64_t count) {
   if (count > s->visits_left)
@@ -43,92 +37,8 @@ static bool visit(snapshot_t *s, uint64_t count) {
   return true;
 }
 
-static uint64_t count_at(value_t dict, const char *key) { return value_count(value_at(dict, key)); }
-
-static action_t action_of(value_t event) {
-  static const struct {
-    const char *name;
-    action_t action;
-  } actions[] = {{"alloc", ALLOC},
-                 {"free_requested", REQUEST},
-                 {"free_completed", COMPLETION},
-                 {"free", REQUEST},
-                 {"oom", OOM},
-                 {"segment_alloc", GROWTH},
-                 {"segment_map", GROWTH},
-                 {"segment_free", SHRINKAGE},
-                 {"segment_unmap", SHRINKAGE},
-                 {"", NO_ACTION}};
-  const char *name = value_text(value_at(event, "action"));
-  for (size_t i = 0; i < sizeof actions / sizeof *actions; i++) {
-    if (strcmp(name, actions[i].name) == 0) return actions[i].action;
-  }
-  return OTHER;
-}
-
-/* Where requests are in the history, a completion alone is that of a request from before it. */
-static bool frees(const device_t *d, action_t action) {
-  return action == (d->counts[REQUEST] ? REQUEST : COMPLETION);
-}
-
-/* After a cut, the final state does not follow from the history, so it cannot be added to it. */
-static bool has_segment(const device_t *d, value_t segment) {
-  return (d->ordinal == ANY_DEVICE || count_at(segment, "device") == d->ordinal) &&
-         !(d->snapshot->cut_off && value_length(d->events));
-}
-
 static bool add_range(device_t *d, ranges_t *ranges, range_t range) {
   return ranges_add(ranges, range) || lines_lack_memory(d->history->lines);
-}
-
-/* ---- What `skip_actions` has left out ---- */
-
-/* Whether two events of one kind have the same address, which takes one of the other between. */
-static bool repeats_an_address(device_t *d, action_t action) {
-  ranges_t seen = {0};
-  bool repeats = false;
-  EACH(event, d->events) {
-    if (action_of(*event) != action) continue;
-    range_t range = {count_at(*event, "addr"), 1, 0};
-    repeats = ranges_find(&seen, range.address, 1) != NULL;
-    if (repeats || !add_range(d, &seen, range)) break;
-  }
-  ranges_deinit(&seen);
-  return repeats;
-}
-
-static void survey(device_t *d) {
-  EACH(event, d->events) d->counts[action_of(*event)]++;
-  if (d->counts[ALLOC] == 0) {
-    d->lacks_allocations =
-        d->counts[GROWTH] || repeats_an_address(d, d->counts[REQUEST] ? REQUEST : COMPLETION);
-  } else if (d->counts[REQUEST] + d->counts[COMPLETION] == 0) {
-    d->lacks_frees = repeats_an_address(d, ALLOC);
-  }
-}
-
-/* The most that PyTorch held, worked back from the final state; 0 if events are missing for it. */
-static uint64_t peak_reserved(device_t *d) {
-  ranges_t segments = {0};
-  uint64_t at_end = 0;
-  EACH(segment, d->segments) {
-    range_t range = {count_at(*segment, "address"), count_at(*segment, "total_size"), 0};
-    if (has_segment(d, *segment) && add_range(d, &segments, range)) at_end += range.size;
-  }
-  uint64_t below_peak = 0;
-  bool has_shrunk = false, lacks_events = false;
-  EACH(event, d->events) {
-    action_t action = action_of(*event);
-    uint64_t size = count_at(*event, "size");
-    if (action == GROWTH) below_peak -= size < below_peak ? size : below_peak;
-    if (action == SHRINKAGE) below_peak += size, has_shrunk = true;
-    if (action != ALLOC || !d->snapshot->can_skip) continue;
-    if (has_shrunk && !d->counts[GROWTH]) lacks_events = true;
-    if (!d->counts[SHRINKAGE] && !ranges_find(&segments, count_at(*event, "addr"), 1))
-      lacks_events = true;
-  }
-  ranges_deinit(&segments);
-  return lacks_events || d->snapshot->cut_off ? 0 : at_end + below_peak;
 }
 
 /* ---- The history ---- */
@@ -143,7 +53,7 @@ static bool end_block(device_t *d, const range_t *block) {
 /* With no allocations in the history, nothing says when a block began. It is given the shortest
  * life that it can have had, or else all of them would seem to have been live at once. */
 static bool add_unseen(device_t *d, trace_row_t block, bool stays) {
-  if (!d->lacks_allocations) return history_add_older(d->history, block, stays);
+  if (!d->log.lacks_allocations) return history_add_older(d->history, block, stays);
   return history_add(d->history, block) &&
          (stays || history_free(d->history, d->history->count - 1, &d->now));
 }
@@ -156,7 +66,7 @@ static bool read_alloc(device_t *d, uint64_t address, trace_row_t row, frames_t 
     d->steps++;
   }
   if (frames.are_known) d->in_optimizer = frames.in_optimizer;
-  uint64_t extent = d->lacks_frees ? row.bytes : 1;
+  uint64_t extent = d->log.lacks_frees ? row.bytes : 1;
   for (const range_t *block; (block = ranges_find(&d->live, address, extent));) {
     d->snapshot->lacks_frees = true;
     if (!end_block(d, block)) return false;
@@ -185,7 +95,7 @@ static bool read_event(device_t *d, value_t event) {
   row.stream_id = count_at(event, "stream");
   if (action == REQUEST || action == COMPLETION) {
     const range_t *block = ranges_find(&d->live, address.number, 1);
-    if (block || !frees(d, action)) return !block || end_block(d, block);
+    if (block || action != device_log_free_action(&d->log)) return !block || end_block(d, block);
   }
   frames_t frames = frames_read(value_at(event, "frames"), history->names, history->lines);
   row.label.origin = frames.origin;
@@ -226,27 +136,29 @@ static bool read_segment(device_t *d, value_t segment) {
 
 static bool read_all(device_t *d) {
   snapshot_t *s = d->snapshot;
-  EACH(event, d->events) {
+  EACH(event, d->log.events) {
     if (!read_event(d, *event)) return false;
   }
-  EACH(segment, d->segments) {
-    if (has_segment(d, *segment) && !read_segment(d, *segment)) return false;
+  EACH(segment, d->log.segments) {
+    if (device_log_has_segment(&d->log, *segment) && !read_segment(d, *segment)) return false;
   }
   /* `live_count` is now of the blocks that the final state lacks. */
-  s->lacks_frees |=
-      s->can_skip && !s->cut_off && d->live_count && !d->counts[REQUEST] && !d->counts[COMPLETION];
-  s->lacks_allocations |= d->lacks_allocations;
-  s->allocations += d->counts[ALLOC];
+  s->lacks_frees |= s->settings.type == VALUE_DICT && !s->cut_off && d->live_count &&
+                    !d->log.counts[REQUEST] && !d->log.counts[COMPLETION];
+  s->lacks_allocations |= d->log.lacks_allocations;
+  s->allocations += d->log.counts[ALLOC];
   s->older_blocks += d->history->older_count;
   if (d->now.line > s->longest_history) s->longest_history = d->now.line;
-  return history_end_pool(d->history, peak_reserved(d));
+  pytorch_peaks_t peaks;
+  if (!counted_find(&d->log, s->settings, &peaks)) return lines_lack_memory(d->history->lines);
+  return history_end_pool(d->history, peaks);
 }
 
 static bool read_device(snapshot_t *s, const char *name, value_t events, value_t segments,
                         uint64_t ordinal) {
   if (!visit(s, value_length(events)) || !history_begin_pool(s->history, name)) return false;
-  device_t d = {s, s->history, events, segments, .ordinal = ordinal};
-  survey(&d);
+  device_t d = {s, s->history, .log = {events, segments, ordinal, .cut_off = s->cut_off}};
+  if (!device_log_survey(&d.log)) return lines_lack_memory(s->history->lines);
   bool read = read_all(&d);
   ranges_deinit(&d.live);
   return read && !s->history->lines->error[0];
@@ -293,8 +205,7 @@ static void warn(const snapshot_t *s) {
 bool snapshot_read(const document_t *document, history_t *history) {
   value_t root = document->root, segments = segments_of(root);
   value_t histories = value_at(root, "device_traces");
-  snapshot_t s = {history, document->cut_off,
-                  .can_skip = value_at(root, "allocator_settings").type == VALUE_DICT,
+  snapshot_t s = {history, document->cut_off, .settings = value_at(root, "allocator_settings"),
                   .visits_left = document->value_count};
   size_t count = value_length(histories);
   EACH(segment, segments) {

@@ -169,7 +169,7 @@ static bool index_pool(trace_t *trace, trace_row_t *row) {
       return lines_lack_memory(&trace->lines);
     trace_pool_t *facts = &trace->pools[trace->last_pool = count].facts;
     facts->name = name;
-    facts->peak_reserved_bytes = history_peak_reserved(&trace->history, name);
+    facts->pytorch = history_peaks(&trace->history, name);
   }
   row->pool = trace->last_pool;
   return true;

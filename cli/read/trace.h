@@ -50,7 +50,7 @@ const names_t *trace_names(const trace_t *trace);
 typedef struct trace_pool_t {
   uint32_t name;
   uint64_t live_bytes, peak_live_bytes;
-  uint64_t peak_reserved_bytes; /* by PyTorch, if its file says; else 0 */
+  pytorch_peaks_t pytorch;
 } trace_pool_t;
 
 uint32_t trace_pool_count(const trace_t *trace);

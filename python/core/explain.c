@@ -96,7 +96,6 @@ FUNCTION(record_start) {
   const char *path;
   PyObject *libraries;
   if (!PyArg_ParseTuple(args, "yO", &path, &libraries)) return NULL;
-  stall_prepare();
   if (libraries != Py_None) origin_prepare(libraries);
   const pond_record_options_t options = {sizeof options, libraries == Py_None ? NULL : origin_find};
   return NONE_IF(CALL(pond_record_start(path, &options)));

@@ -1,5 +1,6 @@
 /* The module itself, and what all its functions share: errors, capsules and numbers. */
 #include "core.h"
+#include "host_memory.h"
 #include "size.h"
 
 #include <stdio.h>
@@ -78,7 +79,13 @@ FUNCTION(format_size) {
   return PyUnicode_FromString(size_format(bytes).text);
 }
 
-static PyMethodDef functions[] = {ENTRY(parse_size), ENTRY(format_size), {0}};
+FUNCTION(host_memory) {
+  const char *groups = NULL, *root = NULL;
+  if (!PyArg_ParseTuple(args, "|yy", &groups, &root)) return NULL;
+  return PyLong_FromUnsignedLongLong(host_memory_read(groups, root).total_bytes);
+}
+
+static PyMethodDef functions[] = {ENTRY(parse_size), ENTRY(format_size), ENTRY(host_memory), {0}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "millpond._core"};
 
@@ -86,7 +93,7 @@ PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
   PyMethodDef *tables[] = {functions,      buffer_functions, explain_functions,
                            hook_functions, pool_functions,   stream_functions};
-  PyObject *module = interrupts_prepare() ? PyModule_Create(&definition) : NULL;
+  PyObject *module = interrupts_prepare() && stalls_prepare() ? PyModule_Create(&definition) : NULL;
   if (!module) return NULL;
 #ifdef Py_GIL_DISABLED
   PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);

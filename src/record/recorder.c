@@ -5,8 +5,6 @@
  * while the queue is long. That bounds the queue too, but for two rows for each live block. */
 #include <errno.h>
 #include <millpond/record.h>
-#include <poll.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -18,6 +16,7 @@
 #include "base/interrupt.h"
 #include "base/status.h"
 #include "record/queue.h"
+#include "record/warning.h"
 
 #define MILLISECOND UINT64_C(1000000)
 #define WRITE_EVERY (50 * MILLISECOND)
@@ -44,18 +43,6 @@ static pond_cond_t rows_added, progress;
 static session_t *session;
 static uint64_t last_serial;
 static atomic_bool holds_requests; /* set whenever keep_pace() may have something to do */
-
-/* Standard error may be the very pipe that has stalled. */
-POND_PRINTF(1, 2) static void warn(const char *format, ...) {
-  char text[1024], shown[1024];
-  va_list args;
-  va_start(args, format);
-  vsnprintf(text, sizeof text, format, args);
-  va_end(args);
-  pond_text_escape(text, shown, sizeof shown);
-  struct pollfd output = {STDERR_FILENO, POLLOUT, 0};
-  if (poll(&output, 1, 100) != 0) dprintf(STDERR_FILENO, "millpond: %s\n", shown);
-}
 
 static void destroy(session_t *s) {
   pond_rows_clear(&s->queue);
@@ -110,8 +97,8 @@ static void *run_writer(void *arg) {
   pond_trace_file_close(&s->file);
   int error = lacks_memory ? ENOMEM : outlet->error;
   if (error && !is_abandoned) {
-    warn("the recording has stopped, as %.800s cannot be written: %s.", outlet->path,
-         error == EBADF ? "the program has closed it" : strerror(error));
+    pond_warn("the recording has stopped, as %.800s cannot be written: %s.", outlet->path,
+              error == EBADF ? "the program has closed it" : strerror(error));
   }
   pond_lock(&lock);
   give_up_file(s, error != 0);
@@ -141,7 +128,7 @@ static void open_childs_file(void) {
   session_t *s = session;
   s->phase = OPENING;
   pond_unlock(&lock);
-  if (open_file(s, true) != POND_OK) warn("%s", pond_last_error());
+  if (open_file(s, true) != POND_OK) pond_warn("%s", pond_last_error());
   pond_lock(&lock);
 }
 
@@ -160,12 +147,18 @@ static void pause_briefly(void) {
 }
 
 /* One round of a wait. Returns false if the program wants it ended. Drops the lock meanwhile. */
-static bool await_progress(void) {
+static bool await_progress(bool is_first) {
+  bool (*on_stall)(void (*)(void)) = stall_handler;
+  if (is_first && on_stall) {
+    pond_unlock(&lock);
+    on_stall(NULL);
+    pond_lock(&lock);
+    return true;
+  }
   if (pond_outlet_stalled_for(&session->file.outlet) < STALLED_AFTER) {
     pond_cond_wait_until(&progress, &lock, pond_time_now() + LOOK_EVERY);
     return true;
   }
-  bool (*on_stall)(void (*)(void)) = stall_handler;
   uint64_t deadline = pond_time_now() + (on_stall ? MILLISECOND : LOOK_EVERY);
   if (pond_wait_on(&progress, &lock, NULL, deadline) == POND_INTERRUPTED) return false;
   if (!on_stall) return true;
@@ -183,16 +176,18 @@ static void keep_pace(void) {
   if (POND_LIKELY(!atomic_load_explicit(&holds_requests, memory_order_relaxed))) return;
   pond_lock(&lock);
   bool is_interrupted = false;
+  uint64_t rounds = 0;
   while (session && !session->is_ending && (session->phase == UNOPENED || is_behind())) {
     if (session->phase == UNOPENED) {
       open_childs_file();
-    } else if (!await_progress() && is_behind()) {
+    } else if (!await_progress(rounds++ == 0) && is_behind()) {
       end(session, is_interrupted = true);
     }
   }
   holds_requests = false;
   pond_unlock(&lock);
-  if (is_interrupted) warn("the recording has stopped, as its file was holding up the program.");
+  if (is_interrupted)
+    pond_warn("the recording has stopped, as its file was holding up the program.");
 }
 
 /* ---- Rows ---- */
@@ -258,9 +253,10 @@ static pond_status_t stop(bool is_exiting) {
   uint64_t serial = stop_observing(), since = pond_time_now();
   pond_lock(&lock);
   if (is_current(serial) && session->phase == UNOPENED && session->queue.count) open_childs_file();
-  bool waits = true;
-  while (waits && is_current(serial) && has_file(session))
-    waits = !((is_exiting || session->ended_early) && has_waited_enough(since)) && await_progress();
+  for (bool is_first = true; is_current(serial) && has_file(session); is_first = false) {
+    if ((is_exiting || session->ended_early) && has_waited_enough(since)) break;
+    if (!await_progress(is_first)) break;
+  }
   pond_status_t status = POND_OK;
   bool is_cut = is_current(serial) && has_file(session) && !session->ended_early;
   if (is_cut) {
@@ -273,7 +269,7 @@ static pond_status_t stop(bool is_exiting) {
   }
   if (is_current(serial)) drop_session();
   pond_unlock(&lock);
-  if (is_cut) warn("%s", pond_last_error());
+  if (is_cut) pond_warn("%s", pond_last_error());
   return status;
 }
 
@@ -291,6 +287,7 @@ static pond_status_t create_session(const char *path) {
     return POND_FAIL(POND_FAILED_PRECONDITION, "A recording to %.800s is running.",
                      session->asked_path);
   }
+  pond_warning_note_stderr();
   if (!stops_at_exit) stops_at_exit = atexit(stop_at_exit) == 0;
   session = pond_heap_alloc(sizeof *session);
   if (!session || !pond_rows_reserve(&session->queue)) {
@@ -349,7 +346,7 @@ size_t pond_record_path(char *text, size_t size) {
 void pond_before_pool_create(void) {
   if (atomic_exchange(&environment_is_read, true)) return;
   const char *path = secure_getenv("MILLPOND_RECORD");
-  if (path && *path && pond_record_start(path, NULL) != POND_OK) warn("%s", pond_last_error());
+  if (path && *path && pond_record_start(path, NULL) != POND_OK) pond_warn("%s", pond_last_error());
 }
 
 /* ---- Fork. A child starts a file of its own. The rows that are queued are its parent's. ---- */

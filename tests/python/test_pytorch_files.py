@@ -52,6 +52,9 @@ def write_real_files(skips):
         "capped": {"max_entries": 20},
         "state": {"enabled": "state"},
         "no frees": {"skip_actions": ["free_requested", "free_completed"]},
+        "only growth": {"skip_actions": ["alloc", "segment_free"]},
+        "only shrinkage": {"skip_actions": ["alloc", "segment_alloc"]},
+        "only frees": {"skip_actions": ["alloc", "segment_alloc", "segment_free"]},
     }
     for name, options in (settings | {skip: {"skip_actions": [skip]} for skip in skips}).items():
         with counting(name) as older:
@@ -129,6 +132,45 @@ def test_a_snapshot_that_cannot_show_the_peak_says_so_and_bounds_it(real, name, 
         assert result["peaks"]["cuda:0"] >= 40 * MIB + 30 * MIB + 5 * 4000012
     else:
         assert 40 * MIB < result["peaks"]["cuda:0"] <= counted["requested"]
+
+
+@pytest.mark.parametrize("name", ["only growth", "only shrinkage", "only frees"])
+def test_what_pytorch_held_is_not_guessed(real, name):
+    assert real(name)[0]["pytorch_reserved_bytes"] is None
+
+
+def allocated_bounds(result):
+    return result["pytorch_allocated_bytes"], result["pytorch_allocated_at_most_bytes"]
+
+
+@pytest.mark.parametrize("name", ["whole", "profile.json", "no frees", "state", *SKIPS])
+def test_pytorchs_rounded_count_is_found_or_bounded(real, name):
+    result, counted = real(name)
+    least, most = allocated_bounds(result)
+    assert (most is None) == (name in ("no frees", "state", "alloc"))
+    assert 40 * MIB < least <= counted["allocated"] <= (most or counted["allocated"])
+    if name in ("whole", "profile.json"):  # one large block is older than the snapshot's history
+        assert most - least == (MIB if name == "whole" else 0)
+
+
+@pytest.mark.parametrize("save", [pickle.dumps, json.dumps])
+@pytest.mark.parametrize(
+    ("settings", "bounds"),
+    [
+        ({}, (20 * MIB + 512,) * 2),
+        ({"expandable_segments": True}, (19 * MIB + 1024,) * 2),
+        ({"roundup_power2_divisions": {"1": 4}}, (19 * MIB + 1024, None)),
+    ],
+)
+def test_a_large_block_is_counted_with_what_pytorch_left_on_it(replay, save, settings, bounds):
+    segments = [{"address": n << 30, "total_size": 20 * MIB} for n in (1, 2)]
+    events = [
+        {"action": action, "addr": n << 30, "size": size}
+        for action in ("alloc", "free_requested", "free_completed")
+        for n, size in ((1, 19 * MIB + 1), (2, 4))
+    ]
+    snapshot = {"segments": segments, "device_traces": [events], "allocator_settings": settings}
+    assert allocated_bounds(replay(save(snapshot))) == bounds
 
 
 def frames(*places):

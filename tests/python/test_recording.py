@@ -77,6 +77,30 @@ with millpond.record("pipe"):
     assert program.communicate(timeout=60)[1].endswith("KeyboardInterrupt\n")
 
 
+@pytest.mark.parametrize(
+    ("number", "work"),
+    [(signal.SIGTERM, "work()"), (signal.SIGINT, "pool.submit(work).result()")],
+)
+def test_a_signal_with_a_handler_frees_a_program_that_waits_for_its_work(stalled, number, work):
+    program = stalled(f"""
+import concurrent.futures, signal
+
+def work():
+    global done
+    for done in range(100000):
+        numpy.empty(2000)
+
+threading.Thread(target=lambda: (await_stall(), print(flush=True)), daemon=True).start()
+with millpond.record("pipe"), concurrent.futures.ThreadPoolExecutor() as pool:
+    signal.signal({number}, lambda *_: sys.exit(7))
+    {work}
+""")
+    assert program.stdout.readline() == "\n"
+    program.send_signal(number)
+    assert "was holding up the program" in program.communicate(timeout=60)[1]
+    assert program.returncode == 7
+
+
 def close_descriptors(path):
     import os
     from pathlib import Path

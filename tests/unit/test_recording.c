@@ -130,6 +130,30 @@ TEST(a_descriptor_that_the_program_has_reused_is_left_alone) {
   record_with_the_descriptor_reused(true);
 }
 
+/* Descriptor 2 goes to "two.txt" before or after the start of a recording that fails. */
+static bool is_warned_in_file(bool is_early, int flags) {
+  int saved = dup(2), file = open("two.txt", O_WRONLY | O_CREAT, 0600);
+  if (is_early) dup3(file, 2, flags);
+  pond_status_t started = pond_record_start("gone.csv", NULL);
+  dup3(file, 2, flags);
+  int ours = descriptor_of("gone.csv");
+  unlink("gone.csv");
+  close(ours);
+  pond_record_step();
+  pond_status_t stopped = pond_record_stop();
+  assert_true(dup2(saved, 2) == 2 && close(saved) == 0 && close(file) == 0);
+  assert_true(started == POND_OK && stopped == POND_UNAVAILABLE);
+  bool is_warned = has("two.txt", "millpond");
+  assert_int_equal(unlink("two.txt"), 0);
+  return is_warned;
+}
+
+TEST(a_warning_goes_to_standard_error_and_not_to_a_file_that_has_its_number) {
+  assert_true(is_warned_in_file(true, 0));
+  assert_false(is_warned_in_file(false, 0));
+  assert_false(is_warned_in_file(true, O_CLOEXEC));
+}
+
 /* ---- A file that stalls ---- */
 
 enum { PAIRS = 60000 };
@@ -139,6 +163,7 @@ static pthread_t churner;
 static int pipe_end;
 
 static bool note_stall(void (*pause)(void)) {
+  if (!pause) return false;
   stalls++;
   pause();
   return gives_up;
@@ -230,6 +255,7 @@ int main(void) {
       cmocka_unit_test(a_child_writes_its_own_file_as_it_goes),
       cmocka_unit_test(a_full_disk_stops_the_recording_and_not_the_program),
       cmocka_unit_test(a_descriptor_that_the_program_has_reused_is_left_alone),
+      cmocka_unit_test(a_warning_goes_to_standard_error_and_not_to_a_file_that_has_its_number),
       cmocka_unit_test(a_stalled_file_holds_up_only_requests_and_loses_no_row),
       cmocka_unit_test(an_exit_or_the_program_gives_up_on_a_stalled_file),
       cmocka_unit_test(an_interrupt_ends_the_wait_for_a_stalled_file),
