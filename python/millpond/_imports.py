@@ -1,23 +1,45 @@
 """Running a function just after a module's import, wherever the module turns out to be."""
 
+import functools
 import importlib.abc
+import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 
 _awaited: dict[str, Callable[[], None]] = {}
 _loading: set[str] = set()  # through a _Loader
+_arriving: dict[str, tuple[Callable[[], None], int]] = {}  # the action, and the thread that runs it
+_interrupted: dict[str, ModuleType] = {}  # loaded, but a fork left their actions unfinished
 
 
 def _arrive(module: str) -> None:
-    if action := _awaited.pop(module, None):
+    if module in sys.modules and (action := _awaited.pop(module, None)):
+        _arriving[module] = action, threading.get_ident()
         try:
             action()
         except BaseException:  # the import fails, and may be tried again
             _awaited[module] = action
             raise
+        finally:
+            _arriving.pop(module, None)
+
+
+def _after_fork() -> None:
+    """An import whose thread was running our action never ends in the child, and another would
+    wait for it. So it is withdrawn; the next finds the module loaded, and runs the action."""
+    for module, (action, thread) in list(_arriving.items()):
+        if thread != threading.get_ident():
+            del _arriving[module]
+            _awaited[module] = action
+            if getattr(getattr(sys.modules.get(module), "__spec__", None), "_initializing", False):
+                _interrupted[module] = sys.modules.pop(module)
+                sys.modules["_frozen_importlib"]._module_locks.pop(module, None)
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 class _Loader(importlib.abc.Loader):
@@ -30,7 +52,7 @@ class _Loader(importlib.abc.Loader):
         return getattr(self._loader, attribute)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
-        return self._loader.create_module(spec)
+        return _interrupted.get(spec.name) or self._loader.create_module(spec)
 
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._loader
@@ -38,7 +60,8 @@ class _Loader(importlib.abc.Loader):
             module.__spec__.loader = self._loader
         _loading.add(module.__name__)
         try:
-            self._loader.exec_module(module)
+            if not _interrupted.pop(module.__name__, None):
+                self._loader.exec_module(module)
         finally:
             _loading.discard(module.__name__)
         _arrive(module.__name__)
@@ -51,8 +74,7 @@ class _UnfinishedSpec(ModuleSpec):
         super().__setattr__(attribute, value)
         if attribute == "_initializing" and not value:
             self.__class__ = ModuleSpec  # type: ignore[assignment]
-            if self.name in sys.modules:
-                _arrive(self.name)
+            _arrive(self.name)
 
 
 def _follow(module: str) -> bool:
@@ -97,10 +119,23 @@ class _Finder(importlib.abc.MetaPathFinder, threading.local):
 _finder = _Finder()
 
 
+@functools.cache
+def _watch_files() -> None:
+    """A program can load a file with no finder, as by spec_from_file_location()."""
+
+    def create_module(loader: importlib.abc.Loader, spec: ModuleSpec) -> None:
+        if spec.name in _awaited and spec.loader is loader:
+            spec.loader = _Loader(loader)
+
+    for loader in (SourceFileLoader, SourcelessFileLoader):
+        loader.create_module = create_module  # type: ignore[method-assign, assignment]
+
+
 def after_import(module: str, action: Callable[[], None]) -> None:
     """Runs `action` now if the module has been imported, and otherwise when it has."""
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
+    _watch_files()
     _awaited[module] = action
     if _follow(module):
         _arrive(module)

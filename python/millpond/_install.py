@@ -1,20 +1,17 @@
 """Hooking libraries, now or when they are first imported."""
 
-import contextlib
 import functools
 import importlib
 import importlib.util
 import itertools
 import os
 import sys
-import threading
-from typing import NoReturn
 
-from millpond import _children, _imports, _limits
+from millpond import _imports, _limits, _subprocesses, _workers
 from millpond._errors import Error, InvalidArgumentError, UnavailableError
 from millpond._locks import new_lock
 from millpond._notices import insist, tell
-from millpond._pool import default_pool, default_pools
+from millpond._pool import default_pool, default_pools, limit_everywhere
 from millpond._record import start_from_environment
 from millpond._settings import is_on
 
@@ -28,6 +25,9 @@ _LIBRARIES = {
     "numba": ("numba.cuda", "numba", "install"),
     "rmm": ("rmm", "rmm", "install"),
 }
+
+# Libraries that have no hook, by their modules.
+_OUT_OF_REACH = {"jax": "JAX", "tensorflow": "TensorFlow"}
 
 _AS_IN_THE_PARENT = "The process that started this one could not hook a library."
 
@@ -77,19 +77,6 @@ def _hook(name: str, named: bool) -> None:
                 raise
 
 
-def _end_the_run(message: str) -> NoReturn:
-    workers = sys.modules.get("multiprocessing")
-    if workers and workers.parent_process():  # whose pool would wait for ever if it exited
-        insist(message)
-        raise UnavailableError(message)
-    print(f"millpond: {message}", file=sys.stderr, flush=True)
-    if threading.current_thread() is threading.main_thread():
-        sys.exit(2)
-    with contextlib.suppress(AttributeError, OSError, ValueError):
-        sys.stdout.flush()
-    os._exit(2)
-
-
 def _try_hook(name: str) -> bool:
     """Under the launcher, the processes that this one starts do not try what it cannot serve."""
     mark = f"{name}={getattr(sys.modules[_LIBRARIES[name][0]], '__file__', '')}"
@@ -110,6 +97,10 @@ def _hook_or_leave(name: str) -> None:
     """Nobody asked for this one by name, so the program goes on without it if it may."""
     if name in hooked or name in _left_alone:
         return
+    try:
+        limit_everywhere(_limits.everywhere())
+    except Error as error:
+        insist(f"The limit is not set. {error}")
     parts = ["torch.cpu", name] if name == "torch" else [name]
     failed = list(itertools.dropwhile(_try_hook, parts))
     if not failed:
@@ -118,8 +109,9 @@ def _hook_or_leave(name: str) -> None:
         return
     reason = _limits.why_outside(failed[0])
     what = "torch's GPU memory" if len(failed) < len(parts) else name
-    if Requests.by_launcher and os.environ.get("MILLPOND_LIMIT"):
-        _end_the_run(f"The limit cannot cover {what}. {reason}")
+    if _limits.Everywhere.is_launchers:
+        print(f"millpond: The limit cannot cover {what}. {reason}", file=sys.stderr, flush=True)
+        _workers.end_the_run()
     _left_alone.add(name)
     if any(map(_limits.covers, failed)):
         insist(f"{what} is left alone, and the limit does not cover it. {reason}")
@@ -151,6 +143,12 @@ def _is_still_hooked(name: str) -> bool:
     return name == "torch" or not _limits.why_outside(name)  # whose CPU tensors stay hooked
 
 
+@functools.cache
+def _watch_those_out_of_reach() -> None:
+    for module, name in _OUT_OF_REACH.items():
+        _imports.after_import(module, functools.partial(_limits.note_out_of_reach, name))
+
+
 def _stand_aside() -> None:
     for name in ("numpy", "cupy"):  # one of the host's and one of a GPU's
         _limits.watch(name, lambda: "MILLPOND_DISABLE is set, so no library's memory is pooled.")
@@ -173,13 +171,16 @@ def install(*names: str) -> dict[str, str]:
         _stand_aside()
         return {}
     start_from_environment()
+    limit_everywhere(os.environ.get("MILLPOND_LIMIT", ""))
     default_pool()
     _inheritance.pass_on()
+    _watch_those_out_of_reach()
     if not names:
         return _hook_everything()
     for name in names:
         _imports.cancel(_LIBRARIES[name][0])
         _hook(name, named=True)
+        _limits.check(name)
         if name not in Requests.names:
             Requests.names += (name,)
     return {name: hooked[name] for name in names}
@@ -188,15 +189,19 @@ def install(*names: str) -> dict[str, str]:
 def install_for_launcher() -> None:
     """As install(). But under a limit, a library that cannot be hooked ends the run."""
     Requests.by_launcher = True
+    _limits.Everywhere.is_launchers = bool(os.environ.get("MILLPOND_LIMIT"))
     install()
-    if os.environ.get("MILLPOND_LIMIT") and Requests.everything:
-        _children.watch_subprocesses()
+    if _limits.Everywhere.is_launchers and Requests.everything:
+        _subprocesses.keep_limit()
+        _workers.end_with_any_worker()
 
 
 def _inherit(
-    limits: dict[str, int], names: tuple[str, ...], everything: bool, by_launcher: bool
-) -> _children.Inheritance:
+    limit: str, limits: dict[str, int], names: tuple[str, ...], everything: bool, by_launcher: bool
+) -> _workers.Inheritance:
     """Gives a spawned process the hooks and limits that a forked one would have."""
+    if limit and not os.environ.get("MILLPOND_LIMIT"):
+        os.environ["MILLPOND_LIMIT"] = limit
     _limits.asked.update(limits)  # for the pools that are still to be opened
     for device in limits.keys() & default_pools.keys():
         try:
@@ -215,6 +220,13 @@ def _inherit(
     return _inheritance
 
 
-_inheritance = _children.Inheritance(
-    _inherit, lambda: (_limits.asked, Requests.names, Requests.everything, Requests.by_launcher)
+_inheritance = _workers.Inheritance(
+    _inherit,
+    lambda: (
+        _limits.everywhere(),
+        _limits.asked,
+        Requests.names,
+        Requests.everything,
+        Requests.by_launcher,
+    ),
 )

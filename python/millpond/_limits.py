@@ -13,12 +13,23 @@ asked: dict[str, int] = {}
 # For each name of install(): a function that says why its memory is outside the pools, or "".
 _probes: dict[str, Callable[[], str]] = {}
 
+_out_of_reach: list[str] = []  # imported libraries that have no hook, until the user is told
+
 _ON_HOST = {"numpy", "onnxruntime", "torch.cpu"}
+
+
+class Everywhere:
+    """MILLPOND_LIMIT as the pools last took it. Deleting the variable does not lift it. Only
+    install() changes the launcher's, as a program may set another for the processes it starts."""
+
+    limit = ""
+    is_launchers = False
 
 
 def everywhere() -> str:
     """The limit of each pool that set_limit() has not given another, or ""."""
-    return os.environ.get("MILLPOND_LIMIT", "")
+    now = "" if Everywhere.is_launchers else os.environ.get("MILLPOND_LIMIT")
+    return now or Everywhere.limit
 
 
 def covers(name: str) -> bool:
@@ -60,13 +71,31 @@ def check_after(name: str, function: str, *modules: Any) -> None:
         check(name)
         return result
 
+    checked.__module__ = modules[0].__name__  # where pickle looks for it
     for module in modules:
         setattr(module, function, checked)
+
+
+def _check_those_out_of_reach() -> None:
+    while _out_of_reach and (everywhere() or any(asked.values())):
+        insist(f"{_out_of_reach.pop()} has no hook, so the limit does not cover its memory.")
+
+
+def note_out_of_reach(library: str) -> None:
+    _out_of_reach.append(library)
+    _check_those_out_of_reach()
+
+
+def check_all() -> None:
+    _check_those_out_of_reach()
+    for name in list(_probes):
+        check(name)
 
 
 def note(device: str, size: int) -> None:
     """Called when a default pool's limit has been set."""
     asked[device] = size
+    _check_those_out_of_reach()
     for name in list(_probes):
         if (name in _ON_HOST) == (device == "host"):
             check(name)

@@ -25,7 +25,7 @@ def tell(message: str) -> None:
     It may come from inside an import that would succeed without millpond.
     """
     frame = _programs_frame()
-    place = frame.f_code.co_filename, frame.f_lineno
+    place = frame.f_code.co_filename, 0  # with a true line, Python would quote it on a second one
     module = str(frame.f_globals.get("__name__"))
     registry = frame.f_globals.setdefault("__warningregistry__", {})
     try:

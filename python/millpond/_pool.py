@@ -118,13 +118,17 @@ class Pool:
 
     def set_limit(self, limit: Size | None) -> None:
         """Caps what it holds, as bytes, "24GiB" or "80%". None removes the cap."""
+        size = self._cap(limit)
+        if default_pools.get(self.device) is self:
+            _limits.note(self.device, size)
+
+    def _cap(self, limit: Size | None) -> int:
         size = 0 if limit is None else to_bytes(limit, self._capacity)
         if limit is not None and size == 0:
             raise InvalidArgumentError("A limit of nothing fits nothing; None removes the limit.")
         TinyArrays.flush()
         _core.pool_set_limit(self._handle, size)
-        if default_pools.get(self.device) is self:
-            _limits.note(self.device, size)
+        return size
 
     def set_headroom(self, headroom: Size) -> None:
         """Leaves this much of a GPU free, for NCCL, cuDNN and kernels."""
@@ -178,11 +182,32 @@ def _apply(variable: str, default: Size | None, setter: Callable[[Any], None]) -
         raise InvalidArgumentError(f"{variable}: {error}") from None
 
 
+def _take_limit(pool: Pool, limit: str) -> None:
+    try:
+        pool._cap(limit)
+    except ValueError as error:
+        raise InvalidArgumentError(f"MILLPOND_LIMIT: {error}") from None
+
+
+def limit_everywhere(limit: str) -> None:
+    """Keeps a new value of MILLPOND_LIMIT, and gives it to the pools that are open already."""
+    if limit in ("", _limits.Everywhere.limit):
+        return
+    pools = dict(default_pools)
+    for name in pools.keys() - _limits.asked.keys():
+        _take_limit(pools[name], limit)
+    _limits.Everywhere.limit = limit
+    for pool in pools.values():
+        if pool._platform in ("cuda", "hip"):
+            default_pool(pool.device, pinned=True)  # as in _set_up()
+    _limits.check_all()
+
+
 def _set_up(pool: Pool, pinned: bool) -> None:
     if not pinned and pool.device in _limits.asked:  # by the process that started this one
         pool.set_limit(_limits.asked[pool.device] or None)
-    else:
-        _apply("MILLPOND_LIMIT", pool.stats().limit_bytes or None, pool.set_limit)
+    elif limit := _limits.everywhere():
+        _take_limit(pool, limit)
     if pinned:
         return
     if pool.device == "host":
@@ -191,7 +216,7 @@ def _set_up(pool: Pool, pinned: bool) -> None:
         _core.pool_prefer_headroom(pool._handle, min(MOST_HEADROOM, pool._capacity // 64))
         if os.environ.get("MILLPOND_HEADROOM"):
             _apply("MILLPOND_HEADROOM", None, pool.set_headroom)
-        if os.environ.get("MILLPOND_LIMIT"):  # PyTorch's hook reaches that pool without Python
+        if _limits.everywhere():  # PyTorch's hook reaches that pool without Python
             default_pool(pool.device, pinned=True)
 
 

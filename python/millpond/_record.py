@@ -6,12 +6,13 @@ import functools
 import os
 import sysconfig
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from millpond import _core
 from millpond._errors import FailedPreconditionError, UnavailableError
 from millpond._pool import TinyArrays
+from millpond._wrapping import replace
 
 _LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
 
@@ -24,15 +25,14 @@ def _stop(*, for_exit: bool) -> None:
 @functools.cache
 def _stop_at_any_exit() -> None:
     """Forked workers leave by os._exit(), which would lose the last rows."""
-    leave = os._exit
 
-    def stop_and_leave(status: int) -> NoReturn:
+    def stop_and_leave(leave: Callable[[int], NoReturn], status: int) -> NoReturn:
         try:
             _stop(for_exit=True)
         finally:  # even after Ctrl-C, or a forked child would go on in its parent's code
             leave(status)
 
-    os._exit = stop_and_leave
+    replace(os, "_exit", stop_and_leave)
     atexit.register(_stop, for_exit=True)  # while threads can still ask for their lines
 
 

@@ -11,7 +11,7 @@ import traceback
 from importlib.machinery import BuiltinImporter, SourceFileLoader
 from types import ModuleType
 
-from millpond import _children, _core, _install, _limits, _pool
+from millpond import _core, _install, _pool, _subprocesses
 from millpond._errors import Error, UnavailableError
 from millpond._notices import insist
 from millpond._settings import is_on
@@ -124,17 +124,13 @@ def _prepare(options: argparse.Namespace) -> None:
         if options.limit or options.record or os.environ.get("MILLPOND_LIMIT"):
             insist("MILLPOND_DISABLE is set, so there is no limit and no recording.")
         return
-    path = [_children.STARTUP, os.environ.get("PYTHONPATH")]
     settings = {
         "MILLPOND_LIMIT": options.limit,
         "MILLPOND_RECORD": options.record and os.path.abspath(options.record),
         "MILLPOND_RECORD_LINES": "1" if options.lines else None,
-        "PYTHONPATH": os.pathsep.join(filter(None, path)),
+        "PYTHONPATH": _subprocesses.with_startup(os.environ.get("PYTHONPATH", "")),
     }
     os.environ.update({name: value for name, value in settings.items() if value})
-    if options.limit and _pool.default_pools:  # under another launcher, which has set its own
-        _pool.set_limit(options.limit)
-        _limits.asked.clear()
     _install.install_for_launcher()
     atexit.register(_summarise, os.getpid())
 

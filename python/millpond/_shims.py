@@ -72,7 +72,8 @@ def _compile(shim: str, target: Path) -> None:
         )
     root = Path(torch.__file__).parent
     sources, libraries = _SHIMS[shim]
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+    folder = tempfile.mkdtemp(dir=target.parent)  # a forked child's exit must not remove it
+    try:
         output = Path(folder, target.name)
         command = [
             *compiler,
@@ -92,6 +93,8 @@ def _compile(shim: str, target: Path) -> None:
             )
         output.chmod(0o755)
         output.replace(target)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def build(shim: str, folder: Path) -> Path:
@@ -101,7 +104,7 @@ def build(shim: str, folder: Path) -> Path:
         if not target.exists():
             folder.mkdir(parents=True, exist_ok=True)
             with open(folder / f"{shim}.lock", "w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                fcntl.lockf(lock, fcntl.LOCK_EX)  # which a forked child does not keep, as flock()'s
                 if not target.exists():
                     _compile(shim, target)
     except OSError as error:

@@ -38,6 +38,7 @@ def test_batch_size_finders_know_the_error_and_all_errors_can_be_copied():
         error = caught.value
         for twin in (pickle.loads(pickle.dumps(error)), copy.copy(error), copy.deepcopy(error)):
             assert (type(twin), str(twin), vars(twin)) == (type(error), str(error), vars(error))
+        assert isinstance(error, millpond.Error) or b"millpond." not in pickle.dumps(error)
 
 
 @pytest.mark.apart
@@ -82,12 +83,23 @@ def test_shrinking_onnx_runtimes_arena_trims_the_pool():
 
 @pytest.mark.apart
 def test_onnx_runtimes_shared_arena_serves_only_the_sessions_that_ask_for_it():
+    import dataclasses
+
     import numpy as np
     import onnxruntime as ort
     from models import relu_session
 
-    millpond.install("onnxruntime")
+    @dataclasses.dataclass
+    class Session(ort.InferenceSession):  # which has no hash
+        def __post_init__(self):
+            super().__init__(relu_session()._model_bytes, options)
+
+    options = ort.SessionOptions()
+    assert "onnxruntime" in millpond.install()
     millpond.set_limit("1GiB")
+    older = Session()
+    with pytest.raises(RuntimeError, match="does not have"):
+        options.get_session_config_entry("session.use_env_allocators")
     with pytest.warns(RuntimeWarning, match="use_env_allocators off.*limit does not cover"):
         relu_session(shared="0")
     cpu = ort.OrtMemoryInfo(
@@ -96,6 +108,24 @@ def test_onnx_runtimes_shared_arena_serves_only_the_sessions_that_ask_for_it():
     with pytest.warns(RuntimeWarning, match="another shared allocator.*limit does not cover"):
         ort.create_and_register_allocator(cpu, ort.OrtArenaCfg({"max_mem": 4 * MIB}))
     feed = {"x": np.ones(8 * MIB, np.float32)}
-    assert relu_session().run(None, feed)[0][0] == 2
+    older.set_providers(["CPUExecutionProvider"])
+    for session in (relu_session(), Session(), older):
+        assert session.run(None, feed)[0][0] == 2
     with pytest.raises(Exception, match="smaller than requested"):
         relu_session(shared="1").run(None, feed)
+
+
+@pytest.mark.apart
+def test_a_shared_arena_that_is_older_than_the_hook_stays():
+    import numpy as np
+    import onnxruntime as ort
+    from models import relu_session
+
+    cpu = ort.OrtMemoryInfo(
+        "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
+    ort.create_and_register_allocator(cpu, ort.OrtArenaCfg({"max_mem": 4 * MIB}))
+    with pytest.warns(RuntimeWarning, match="onnxruntime is left alone"):
+        millpond.install()
+    with pytest.raises(Exception, match="smaller than requested"):
+        relu_session(shared="1").run(None, {"x": np.ones(8 * MIB, np.float32)})

@@ -1,6 +1,7 @@
 """A limit holds, or the user is told at once. What cannot be hooked is left alone."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -48,10 +49,89 @@ def test_under_the_launchers_limit_it_ends_the_run(old_rmm, code):
     assert result.stderr.startswith("millpond: The limit cannot cover rmm. RMM 24.12.00 is too old")
 
 
-def test_a_worker_that_cannot_be_limited_does_not_hang_its_pool(old_rmm):
-    code = "import multiprocessing as m; m.Pool(1).apply(exec, ['import rmm'])"
-    result = launch("--limit", "1GiB", "-c", code, status=1, PYTHONPATH=old_rmm)
-    assert "UnavailableError: The limit cannot cover rmm" in result.stderr
+@pytest.mark.parametrize(
+    ("method", "when"), [("fork", "task"), ("fork", "initializer"), ("spawn", "main")]
+)
+def test_a_worker_that_cannot_be_limited_ends_the_run(old_rmm, tmp_path, method, when):
+    (tmp_path / "job.py").write_text(
+        "import multiprocessing as m\n"
+        f"def at(now): now == {when!r} and __import__('rmm')\n"
+        "if __name__ != '__main__': at('main')\n"
+        f"else: m.get_context({method!r}).Pool(2, at, ['initializer']).apply(at, ['task'])"
+    )
+    result = launch("--limit", "1GiB", tmp_path / "job.py", status=2, PYTHONPATH=old_rmm)
+    assert result.stderr.startswith("millpond: The limit cannot cover rmm")
+
+
+@pytest.mark.apart
+def test_only_notices_about_limits_go_past_the_filters():
+    import contextlib
+    import io
+    import logging
+    import sys
+    import warnings
+    from pathlib import Path
+
+    def said(action):
+        with contextlib.redirect_stderr(io.StringIO()) as stream:
+            action()
+        return stream.getvalue()
+
+    for module in ("rmm", "jax", "tensorflow"):
+        Path(f"{module}.py").write_text("__version__ = '24.12.00'")
+    sys.path.insert(0, ".")
+    millpond.install()
+    warnings.filterwarnings("ignore", "millpond", RuntimeWarning)
+    assert not said(lambda: __import__("rmm")) + said(lambda: __import__("jax"))
+    logging.captureWarnings(True)
+    assert "JAX has no hook" in said(lambda: millpond.set_limit("1GiB"))
+    assert "TensorFlow has no hook" in said(lambda: __import__("tensorflow"))
+    assert not said(lambda: millpond.set_limit("2GiB"))
+
+
+@pytest.mark.apart
+def test_a_child_that_is_forked_during_hooking_can_hook_and_is_limited():
+    import os
+    import signal
+    import threading
+
+    from millpond import _install
+
+    def adapt_slowly(*arguments, adapt=_install._adapt, parent=os.getpid()):  # noqa: B008
+        if os.getpid() == parent:
+            hooking.set()
+            forked.wait()
+        return adapt(*arguments)
+
+    hooking, forked, _install._adapt = threading.Event(), threading.Event(), adapt_slowly
+    millpond.install()
+    millpond.set_limit("64MiB")
+    threading.Thread(target=__import__, args=["numpy"]).start()
+    hooking.wait()
+    if not (child := os.fork()):
+        signal.alarm(60)
+        import numpy
+
+        with pytest.raises(MemoryError):
+            numpy.empty(256 * MIB, "u1")
+        os._exit(0)
+    forked.set()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.apart
+def test_the_variable_counts_whenever_it_is_set_and_after_it_is_deleted():
+    import os
+
+    millpond.stats()
+    os.environ["MILLPOND_LIMIT"] = "64MiB"
+    millpond.install()
+    assert millpond.stats().limit_bytes == 64 * MIB
+    os.environ["MILLPOND_LIMIT"] = "32MiB"
+    import numpy  # noqa: F401
+
+    del os.environ["MILLPOND_LIMIT"]
+    assert millpond.stats().limit_bytes == millpond.stats("sim").limit_bytes == 32 * MIB
 
 
 def test_pytorch_without_a_working_compiler(tmp_path):
@@ -81,8 +161,12 @@ def test_pytorch_without_a_working_compiler(tmp_path):
         "spec.loader = u.LazyLoader(spec.loader)\n"
         "sys.modules['numpy'] = u.module_from_spec(spec)\n"
         "spec.loader.exec_module(sys.modules['numpy'])",
+        "import importlib.util as u\n"
+        "spec = u.spec_from_file_location('numpy', bundle + '/numpy/__init__.py')\n"
+        "sys.modules['numpy'] = u.module_from_spec(spec)\n"
+        "spec.loader.exec_module(sys.modules['numpy'])",
     ],
-    ids=["path", "finder", "lazy"],
+    ids=["path", "finder", "lazy", "file"],
 )
 def test_a_library_that_arrives_later_is_limited(tmp_path, arrival):
     (tmp_path / "millpond").symlink_to(Path(millpond.__file__).parent)
@@ -91,25 +175,38 @@ def test_a_library_that_arrives_later_is_limited(tmp_path, arrival):
     assert REFUSED in result.stderr
 
 
-@pytest.mark.parametrize(
-    ("command", "settings", "words"),
-    [
-        (["-X", "utf8", "-u"], "{}", REFUSED),
-        (["-m", "millpond", "--limit", "32MiB"], "{}", "limit is 32.00 MiB"),
-        ([], "{'PYTHONPATH': millpond._children.STARTUP}", REFUSED),
-        ([], "{'PYTHONPATH': '.'}", "started with another PYTHONPATH"),
-        ([], "{'MILLPOND_LIMIT': ''}", "started with no MILLPOND_LIMIT"),
-        (["-W", "ignore", "-uI"], "{}", "started with -I"),
-    ],
-)
-def test_a_subprocess_is_limited_or_the_user_is_told(command, settings, words):
-    command = [sys.executable, *command, "-c", TOO_MUCH]
-    code = (
-        f"import millpond, os, subprocess; subprocess.run({command}, env=os.environ | {settings})"
-    )
-    said = launch("--limit", "64MiB", "-c", code).stderr
-    assert words in said
-    assert ("does not cover" in said) == words.startswith("started")
+STARTS_PYTHON = """
+import os, pickle, shlex, subprocess, sys
+from subprocess import run
+code = "import sys; print((m := sys.modules.get('millpond')) and m.stats().limit_bytes >> 20)"
+python, tool = [sys.executable, "-c", code], sys.argv[1]
+open(tool, "w").write(f"#!{sys.executable}\\n{code}")
+os.chmod(tool, 0o755)
+run([sys.executable, "-m", "millpond", "--limit", "32MiB", "-c", code])
+run([tool], env={})
+os.waitpid(os.posix_spawn(tool, [tool], {"PYTHONPATH": "."}), 0)
+assert run(["env"], env={"A": "1"}, capture_output=True).stdout == b"A=1\\n"
+os.environ["PYTHONPATH"] = "."
+del os.environ["MILLPOND_LIMIT"]
+pickle.loads(pickle.dumps(os.system))("PYTHONPATH=$PYTHONPATH:src " + shlex.join(python))
+run(f"cd / && PYTHONPATH=. {tool}", shell=True)
+run(python, env={"MILLPOND_LIMIT": ""})
+run([sys.executable, "-W", "ignore", "-uI", *python[1:]])
+del os.environ["PYTHONPATH"]
+os.execv(sys.executable, python)
+"""
+
+
+def test_a_subprocess_is_limited_or_the_user_is_told(tmp_path):
+    result = launch("--limit", "64MiB", "-c", STARTS_PYTHON, tmp_path / "tool")
+    assert result.stdout.split() == ["32", "64", "64", "64", "None", "None", "None", "64"]
+    reasons = re.findall(r"does not cover .* started with (.*)\.", result.stderr)
+    assert reasons == ["another PYTHONPATH", "no MILLPOND_LIMIT", "-I"]
+
+
+def test_a_recording_leaves_exit_fit_for_pickle(tmp_path):
+    code = "import os, pickle; pickle.loads(pickle.dumps(os._exit))(7)"
+    launch("--record", tmp_path / "run.csv", "-c", code, status=7)
 
 
 @pytest.mark.apart

@@ -8,7 +8,7 @@ import sys
 import pytest
 from conftest import BUILD, run
 
-from millpond._children import STARTUP
+from millpond._subprocesses import STARTUP
 
 
 def on_millpond(*arguments, **options):

@@ -7,20 +7,22 @@ a run shows which kind of session it is for.
 
 import functools
 import inspect
-import threading
+import re
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import onnxruntime
 
+from millpond._locks import new_lock
 from millpond._pool import default_pool
 
 _KEY = "memory.enable_memory_arena_shrinkage"
 
-pooled_sessions: "weakref.WeakSet[Any]" = weakref.WeakSet()
+# By id(), since a subclass may have no hash.
+pooled_sessions: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _wanted: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()  # by RunOptions
-_lock = threading.Lock()
+_lock = new_lock()
 _add = onnxruntime.RunOptions.add_run_config_entry
 _get = onnxruntime.RunOptions.get_run_config_entry
 
@@ -50,8 +52,8 @@ def _prepare(options: Any, session: Any) -> bool:
     if not (wanted := _wanted[options]) and not _given(options):
         return False
     arenas = wanted.split(";")
-    if session in pooled_sessions:
-        arenas = [each for each in arenas if each not in ("cpu", "cpu:0")]
+    if id(session) in pooled_sessions:
+        arenas = [each for each in arenas if not re.fullmatch("cpu(:0+)?", each)]
     given = ";".join(arenas)
     with _lock:
         if _given(options) != given:
