@@ -22,6 +22,8 @@ inline std::string last_failure(pond_status_t status) {
 
 // Batch-size finders know an error of CUDA's by its first words.
 inline void check(pond_status_t status) {
+  // The package turns this kind of error into the KeyboardInterrupt that is pending.
+  TORCH_CHECK_WITH(OutOfMemoryError, status != POND_INTERRUPTED, pond_last_error());
   TORCH_CHECK_WITH(OutOfMemoryError, status != POND_OUT_OF_MEMORY, "CUDA out of memory. ",
                    last_failure(status));
   TORCH_CHECK(status == POND_OK, "millpond: ", pond_last_error());

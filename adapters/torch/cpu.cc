@@ -21,8 +21,6 @@ struct CpuAllocator final : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     void *ptr;
     pond_status_t status = pond_pool_alloc_with(pool, size, nullptr, &options, &ptr);
-    // The package turns this kind of error into the KeyboardInterrupt that is pending.
-    TORCH_CHECK_WITH(OutOfMemoryError, status != POND_INTERRUPTED, pond_last_error());
     if (status != POND_OK) {
       c10::profiledCPUMemoryReporter().OutOfMemory(size);
       // Batch-size finders know the error by PyTorch's own words.

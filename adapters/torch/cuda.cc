@@ -3,6 +3,7 @@
 // Functions that only some versions of PyTorch declare are not marked `override`.
 #include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/util/env.h>
 #include <torch/headeronly/version.h>
 
 #include <array>
@@ -18,6 +19,7 @@ using c10::DeviceIndex;
 using c10::MempoolId_t;
 using c10::CachingAllocator::Stat;
 using c10::CachingAllocator::StatType;
+using Config = c10::CachingAllocator::AcceleratorAllocatorConfig;
 using Action = cca::TraceEntry::Action;
 
 constexpr size_t kRounding = 512, kLargestSmall = 1 << 20;  // as PyTorch's own counts
@@ -44,7 +46,6 @@ constexpr size_t kRounding = 512, kLargestSmall = 1 << 20;  // as PyTorch's own 
 
 // NCCL's hook registers every segment for good, unless PyTorch's settings say that pages may move.
 void declare_expandable() {
-  using Config = c10::CachingAllocator::AcceleratorAllocatorConfig;
   if (Config::use_expandable_segments()) return;
   std::string settings = Config::last_allocator_settings();
   Config::instance().parseArgs(settings + (settings.empty() ? "" : ",") +
@@ -258,6 +259,11 @@ class CudaAllocator final : public cca::CUDAAllocator {
   }
 
   void attachAllocatorTraceTracker(cca::AllocatorTraceTracker tracker) override {
+    TORCH_CHECK(
+        Config::use_expandable_segments() ||
+            !c10::utils::check_env("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK").value_or(false),
+        "millpond moves pages, so NCCL cannot register every segment for good. Unset "
+        "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK, or leave expandable_segments on.");
     std::lock_guard lock(mutex_);
     history_.trackers.push_back(std::move(tracker));
   }
@@ -460,8 +466,8 @@ class CudaAllocator final : public cca::CUDAAllocator {
 
 }  // namespace
 
-// `prepare` gives a GPU's pool its limit and headroom.
-SHIM_EXPORT const char *millpond_install(void (*prepare)(int ordinal)) {
+// `prepare` gives a GPU's pool its limit and headroom, and returns NULL or why it could not.
+SHIM_EXPORT const char *millpond_install(const char *(*prepare)(int ordinal)) {
   return failure_of([prepare] {
     TORCH_CHECK(!cca::get()->initialized(), "CUDA is already initialised");
     Gpu::prepare = prepare;

@@ -30,7 +30,8 @@ void apply_fraction(const Gpu &gpu) {
 Gpu &Gpu::at(c10::DeviceIndex index) {
   std::atomic<Gpu *> &slot = gpus[checked(index)];
   if (Gpu *known = slot.load()) return *known;
-  prepare(index);
+  const char *failure = prepare(index);
+  TORCH_CHECK(!failure, "millpond: ", failure);
   std::lock_guard lock(mutex);
   if (Gpu *known = slot.load()) return *known;
 

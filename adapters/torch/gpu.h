@@ -37,7 +37,7 @@ class Gpu {
   // Opens it on first use. Call it with no lock held, since that runs Python code.
   static Gpu &at(c10::DeviceIndex index);
   static std::vector<Gpu *> opened();
-  static inline void (*prepare)(int ordinal) = nullptr;
+  static inline const char *(*prepare)(int ordinal) = nullptr;
 
   // The part of a GPU that PyTorch's tensors may take. Setting it opens no GPU, as that would make
   // a context there.

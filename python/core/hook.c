@@ -1,5 +1,7 @@
 /* The calls of hook.h. A hook lasts as long as the process, so its capsule releases nothing. */
-#include "core.h"
+#include <stdio.h>
+
+#include "interrupt.h"
 
 enum { MOST_STREAMS = 2 };
 
@@ -66,12 +68,42 @@ FUNCTION(device_allow_peers) {
   return NONE_IF(CALL(pond_device_allow_peers(device)));
 }
 
+static PyObject *preparer;
+
+/* Returns NULL, or why it failed. Signals' handlers may run meanwhile, in the middle of PyTorch's
+ * request. What they raise to end the program is kept for when that has returned. */
+static const char *prepare_gpu(int ordinal) {
+  static _Thread_local char failure[512];
+  PyGILState_STATE state = PyGILState_Ensure();
+  PyObject *result, *type = NULL, *value = NULL, *traceback = NULL;
+  while (!(result = PyObject_CallFunction(preparer, "i", ordinal)) &&
+         !PyErr_ExceptionMatches(PyExc_Exception)) {
+    if (type) PyErr_Clear();
+    if (!type) PyErr_Fetch(&type, &value, &traceback);
+  }
+  PyObject *kind = NULL, *error = NULL, *frames = NULL;
+  PyErr_Fetch(&kind, &error, &frames);
+  PyObject *text = error ? PyObject_Str(error) : NULL;
+  const char *words = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
+  snprintf(failure, sizeof failure, "%s", words ? words : "Its pool could not be set up.");
+  PyErr_Clear();
+  PyObject *owned[] = {result, kind, error, frames, text};
+  for (size_t i = 0; i < sizeof owned / sizeof owned[0]; i++) Py_XDECREF(owned[i]);
+  if (type) raise_soon(type, value, traceback);
+  PyGILState_Release(state);
+  return result ? NULL : failure;
+}
+
+/* Gives the address of a C function that calls `function`. One from ctypes would lose its errors.
+ */
+FUNCTION(hook_preparer) {
+  PyObject *function;
+  if (!PyArg_ParseTuple(args, "O", &function)) return NULL;
+  preparer = Py_NewRef(function);
+  return PyLong_FromUnsignedLongLong((uintptr_t)prepare_gpu);
+}
+
 PyMethodDef hook_functions[] = {
-    ENTRY(hook_create),
-    ENTRY(hook_alloc),
-    ENTRY(hook_free),
-    ENTRY(hook_set_limit),
-    ENTRY(hook_trim),
-    ENTRY(device_allow_peers),
-    {0},
+    ENTRY(hook_create), ENTRY(hook_alloc),    ENTRY(hook_free),          ENTRY(hook_set_limit),
+    ENTRY(hook_trim),   ENTRY(hook_preparer), ENTRY(device_allow_peers), {0},
 };

@@ -5,7 +5,7 @@
  * work, where no Python code may run. It ends only for a Ctrl-C that is sure to raise
  * KeyboardInterrupt, and the signal stays pending so that Python raises it.
  */
-#include "core.h"
+#include "interrupt.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -33,16 +33,14 @@ static bool will_raise_keyboard_interrupt(void) {
   return will;
 }
 
-/* A hook takes the GIL only after a signal, and never for a GPU, whose libraries allocate under
- * locks for which the GIL's holder may be waiting. */
+/* A hook takes the GIL only after a signal, since its library may hold a lock for which the GIL's
+ * holder is waiting. */
 static bool check(pond_device_t *device, bool signalled) {
   static bool hook_interrupted;
   if (!Py_IsInitialized()) return false;
   if (current) return current->type || run_handlers(current);
-  pond_device_info_t info = {.struct_size = sizeof info};
-  if (!(signalled || hook_interrupted) || !device || pond_device_get_info(device, &info) != POND_OK)
-    return false;
-  return hook_interrupted = strcmp(info.platform, "host") == 0 && will_raise_keyboard_interrupt();
+  if (!(signalled || hook_interrupted) || !device) return false;
+  return hook_interrupted = will_raise_keyboard_interrupt();
 }
 
 void call_begin(call_t *call) {
@@ -56,6 +54,13 @@ static int raise_later(void *exception) {
   return -1;
 }
 
+void raise_soon(PyObject *type, PyObject *value, PyObject *traceback) {
+  PyErr_NormalizeException(&type, &value, &traceback);
+  if (Py_AddPendingCall(raise_later, value) != 0) Py_DECREF(value);
+  Py_DECREF(type);
+  Py_XDECREF(traceback);
+}
+
 bool call_end(call_t *call, pond_status_t status) {
   current = call->outer;
   PyEval_RestoreThread(call->thread);
@@ -65,10 +70,7 @@ bool call_end(call_t *call, pond_status_t status) {
     return false;
   }
   /* It found another way. What it made needs an owner before anything is raised. */
-  PyErr_NormalizeException(&call->type, &call->value, &call->traceback);
-  if (Py_AddPendingCall(raise_later, call->value) != 0) Py_DECREF(call->value);
-  Py_DECREF(call->type);
-  Py_XDECREF(call->traceback);
+  raise_soon(call->type, call->value, call->traceback);
   return true;
 }
 

@@ -422,21 +422,50 @@ def test_ctrl_c_ends_a_wait_for_the_whole_device():
     import signal
     import threading
 
-    import cupy
+    import torch
 
-    millpond.install("cupy")
-    cupy.empty(8 * MIB, "u1")
+    millpond.install("torch")
+    millpond.set_limit("12MiB", "cuda:0")
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        torch.empty(2 * MIB, device="cuda")
     double = ctypes.CDLL("libmillpond-double.so")
     double.double_stall.restype = ctypes.c_void_p
-    side = cupy.cuda.Stream(non_blocking=True)
-    stall = double.double_stall(0, ctypes.c_void_p(side.ptr))
-    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        millpond.trim()
-    assert millpond.stats("cuda:0").committed_bytes == 8 * MIB
+    stall = double.double_stall(0, ctypes.c_void_p(side.cuda_stream))
+    for call in (
+        millpond.trim,
+        torch.cuda.empty_cache,
+        lambda: torch.empty(2 * MIB, device="cuda"),
+    ):
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            call()
+        assert millpond.stats("cuda:0").committed_bytes == 8 * MIB
     double.double_resume(ctypes.c_void_p(stall))
     millpond.trim()
     assert millpond.stats("cuda:0").committed_bytes == 0
+
+
+@pytest.mark.gpu
+def test_ctrl_c_in_pytorchs_first_request_is_raised_and_the_limit_holds():
+    import ctypes
+    import functools
+    import operator
+    import os
+    import signal
+
+    import torch
+
+    os.environ["MILLPOND_LIMIT"] = "4GiB"
+    millpond.install("torch")
+    torch.cuda.init()
+    interrupt = functools.partial(getattr(ctypes.CDLL(None), "raise"), signal.SIGINT)
+    request = functools.partial(torch.empty, 1, device="cuda")
+    with pytest.raises(KeyboardInterrupt):
+        list(map(operator.call, [interrupt, request]))  # no Python code runs between the two
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.empty(5 << 30, dtype=torch.uint8, device="cuda")
+    assert millpond.last_verdict().limit_bytes == 4 << 30
 
 
 @pytest.mark.gpu
@@ -466,11 +495,11 @@ def test_pytorchs_figures_and_its_fraction_are_of_its_own_memory():
 def test_nccl_is_told_that_pages_move_so_it_registers_no_segment():
     import os
 
-    os.environ["PYTORCH_ALLOC_CONF"] = "pinned_num_register_threads:2"
+    os.environ["PYTORCH_ALLOC_CONF"] = given = "roundup_power2_divisions:[256:1,512:2]"
     import torch
 
-    with pytest.warns(RuntimeWarning):
+    with pytest.warns(RuntimeWarning, match=": roundup_power2_divisions has no"):
         millpond.install("torch")
     torch.empty(1, device="cuda")
     settings = torch._C._accelerator_getAllocatorSettings()
-    assert settings == "pinned_num_register_threads:2,expandable_segments:True"
+    assert settings == f"{given},expandable_segments:True"

@@ -34,7 +34,6 @@ def _mark_step(optimizer: Any, *_: object) -> None:
     _limits.check("torch.cpu")  # C++ code can replace that allocator at any time, with no notice
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int)  # type: ignore[untyped-decorator]
 def _prepare_gpu(ordinal: int) -> None:
     default_pool(f"cuda:{ordinal}")
 
@@ -114,7 +113,7 @@ def _set_fraction(fraction: float) -> None:
 def _follow_allocator_settings() -> None:
     """One of them is a limit. The others tune the cache that the pool replaces."""
     for variable in filter(os.environ.get, ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"]):
-        settings = dict(re.findall(r"(\w+):([^,]*)", os.environ[variable].replace(" ", "")))
+        settings = dict(re.findall(r"(\w+):(\[.*?]|[^,]*)", os.environ[variable].replace(" ", "")))
         if fraction := settings.pop("per_process_memory_fraction", None):
             torch.cuda._lazy_call(functools.partial(_set_fraction, float(fraction)))
         if settings:
@@ -135,7 +134,7 @@ def install(named: bool) -> str:
         return install_cpu(named)
     _check_cuda_can_be_hooked()
     install_cpu(named)
-    _shims.install("cuda", _prepare_gpu)
+    _shims.install("cuda", ctypes.c_void_p(_core.hook_preparer(_prepare_gpu)))
     _follow_allocator_settings()
     _limits.watch("torch", _why_cuda_is_outside)
     _limits.check_after("torch", "change_current_allocator", torch.cuda.memory, torch.cuda)
