@@ -4,6 +4,7 @@
 #include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/util/env.h>
+#include <dlfcn.h>
 #include <torch/headeronly/version.h>
 
 #include <array>
@@ -52,6 +53,16 @@ void declare_expandable() {
                                "expandable_segments:True");
 }
 
+// Setting the device would replace a context that the program has made current, such as a green one.
+void ensure_context(DeviceIndex device) {
+  static auto *get_context = reinterpret_cast<int (*)(void **)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuCtxGetCurrent"));
+  void *context = nullptr;
+  int current = -1;
+  if (get_context(&context) == 0 && context) C10_CUDA_CHECK(cudaGetDevice(&current));
+  if (current != device) C10_CUDA_CHECK(cudaSetDevice(device));
+}
+
 class CudaAllocator final : public cca::CUDAAllocator {
  public:
   static CudaAllocator &get() {
@@ -86,22 +97,13 @@ class CudaAllocator final : public cca::CUDAAllocator {
     history_.add(Action::FREE_REQUESTED, ptr, block, context ? context : block.context);
     history_.add(Action::FREE_COMPLETED, ptr, block, context ? context : block.context);
     report(ptr, -int64_t(block.size), block.stream.device);
-    lock.unlock();
-
-    Gpu &gpu = Gpu::at(block.stream.device);
-    std::vector<void *> streams;
-    for (const auto &user : block.users) {
-      if (user.device == gpu.index) {
-        streams.push_back(user.native);
-      } else if (!gpu.follow_other_gpu(gpu.hook, ptr, user)) {
-        streams.push_back(POND_HOOK_ANY_STREAM);
-      }
+    // No event can be recorded on a stream that has joined a capture.
+    if (graphs_.capturing() && !block.users.empty()) {
+      after_capture_.insert(std::move(node));
+      return;
     }
-    // An external stream may be gone by now, unless it is the current one.
-    if (block.stream.external &&
-        c10::cuda::getCurrentCUDAStream(gpu.index).stream() == block.stream.native)
-      streams.push_back(block.stream.native);
-    check(pond_hook_free(gpu.hook, ptr, streams.size(), streams.data()));
+    lock.unlock();
+    give_back(ptr, block);
   }
 
   c10::DeleterFnPtr raw_deleter() const override { return free_block; }
@@ -282,13 +284,15 @@ class CudaAllocator final : public cca::CUDAAllocator {
   }
 
   void endAllocateToPool(DeviceIndex device, MempoolId_t id) override {
-    std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     graphs_.end({device, id});
+    give_back_after_capture(std::move(lock));
   }
 
   void releasePool(DeviceIndex device, MempoolId_t id) override {
-    std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     graphs_.release({device, id});
+    give_back_after_capture(std::move(lock));
   }
 
   int getPoolUseCount(DeviceIndex device, MempoolId_t id) override {
@@ -343,6 +347,25 @@ class CudaAllocator final : public cca::CUDAAllocator {
 
   static void free_block(void *ptr) {
     warn_on_failure([ptr] { get().raw_delete(ptr); });
+  }
+
+  static void give_back(void *ptr, const Block &block) {
+    Gpu &gpu = Gpu::at(block.stream.device);
+    std::vector<void *> streams;
+    for (const auto &user : block.users) {
+      if (user.device == gpu.index) {
+        streams.push_back(user.native);
+      } else if (!gpu.follow_other_gpu(ptr, user)) {
+        streams.push_back(POND_HOOK_ANY_STREAM);
+      }
+    }
+    check(pond_hook_free(gpu.hook, ptr, streams.size(), streams.data()));
+  }
+
+  void give_back_after_capture(std::unique_lock<std::mutex> lock) {
+    Blocks freed = graphs_.capturing() ? Blocks() : std::exchange(after_capture_, {});
+    lock.unlock();
+    for (const auto &[ptr, block] : freed) give_back(ptr, block);
   }
 
   void check_device(DeviceIndex device) const {
@@ -417,8 +440,7 @@ class CudaAllocator final : public cca::CUDAAllocator {
     Block block{requested, size, stream, {}, {0, 0}, history_.gather(cca::RecordContext::STATE)};
     // Programs count on the context that PyTorch's own first request leaves current.
     static thread_local DeviceIndex has_context = -1;
-    if (std::exchange(has_context, gpu.index) != gpu.index)
-      C10_CUDA_CHECK(cudaSetDevice(gpu.index));
+    if (std::exchange(has_context, gpu.index) != gpu.index) ensure_context(gpu.index);
     if (graphs_.capturing()) {
       std::lock_guard lock(mutex_);
       block.graph_pool = graphs_.notice(stream);
@@ -457,7 +479,7 @@ class CudaAllocator final : public cca::CUDAAllocator {
 
   std::atomic<int> device_count_{0};
   std::mutex mutex_;  // guards the rest
-  Blocks blocks_;
+  Blocks blocks_, after_capture_;  // the live ones, and those whose free waits for a capture's end
   std::array<State, C10_COMPILE_TIME_MAX_GPUS> states_;
   GraphPools graphs_;
   History history_;

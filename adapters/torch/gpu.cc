@@ -46,6 +46,9 @@ Gpu &Gpu::at(c10::DeviceIndex index) {
   info.struct_size = sizeof info;
   check(pond_device_get_info(gpu->device, &info));
   gpu->capacity = info.capacity_bytes;
+  // Any library may turn peer access on, and that leaves out mapped pages. If a gate keeps this from
+  // the pages that exist, they are not PyTorch's.
+  pond_device_allow_peers(gpu->device);
   apply_fraction(*gpu);
   slot.store(gpu.get());
   return *gpu.release();
@@ -75,17 +78,23 @@ uint64_t Gpu::allowed_bytes() const {
   return shared ? std::min(own, shared) : own;
 }
 
-// A pool knows only its own device's streams, so one of those stands in.
-bool Gpu::follow_other_gpu(pond_hook_t *its_hook, void *ptr, const TorchStream &stream) {
-  pond_stream_t *user = nullptr, *local = nullptr;
+Event end_of_work(const TorchStream &stream) {
+  pond_stream_t *imported;
   pond_event_t *event = nullptr;
-  bool failed = pond_stream_import(at(stream.device).device, stream.native, 0, &user) ||
-                pond_event_record(user, &event) || pond_stream_create(device, &local) ||
-                pond_stream_wait_event(local, event) ||
-                pond_hook_record_use(its_hook, ptr, pond_stream_native(local));
-  pond_event_release(event);
+  if (pond_stream_import(Gpu::at(stream.device).device, stream.native, 0, &imported) == POND_OK)
+    pond_event_record(imported, &event);
+  pond_stream_release(imported);
+  return {event, pond_event_release};
+}
+
+// A pool knows only its own device's streams, so one of those stands in.
+bool Gpu::follow_other_gpu(void *ptr, const TorchStream &stream) {
+  pond_stream_t *local = nullptr;
+  Event end = end_of_work(stream);
+  bool failed = !end || pond_stream_create(device, &local) ||
+                pond_stream_wait_event(local, end.get()) ||
+                pond_hook_record_use(hook, ptr, pond_stream_native(local));
   pond_stream_release(local);
-  pond_stream_release(user);
   return !failed;
 }
 

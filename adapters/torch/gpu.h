@@ -32,6 +32,11 @@ struct TorchStream {
   }
 };
 
+using Event = std::unique_ptr<pond_event_t, void (*)(pond_event_t *)>;
+
+// The end of the work now queued on a stream; null if the stream is capturing.
+Event end_of_work(const TorchStream &stream);
+
 class Gpu {
  public:
   // Opens it on first use. Call it with no lock held, since that runs Python code.
@@ -45,9 +50,9 @@ class Gpu {
   static double fraction(c10::DeviceIndex index);
   uint64_t allowed_bytes() const;
 
-  // Keeps a block of one of this GPU's hooks until the work now queued on another GPU's stream
-  // ends. False if that work cannot be followed, as in a capture.
-  bool follow_other_gpu(pond_hook_t *its_hook, void *ptr, const TorchStream &stream);
+  // Keeps one of this GPU's blocks until the work now queued on another GPU's stream ends. False if
+  // that work cannot be followed, as in a capture.
+  bool follow_other_gpu(void *ptr, const TorchStream &stream);
 
   c10::DeviceIndex index = 0;
   pond_device_t *device = nullptr;

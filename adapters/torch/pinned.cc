@@ -2,8 +2,10 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 
+#include <algorithm>
 #include <atomic>
 #include <list>
+#include <optional>
 
 #include "gpu.h"
 
@@ -40,22 +42,23 @@ class PinnedAllocator final : public at::HostAllocator {
     return data;
   }
 
-  // It protects a copy that has just been queued, so the stream's later work does not matter.
+  // The block then waits for all that stream's work up to its free, or for the stream's graph.
   bool record_event(void *ptr, void *context, c10::Stream stream) override {
     std::unique_lock lock(mutex_);
     auto found = blocks_.find(context);
     if (found == blocks_.end()) found = blocks_.find(ptr);
     if (found == blocks_.end()) return false;
     std::shared_ptr<Block> block = found->second;
-    lock.unlock();
     TorchStream user{c10::cuda::CUDAStream(stream)};
-    Gpu &gpu = block->gpu;
-    if (user.device == gpu.index) {
-      check(pond_hook_record_use(gpu.pinned_hook, block->ptr, user.native));
-    } else if (cudaGraph_t graph = user.native ? capturing_graph(user.native) : nullptr) {
-      hold(std::move(block), graph);
-    } else if (!gpu.follow_other_gpu(gpu.pinned_hook, block->ptr, user)) {
-      check(POND_DEVICE_ERROR);
+    cudaGraph_t graph = user.native ? capturing_graph(user.native) : nullptr;
+    if (!graph && !std::count(block->users.begin(), block->users.end(), user))
+      block->users.push_back(user);
+    lock.unlock();
+    Gpu::at(user.device);
+    if (graph && user.device == block->gpu.index) {
+      check(pond_hook_record_use(block->gpu.pinned_hook, block->ptr, user.native));
+    } else if (graph) {
+      hold_for_graph(std::move(block), graph);
     }
     return true;
   }
@@ -93,19 +96,34 @@ class PinnedAllocator final : public at::HostAllocator {
     Gpu &gpu;
     void *ptr;
     size_t size;
+    std::vector<TorchStream> users;
 
     Block(Gpu &its_gpu, void *address, size_t bytes) : gpu(its_gpu), ptr(address), size(bytes) {}
     ~Block() {
-      warn_on_failure([this] { check(pond_hook_free(gpu.pinned_hook, ptr, 0, nullptr)); });
+      std::vector<void *> streams;
+      for (const auto &user : users) streams.push_back(user.native);
+      warn_on_failure(
+          [&] { check(pond_hook_free(gpu.pinned_hook, ptr, streams.size(), streams.data())); });
     }
   };
 
-  // A pool cannot follow the graphs of another GPU, so the adapter keeps the blocks that they use.
+  // A pool cannot follow another GPU's work, so the adapter keeps a block for it: until a graph is
+  // gone, or else until a stream has reached an event, which is recorded as soon as it can be.
   struct Hold {
     std::shared_ptr<Block> block;
-    std::atomic<bool> is_over = false;
+    std::optional<TorchStream> stream;
+    Event end{nullptr, pond_event_release};
+    std::atomic<bool> graph_is_gone = false;
 
-    explicit Hold(std::shared_ptr<Block> held) : block(std::move(held)) {}
+    Hold(std::shared_ptr<Block> held, std::optional<TorchStream> user)
+        : block(std::move(held)), stream(user) {}
+
+    bool is_over() {
+      if (stream && !end) end = end_of_work(*stream);
+      bool done = graph_is_gone;
+      if (end) pond_event_query(end.get(), &done);
+      return done;
+    }
   };
 
   static cudaGraph_t capturing_graph(cudaStream_t stream) {
@@ -115,18 +133,18 @@ class PinnedAllocator final : public at::HostAllocator {
     return status == cudaStreamCaptureStatusActive ? graph : nullptr;
   }
 
-  void hold(std::shared_ptr<Block> block, cudaGraph_t graph) {
+  void hold_for_graph(std::shared_ptr<Block> block, cudaGraph_t graph) {
     std::lock_guard lock(mutex_);
-    Hold &hold = holds_.emplace_back(std::move(block));
+    Hold &hold = holds_.emplace_back(std::move(block), std::nullopt);
     cudaUserObject_t object;
-    auto end = [](void *its) { static_cast<Hold *>(its)->is_over = true; };
+    auto end = [](void *its) { static_cast<Hold *>(its)->graph_is_gone = true; };
     C10_CUDA_CHECK(cudaUserObjectCreate(&object, &hold, end, 1, cudaUserObjectNoDestructorSync));
     C10_CUDA_CHECK(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
   }
 
   void drop_holds() {
     std::lock_guard lock(mutex_);
-    holds_.remove_if([](const Hold &hold) { return hold.is_over.load(); });
+    holds_.remove_if([](Hold &hold) { return hold.is_over(); });
   }
 
   static void free_block(void *ptr) {
@@ -135,7 +153,13 @@ class PinnedAllocator final : public at::HostAllocator {
     auto node = self.blocks_.extract(ptr);
     if (!node) return;
     self.stats_.active_requests.decrease(1);
-    self.stats_.active_bytes.decrease(node.mapped()->size);
+    const std::shared_ptr<Block> &block = node.mapped();
+    self.stats_.active_bytes.decrease(block->size);
+    std::erase_if(block->users, [&](const TorchStream &user) {
+      if (user.device == block->gpu.index) return false;
+      self.holds_.emplace_back(block, user).end = end_of_work(user);
+      return true;
+    });
     lock.unlock();
   }
 

@@ -32,9 +32,6 @@ POND_API void pond_hook_release(pond_hook_t *hook);
 /* The stream outlives the hook, which saves asking the driver which stream the handle stands for.
  */
 #define POND_HOOK_LONG_LIVED UINT32_C(1)
-/* Wait for the device only if the request would fail otherwise. Without this, a request also does
- * so once much memory that was freed for POND_HOOK_ANY_STREAM has piled up. */
-#define POND_HOOK_UNHURRIED UINT32_C(2)
 
 /* Allocates for `stream`. If that is capturing, the memory is held until the graph is gone, and
  * meanwhile serves only that capture. Pinned memory is for the CPU, whatever the
@@ -69,6 +66,11 @@ POND_API pond_status_t pond_hook_begin_capture(pond_hook_t *hook, pond_graph_t *
 /* Caps the bytes of the hook's live blocks; 0 removes the cap. It may be below what is live. The
  * pool then holds more than that for this library only where a request would fail otherwise. */
 POND_API pond_status_t pond_hook_set_limit(pond_hook_t *hook, uint64_t limit_bytes);
+
+/* Call it where the library's own allocator would have waited for the device. It does so only if
+ * much that was freed for POND_HOOK_ANY_STREAM has piled up, which can then serve again, and never
+ * behind a closed gate or during a capture, that of the caller's `stream` included. */
+POND_API pond_status_t pond_hook_may_wait(pond_hook_t *hook, void *stream);
 
 /* As pond_pool_trim() to nothing, with a request's patience for gates. */
 POND_API pond_status_t pond_hook_trim(pond_hook_t *hook);

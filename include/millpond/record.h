@@ -40,7 +40,8 @@ POND_API pond_status_t pond_record_stop_for_exit(void);
  * for 0.2 s; NULL is nothing. `on_stall` is called again and again, with no lock held. It must call
  * `pause`, which sleeps for up to 50 ms, and around that it can let go of locks of its own, as
  * Python does of its GIL. If it returns true, or the thread's check of interrupt.h does, the wait
- * is over and the recording ends early. */
+ * is over and the recording ends early. So that it can tell one wait from the next, it is also
+ * called with NULL as each wait for the file begins, and that result is ignored. */
 POND_API void pond_record_set_on_stall(bool (*on_stall)(void (*pause)(void)));
 
 /* Marks the start of the program's next iteration. Without a recording it does nothing. */

@@ -30,13 +30,9 @@ FUNCTION(hook_alloc) {
   pond_hook_t *hook;
   uint64_t size;
   void *stream, *ptr;
-  int unhurried;
-  if (!PyArg_ParseTuple(args, "O&O&O&p", to_hook, &hook, to_uint64, &size, to_native, &stream,
-                        &unhurried))
+  if (!PyArg_ParseTuple(args, "O&O&O&", to_hook, &hook, to_uint64, &size, to_native, &stream))
     return NULL;
-  return CALL(pond_hook_alloc(hook, size, stream, unhurried ? POND_HOOK_UNHURRIED : 0, &ptr))
-             ? PyLong_FromVoidPtr(ptr)
-             : NULL;
+  return CALL(pond_hook_alloc(hook, size, stream, 0, &ptr)) ? PyLong_FromVoidPtr(ptr) : NULL;
 }
 
 FUNCTION(hook_free) {
@@ -54,6 +50,13 @@ FUNCTION(hook_set_limit) {
   uint64_t limit;
   if (!PyArg_ParseTuple(args, "O&O&", to_hook, &hook, to_uint64, &limit)) return NULL;
   return NONE_IF(CALL(pond_hook_set_limit(hook, limit)));
+}
+
+FUNCTION(hook_may_wait) {
+  pond_hook_t *hook;
+  void *stream;
+  if (!PyArg_ParseTuple(args, "O&O&", to_hook, &hook, to_native, &stream)) return NULL;
+  return NONE_IF(CALL(pond_hook_may_wait(hook, stream)));
 }
 
 FUNCTION(hook_trim) {
@@ -104,6 +107,7 @@ FUNCTION(hook_preparer) {
 }
 
 PyMethodDef hook_functions[] = {
-    ENTRY(hook_create), ENTRY(hook_alloc),    ENTRY(hook_free),          ENTRY(hook_set_limit),
-    ENTRY(hook_trim),   ENTRY(hook_preparer), ENTRY(device_allow_peers), {0},
+    ENTRY(hook_create),    ENTRY(hook_alloc),         ENTRY(hook_free),
+    ENTRY(hook_set_limit), ENTRY(hook_may_wait),      ENTRY(hook_trim),
+    ENTRY(hook_preparer),  ENTRY(device_allow_peers), {0},
 };

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from millpond import _core
+from millpond import _consumers, _core
 from millpond._errors import FailedPreconditionError, InvalidArgumentError
 from millpond._stream import Stream
 
@@ -66,7 +66,8 @@ class Buffer:
         # With -1 the consumer's stream is not known. This thread's own stands in, as one that may
         # be gone by the end, so that the memory then waits for all the device's work.
         hides_stream = stream == -1 and self.device != "host"
-        consumer = Stream.borrow(self.device, _PER_THREAD if hides_stream else max(stream or 0, 0))
+        native = _PER_THREAD if hides_stream else max(stream or 0, 0)
+        consumer = _consumers.stream_of(self.device, native)
         copied = bool(copy or moves)
         source = self._copy(consumer, to_host=wanted == _CPU) if copied else self
         if source.device != self.device:

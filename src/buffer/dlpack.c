@@ -93,9 +93,19 @@ static pond_status_t note_use(pond_buffer_t *buffer, void *event) {
   return POND_OK;
 }
 
+/* A GPU's stream may be gone by now, unless someone has it as long-lived. Then it cannot be named,
+ * and the use is all the device's work. */
+static void place_use(pond_point_t *use) {
+  pond_timeline_t *own = use->timeline, *any = atomic_load(&own->device->any_stream);
+  use->position = pond_timeline_now(own);
+  if (!own->device->traits.shares_events || pond_timeline_is_pinned(own)) return;
+  *use = (pond_point_t){pond_timeline_hold(any), pond_timeline_now(any), NULL};
+  pond_timeline_let_go(own);
+}
+
 static void end_export(export_t *export) {
   if (export->use) {
-    export->use->point.position = pond_timeline_now(export->use->point.timeline);
+    place_use(&export->use->point);
     pond_buffer_walk(export->buffer, note_use, export->use);
     pond_event_unref(export->use);
   }
@@ -148,14 +158,14 @@ static pond_status_t order_consumer(pond_buffer_t *buffer, pond_stream_t *stream
   return status;
 }
 
-/* A GPU's stream that is not long-lived may be gone when the deleter runs, so it cannot be named.
- */
 static pond_status_t prepare_use(pond_stream_t *stream, pond_event_t **out_use) {
   bool is_gpu = stream->device->traits.shares_events;
   if (pond_stream_is_caller(stream) || !(stream->timeline || is_gpu)) return POND_OK;
-  pond_timeline_t *timeline =
-      stream->timeline ? stream->timeline : pond_device_any_stream(stream->device);
-  *out_use = timeline ? pond_event_at((pond_point_t){timeline, 0, NULL}) : NULL;
+  if (is_gpu && !pond_device_any_stream(stream->device)) return POND_OUT_OF_MEMORY;
+  pond_timeline_t *timeline;
+  POND_TRY(pond_stream_enter(stream, &timeline));
+  *out_use = pond_event_at((pond_point_t){timeline, 0, NULL});
+  pond_stream_leave(stream, timeline);
   return *out_use ? POND_OK : POND_OUT_OF_MEMORY;
 }
 

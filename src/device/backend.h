@@ -44,13 +44,14 @@ typedef struct {
   pond_status_t (*allow_peers)(pond_device_t *device);
 
   /* Optional. Blocks until all the work now queued on the device has finished, on streams that we
-   * know or not, and that of each allowed GPU peer that the process has started.
+   * know or not, and that of each allowed GPU peer that the process has started, but for
+   * those that capture or whose ordinal has its bit in `left_out`.
    *
    * POND_FAILED_PRECONDITION if the caller is a launched function, if a gate holds up one of those
    * GPUs, or if a capture is declared on the device or under way on a blocking stream. No driver
    * tells of other captures, and this call ruins them: first ask `capture_of` about the streams
    * that you know. On `host` and `sim` it waits for work behind a closed gate too. */
-  pond_status_t (*synchronize)(pond_device_t *device);
+  pond_status_t (*synchronize)(pond_device_t *device, uint64_t left_out);
 
   /* Addresses and pages, if it `maps_pages`. A shortage of either is POND_OUT_OF_MEMORY. */
   pond_status_t (*reserve)(pond_device_t *device, uint64_t size, uint64_t alignment,

@@ -24,6 +24,7 @@ struct pond_graph_t {
   pond_device_t *device;
   pond_timeline_t *keeper;
   lane_t *lanes;
+  bool is_found;
 };
 
 static pond_mutex_t capture_lock; /* guards these, and every graph's lanes */
@@ -135,6 +136,12 @@ pond_status_t pond_graph_create(pond_device_t *device, pond_graph_t **out_graph)
   return POND_OK;
 }
 
+pond_status_t pond_graph_create_found(pond_device_t *device, pond_graph_t **out_graph) {
+  POND_TRY(pond_graph_create(device, out_graph));
+  (*out_graph)->is_found = true;
+  return POND_OK;
+}
+
 pond_timeline_t *pond_graph_keeper(const pond_graph_t *graph) { return graph->keeper; }
 
 static pond_status_t refuse_second_graph(const pond_stream_t *stream) {
@@ -179,9 +186,13 @@ static lane_t *take_lane(pond_graph_t *graph, const pond_stream_t *stream) {
   if (!lane) return NULL;
   *lane = (lane_t){.graph = graph, .native = stream->native, .thread = thread_of(stream)};
   lane->timeline = pond_timeline_create_for_graph(graph->device, stream->timeline);
-  if (lane->timeline) return lane;
-  pond_heap_free(lane);
-  return NULL;
+  if (!lane->timeline) {
+    pond_heap_free(lane);
+    return NULL;
+  }
+  lane->timeline->returns_home =
+      graph->is_found && stream->timeline && pond_timeline_is_fenced(stream->timeline);
+  return lane;
 }
 
 /* The default stream is muted too: naming it ruins the capture of any blocking stream. */
@@ -303,6 +314,12 @@ pond_status_t pond_graph_release(pond_graph_t *graph, pond_stream_t *stream) {
   return POND_OK;
 }
 
+static void end_and_destroy(pond_graph_t *graph, void (*end)(pond_timeline_t *timeline)) {
+  end(graph->keeper);
+  for (lane_t *lane = graph->lanes; lane; lane = lane->next_of_graph) end(lane->timeline);
+  destroy(graph);
+}
+
 pond_status_t pond_graph_release_after_all(pond_graph_t *graph) {
   if (!graph) return POND_OK;
   if (!graph->device->ops->synchronize) {
@@ -310,10 +327,8 @@ pond_status_t pond_graph_release_after_all(pond_graph_t *graph) {
                      graph->device->traits.name);
   }
   POND_TRY(check_ended(graph));
-  pond_timeline_fence(graph->keeper);
-  for (lane_t *lane = graph->lanes; lane; lane = lane->next_of_graph) {
-    pond_timeline_fence(lane->timeline);
-  }
-  destroy(graph);
+  end_and_destroy(graph, pond_timeline_fence);
   return POND_OK;
 }
+
+void pond_graph_release_found(pond_graph_t *graph) { end_and_destroy(graph, pond_timeline_finish); }

@@ -28,6 +28,11 @@ void pond_capture_leave(pond_capture_t capture);
 /* The graph for which a stream is capturing, or NULL. It is only for comparing. */
 const pond_graph_t *pond_stream_graph(const pond_stream_t *stream);
 
+/* A graph for a capture that a hook has found, and its end once the driver has said that the graph
+ * is gone and that none of its launches is left. */
+pond_status_t pond_graph_create_found(pond_device_t *device, pond_graph_t **out_graph);
+void pond_graph_release_found(pond_graph_t *graph);
+
 pond_timeline_t *pond_graph_keeper(const pond_graph_t *graph);
 
 /* Declaring a capture takes two steps. The first checks the stream, and gives its own timeline,

@@ -87,12 +87,15 @@ pond_device_t *pond_device_retain(pond_device_t *device) {
   return pond_device_ref(device);
 }
 
-bool pond_platform_has(const pond_device_t *device, bool (*test)(pond_device_t *device)) {
+uint64_t pond_platform_select(const pond_device_t *device, bool (*test)(pond_device_t *device)) {
+  uint64_t ordinals = 0;
   pond_lock(&open_lock);
-  pond_device_t *each = open_devices;
-  while (each && !(pond_device_same_platform(each, device) && test(each))) each = each->next_open;
+  for (pond_device_t *each = open_devices; each; each = each->next_open) {
+    if (pond_device_same_platform(each, device) && test(each))
+      ordinals |= UINT64_C(1) << (each->ordinal % 64);
+  }
   pond_unlock(&open_lock);
-  return each != NULL;
+  return ordinals;
 }
 
 /* Runs each clean-up of a list, and returns those that are left. */

@@ -70,14 +70,16 @@ static bool has_capture(pond_device_t *device) {
   return pond_device_is(device, POND_DEVICE_CAPTURING) || some_stream(device, is_capturing);
 }
 
-static bool has_obstacle(pond_device_t *device) {
-  return some_stream(device, is_gated) || has_capture(device);
+static bool has_gate(pond_device_t *device) { return some_stream(device, is_gated); }
+
+/* Those of the device's platform that may be its peers, and pass a test. */
+static uint64_t select_peers(pond_device_t *device, bool (*test)(pond_device_t *device)) {
+  return atomic_load(&device->has_peers) ? pond_platform_select(device, test) : 0;
 }
 
 bool pond_fence_is_possible(pond_device_t *device) {
-  if (!device->ops->synchronize) return false;
-  return !(atomic_load(&device->has_peers) ? pond_platform_has(device, has_obstacle)
-                                           : has_obstacle(device));
+  return device->ops->synchronize && !has_gate(device) && !has_capture(device) &&
+         !select_peers(device, has_gate);
 }
 
 static pond_status_t refuse(const pond_device_t *device) {
@@ -109,13 +111,12 @@ static void end(pond_device_t *device, uint64_t number) {
 
 /* A fence counts as giving memory back, so that no capture is declared while it lasts. */
 static bool try_to_start(pond_device_t *device) {
-  return pond_fence_is_possible(device) &&
-         pond_return_begin(device, atomic_load(&device->has_peers));
+  return pond_fence_is_possible(device) && pond_return_begin(device, false);
 }
 
 static pond_status_t carry_out(pond_device_t *device) {
   uint64_t number = begin(device);
-  pond_status_t status = device->ops->synchronize(device);
+  pond_status_t status = device->ops->synchronize(device, select_peers(device, has_capture));
   if (status == POND_OK) end(device, number);
   pond_return_end(device);
   return status;

@@ -27,9 +27,10 @@ void pond_timeline_fence(pond_timeline_t *timeline);
 /* False if a fence would ruin a capture that can be seen, or wait behind a closed gate. */
 bool pond_fence_is_possible(pond_device_t *device);
 
-/* Blocks until all the work now queued on the device and its peers has finished. Call it with no
- * lock held. POND_FAILED_PRECONDITION during a capture on the device, or if gates and peers'
- * captures stay in the way for `patience` nanoseconds. */
+/* Blocks until all the work now queued on the device and its peers has finished. A peer that is
+ * capturing is left out, as cudaFree() leaves out every peer. Call it with no lock held.
+ * POND_FAILED_PRECONDITION during a capture on the device, or if a gate stays closed for `patience`
+ * nanoseconds. */
 pond_status_t pond_fence(pond_device_t *device, uint64_t patience);
 
 /* Starts a fence in the background if a watch is waiting for one. Call it with no lock held. */

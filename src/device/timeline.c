@@ -318,6 +318,13 @@ void pond_timeline_end(pond_timeline_t *timeline, bool gated) {
   pond_unlock(&timeline->lock);
 }
 
+void pond_timeline_finish(pond_timeline_t *timeline) {
+  pond_lock(&timeline->lock);
+  advance(timeline, POND_GRAPH_POSITION);
+  atomic_store(&timeline->gated_from, UINT64_MAX);
+  pond_unlock(&timeline->lock);
+}
+
 bool pond_timeline_is_pinned(pond_timeline_t *timeline) {
   pond_lock(&timeline->lock);
   bool pinned = timeline->pins > 0;

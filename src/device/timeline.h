@@ -46,6 +46,7 @@ typedef struct pond_timeline_t {
 
   /* For one that stands for a graph; see capture.h. */
   bool of_graph;
+  bool returns_home; /* a lane whose memory is its fenced home's again once the graph has ended */
   atomic_bool capturing;
 
   _Atomic uint64_t first_fence; /* the first that reaches any of its positions; 0 if not fenced */
@@ -131,6 +132,9 @@ void pond_timeline_unmute(pond_timeline_t *timeline);
  * the one that takes effect. If that stream is `gated`, the end can be seen but not waited for. */
 pond_status_t pond_timeline_prepare_end(pond_timeline_t *timeline, void *native);
 void pond_timeline_end(pond_timeline_t *timeline, bool gated);
+
+/* Ends a graph's timeline whose work is known to have finished. */
+void pond_timeline_finish(pond_timeline_t *timeline);
 
 /* The work of a stream from before a fork does not run in the child. */
 static inline bool pond_timeline_is_inherited(const pond_timeline_t *timeline) {

@@ -132,6 +132,8 @@ static pond_status_t attempt(pond_pool_t *pool, pond_request_t request, pond_tim
     return request.fails_quietly ? POND_OUT_OF_MEMORY : pond_explain(pool, &request);
   }
   request.size = pond_round_up(request.requested, pool->alignment) + pond_checks_guard(pool);
+  pond_owner_t *heir;
+  if (timeline->returns_home) POND_TRY(pond_owner_find(pool, timeline->home, &heir));
   POND_TRY(pond_owner_find(pool, timeline, &request.user));
   request.user->references++;
   /* A hooked library reuses its own pinned memory as soon as the uses that it recorded have ended.

@@ -108,14 +108,20 @@ static pond_status_t add_user(pond_pool_t *pool, pond_range_t *block, const user
   return user->timeline ? add_use(pool, block, user->timeline, user->position) : POND_OK;
 }
 
-/* Makes a use of the work of the stream that allocated a block. If that was in a capture which is
- * over, the stream's later work may have used the block as well as the graph. Under a hook the
- * fence that ends the graph covers that work too, unless it has been asked for already. */
+/* Whether a block of a capture must also wait for its stream, whose later work may have used it. */
+static bool needs_its_stream(const pond_range_t *block, pond_timeline_t *lane) {
+  /* Memory that is such a lane's alone goes back to the stream when the graph ends. */
+  if (lane->returns_home) return block->uses || pond_timeline_reached(lane);
+  /* The fence that ends a hook's graph covers that work, unless it has been asked for already. */
+  if (pond_timeline_is_fenced(lane->home)) return pond_timeline_is_fenced(lane);
+  return !atomic_load(&lane->capturing);
+}
+
+/* Makes a use of the work of the stream that allocated a block. */
 static pond_status_t add_allocator(pond_pool_t *pool, pond_range_t *block) {
   if (block->owner == POND_OWNER_NOBODY) return POND_OK;
   pond_timeline_t *timeline = pool->owners[block->owner]->timeline;
-  if (timeline->of_graph && timeline->home && !atomic_load(&timeline->capturing) &&
-      (!pond_timeline_is_fenced(timeline->home) || pond_timeline_is_fenced(timeline))) {
+  if (timeline->of_graph && timeline->home && needs_its_stream(block, timeline)) {
     POND_TRY(add_use(pool, block, timeline->home, POND_UNTIL_FREE));
   }
   if (!pond_records_reserve(&pool->records, 1)) return POND_OUT_OF_MEMORY;

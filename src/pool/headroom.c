@@ -13,15 +13,16 @@ uint64_t pond_pool_room(pond_pool_t *pool) {
   return pond_min(ceiling, room_with(pool, left));
 }
 
-/* A hook's memory can go back only after a fence, which stalls the program. So that is left until
- * half of the headroom is gone, and is not tried again in vain until still more is. */
+/* A hook's memory can go back only after a fence, which stalls the program and may ruin a capture.
+ * So that is done only for a headroom that the program has insisted on, once half of it is gone,
+ * and is not tried again in vain until still more is. */
 void pond_headroom_check(pond_pool_t *pool) {
   uint64_t left;
   pool->headroom_checked = pond_rough_time();
   if (!pond_source_memory_left(pool->source, &left)) return;
   if (left >= pool->headroom) pool->least_left = UINT64_MAX;
   if (left >= pond_min(pool->headroom, pool->least_left)) return;
-  if (left >= pool->headroom / 2) {
+  if (pool->headroom_yields || left >= pool->headroom / 2) {
     pond_shrink(pool, room_with(pool, left));
     return;
   }

@@ -43,10 +43,16 @@ pond_status_t pond_hook_create(pond_pool_t *pool, pond_tag_t library, pond_hook_
   hook->pool = hook->streams.pool = pool;
   hook->library = library;
   hook->any_stream = (pond_stream_t){device, NULL, any, NULL, 1};
+  pond_owner_t *heir;
   pond_pool_enter(pool);
+  pond_status_t status = pond_owner_find(pool, any, &heir);
   pond_unlock(&pool->lock);
-  *out_hook = hook;
-  return POND_OK;
+  if (status == POND_OK) {
+    *out_hook = hook;
+  } else {
+    pond_hook_release(hook);
+  }
+  return status;
 }
 
 void pond_hook_release(pond_hook_t *hook) {
@@ -63,7 +69,7 @@ static bool is_default(const pond_hook_t *hook, const void *native) {
 }
 
 static pond_status_t check_flags(uint32_t flags) {
-  if (!(flags & ~(POND_HOOK_LONG_LIVED | POND_HOOK_UNHURRIED))) return POND_OK;
+  if (!(flags & ~POND_HOOK_LONG_LIVED)) return POND_OK;
   return POND_FAIL(POND_INVALID_ARGUMENT, "A hook has no such flags as %#x.", flags);
 }
 
@@ -88,26 +94,25 @@ POND_INLINE void *alloc_quickly(pond_hook_t *hook, size_t size, const pond_strea
 }
 
 static POND_NOINLINE pond_status_t alloc_slowly(pond_hook_t *hook, size_t size,
-                                                pond_stream_t *stream, uint32_t flags,
-                                                pond_label_t label, void **out_ptr) {
+                                                pond_stream_t *stream, pond_label_t label,
+                                                void **out_ptr) {
   pond_pool_t *pool = hook->pool;
   POND_TRY(pond_device_check(pool->device));
   pond_lock(&pool->lock);
-  if (pond_headroom_is_due(pool) && !(flags & POND_HOOK_UNHURRIED)) pond_headroom_check(pool);
+  if (pond_headroom_is_due(pool)) pond_headroom_check(pool);
   pond_unlock(&pool->lock);
   const pond_request_t request = {.requested = size,
                                   .label = label,
                                   .share = &hook->share,
                                   .for_any_stream = stream == &hook->any_stream,
-                                  .unhurried = flags & POND_HOOK_UNHURRIED,
                                   .stream = stream};
   return pond_request_serve(pool, request, out_ptr);
 }
 
 POND_INLINE pond_status_t alloc_on(pond_hook_t *hook, size_t size, pond_stream_t *stream,
-                                   uint32_t flags, pond_label_t label, void **out_ptr) {
+                                   pond_label_t label, void **out_ptr) {
   *out_ptr = alloc_quickly(hook, size, stream, label);
-  return POND_LIKELY(*out_ptr) ? POND_OK : alloc_slowly(hook, size, stream, flags, label, out_ptr);
+  return POND_LIKELY(*out_ptr) ? POND_OK : alloc_slowly(hook, size, stream, label, out_ptr);
 }
 
 pond_status_t pond_hook_alloc(pond_hook_t *hook, size_t size, void *stream, uint32_t flags,
@@ -120,16 +125,16 @@ pond_status_t pond_hook_alloc(pond_hook_t *hook, size_t size, void *stream, uint
   if (pond_pool_is_observed(pool)) pond_observer_before_request();
   const pond_label_t label = {pond_tag_here(), hook->library};
   if (stream == POND_HOOK_ANY_STREAM)
-    return alloc_slowly(hook, size, &hook->any_stream, flags, label, out_ptr);
+    return alloc_slowly(hook, size, &hook->any_stream, label, out_ptr);
   if (is_default(hook, stream) || pond_pool_is_pinned(pool))
-    return alloc_on(hook, size, hook->default_stream, flags, label, out_ptr);
+    return alloc_on(hook, size, hook->default_stream, label, out_ptr);
 
   pond_stream_t *fenced;
   pond_found_graph_t *graph;
   POND_TRY(pond_device_check(pool->device));
   POND_TRY(pond_hook_stream_find(&hook->streams, stream, flags & POND_HOOK_LONG_LIVED, &fenced));
   pond_status_t status = pond_found_capture_begin(fenced, &graph);
-  if (status == POND_OK) status = alloc_on(hook, size, fenced, flags, label, out_ptr);
+  if (status == POND_OK) status = alloc_on(hook, size, fenced, label, out_ptr);
   pond_found_capture_end(graph);
   pond_stream_release(fenced);
   return status;
@@ -242,6 +247,28 @@ pond_status_t pond_hook_set_limit(pond_hook_t *hook, uint64_t limit_bytes) {
   hook->share.limit_bytes = limit_bytes;
   pond_unlock(&hook->pool->lock);
   return POND_OK;
+}
+
+pond_status_t pond_hook_may_wait(pond_hook_t *hook, void *stream) {
+  POND_REQUIRE(hook);
+  pond_pool_t *pool = hook->pool;
+  pond_device_t *device = pool->device;
+  if (!pond_device_is_alive(device)) return POND_OK;
+  pond_lock(&pool->lock);
+  const pond_owner_t *any = pond_any_owner(pool);
+  bool is_due = any->needed > atomic_load(&device->fences_ended) &&
+                any->unrecorded > pond_max(64 * POND_MIB, pool->stats.live_bytes / 2);
+  pond_unlock(&pool->lock);
+  if (!is_due) return POND_OK;
+  uint64_t capture = 0;
+  if (stream != POND_HOOK_ANY_STREAM && device->ops->capture_of)
+    POND_TRY(device->ops->capture_of(device, stream, &capture));
+  pond_status_t status = capture ? POND_OK : pond_fence(device, 0);
+  if (status != POND_OK) return status == POND_FAILED_PRECONDITION ? POND_OK : status;
+  pond_lock(&pool->lock);
+  status = pond_owners_poll(pool, NULL);
+  pond_unlock(&pool->lock);
+  return status;
 }
 
 pond_status_t pond_hook_trim(pond_hook_t *hook) {

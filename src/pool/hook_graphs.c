@@ -37,7 +37,7 @@ static bool clean_up(pond_cleanup_t *cleanup, bool closing) {
   while (*link != found) link = &(*link)->next;
   *link = found->next;
   pond_unlock(&graphs_lock);
-  pond_graph_release_after_all(found->graph);
+  pond_graph_release_found(found->graph);
   pond_heap_free(found);
   return true;
 }
@@ -48,11 +48,11 @@ static pond_status_t create(pond_stream_t *stream, uint64_t capture,
   pond_device_t *device = stream->device;
   pond_found_graph_t *found = pond_heap_alloc(sizeof *found);
   if (!found) return POND_OUT_OF_MEMORY;
-  pond_status_t status = pond_graph_create(device, &found->graph);
+  pond_status_t status = pond_graph_create_found(device, &found->graph);
   if (status == POND_OK)
     status = device->ops->capture_attach(device, stream->native, note_end, found);
   if (status != POND_OK) {
-    pond_graph_release_after_all(found->graph);
+    if (found->graph) pond_graph_release_found(found->graph);
     pond_heap_free(found);
     return status == POND_UNAVAILABLE ? POND_OK : status;
   }

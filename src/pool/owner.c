@@ -175,25 +175,30 @@ static bool some_use_ended(const pond_pool_t *pool, pond_range_t *range) {
   return false;
 }
 
-/* Passes on each of an owner's ranges of which a use has ended. All leave the bins before any goes
- * back, since going back merges ranges, and that would upset the walk. */
-static void sweep(pond_pool_t *pool, pond_owner_t *owner) {
-  pond_range_t *ended = NULL;
+/* Takes out of an owner's bins the ranges of which a use has ended, or `all`, and lists them. None
+ * can go back during the walk, since going back merges ranges. */
+static pond_range_t *take_out(pond_pool_t *pool, pond_owner_t *owner, bool all) {
+  pond_range_t *list = NULL;
   for (unsigned arena = 0; arena < POND_ARENA_COUNT; arena++) {
     pond_bins_t *bins = &owner->bins[arena];
     for (pond_range_t *range = pond_bins_next_largest(bins, NULL), *next; range; range = next) {
       next = pond_bins_next_largest(bins, range);
-      if (!some_use_ended(pool, range)) {
+      if (!all && !some_use_ended(pool, range)) {
         if (range->owner == POND_OWNER_SEVERAL) note_shared(pool, range->uses);
         continue;
       }
       pond_bins_remove(bins, range);
       pond_range_set_state(range, POND_RANGE_CLAIMED);
-      range->link = ended;
-      ended = range;
+      range->link = list;
+      list = range;
     }
   }
-  for (pond_range_t *range = ended, *next; range; range = next) {
+  return list;
+}
+
+/* Passes on each of an owner's ranges of which a use has ended. */
+static void sweep(pond_pool_t *pool, pond_owner_t *owner) {
+  for (pond_range_t *range = take_out(pool, owner, false), *next; range; range = next) {
     next = range->link;
     if (range->owner != POND_OWNER_SEVERAL) range->uses = NULL;
     pond_range_own_by_uses(pool, range);
@@ -202,11 +207,35 @@ static void sweep(pond_pool_t *pool, pond_owner_t *owner) {
   owner->swept = owner->reached;
 }
 
-static bool is_gone(const pond_owner_t *owner) {
+/* Under a hook, a graph that is known to have finished leaves its memory to the stream that it was
+ * captured on. What else is gone, and waits for a fence, needs no bins of its own. */
+static pond_owner_t *heir_of(const pond_pool_t *pool, const pond_owner_t *owner) {
+  pond_timeline_t *timeline = owner->timeline;
+  pond_owner_t *any = pond_any_owner(pool);
+  if (timeline->returns_home) {
+    pond_owner_t *home = pond_owner_of(pool, timeline->home);
+    return owner->reached == 0 ? NULL : home ? home : any;
+  }
+  bool is_over = pond_owner_is_fenced(owner) && owner->references == 0 &&
+                 owner->needed > owner->reached && !pond_timeline_is_pinned(timeline);
+  return is_over && owner != any ? any : NULL;
+}
+
+static void bequeath(pond_pool_t *pool, pond_owner_t *owner, pond_owner_t *heir) {
+  for (pond_range_t *range = take_out(pool, owner, true), *next; range; range = next) {
+    next = range->link;
+    range->owner = heir->index;
+    range->position = heir->needed = pond_timeline_now(heir->timeline);
+    pond_idle_put(pool, range);
+  }
+}
+
+static bool is_gone(const pond_pool_t *pool, const pond_owner_t *owner) {
   for (unsigned arena = 0; arena < POND_ARENA_COUNT; arena++) {
     if (owner->bins[arena].rows) return false;
   }
-  return owner->references == 0 && !pond_timeline_is_pinned(owner->timeline);
+  return owner->references == 0 && !pond_timeline_is_pinned(owner->timeline) &&
+ owner != pond_any_owner(pool);
 }
 
 bool pond_owners_are_awaited(const pond_pool_t *pool) {
@@ -250,8 +279,10 @@ pond_status_t pond_owners_poll(pond_pool_t *pool, const pond_owner_t *keeper) {
   for (uint32_t i = POND_OWNER_STREAMS; i < pool->owner_count; i++) {
     pond_owner_t *owner = pool->owners[i];
     if (!owner || owner == keeper) continue;
+    pond_owner_t *heir = heir_of(pool, owner);
+    if (heir) bequeath(pool, owner, heir);
     if (owner->swept != owner->reached) sweep(pool, owner);
-    if (is_gone(owner)) destroy(pool, owner);
+    if (is_gone(pool, owner)) destroy(pool, owner);
   }
   return status;
 }

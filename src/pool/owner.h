@@ -18,6 +18,12 @@ POND_INLINE pond_owner_t *pond_owner_of(const pond_pool_t *pool, const pond_time
   return POND_LIKELY(owner && owner->timeline == timeline) ? owner : NULL;
 }
 
+/* The owner of memory that any stream may be using, or NULL. Once made, it lasts. */
+static inline pond_owner_t *pond_any_owner(const pond_pool_t *pool) {
+  const pond_timeline_t *any = atomic_load(&pool->device->any_stream);
+  return any ? pond_owner_of(pool, any) : NULL;
+}
+
 /* Finds or creates it. Unless something refers to an owner, the next poll may drop it. */
 pond_status_t pond_owner_find(pond_pool_t *pool, pond_timeline_t *timeline,
                               pond_owner_t **out_owner);

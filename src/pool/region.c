@@ -39,13 +39,12 @@ static void choose_surplus(pond_pool_t *pool, const pond_request_t *request) {
   pool->most_surplus = tight ? pond_max(peak / 128, 8 * POND_MIB) : UINT64_MAX;
 }
 
-/* Pinned memory has no ceiling short of the machine's, so a hook cannot grow it until it meets one.
- * Making room takes a fence, so that is done seldom, and thoroughly. Unlocks. */
-static pond_status_t bound_pinned(pond_pool_t *pool, const pond_request_t *request) {
-  uint64_t peak = pond_request_peak(pool, request);
-  bool is_too_large = request->share && pond_pool_is_pinned(pool) &&
-                      pool->stats.committed_bytes > 3 * peak + 256 * POND_MIB;
-  return is_too_large ? pond_shrink_fencing(pool, 0, 0) : POND_OK;
+/* A hook gives no pinned memory back unasked. So where sizes keep outgrowing the idle regions, it
+ * takes powers of two, as the libraries' own allocators do; then few more are ever needed. */
+static uint64_t size_for_hook(const pond_pool_t *pool, const pond_request_t *request) {
+  bool keeps_growing = request->share && pond_pool_is_pinned(pool) &&
+                       pool->stats.committed_bytes > pond_request_peak(pool, request);
+  return keeps_growing ? UINT64_C(2) << pond_highest_bit(request->size - 1) : 0;
 }
 
 static pond_status_t obtain(pond_pool_t *pool, pond_segment_t *segment, uint64_t size) {
@@ -69,14 +68,14 @@ static pond_status_t obtain(pond_pool_t *pool, pond_segment_t *segment, uint64_t
 pond_status_t pond_regions_grow(pond_pool_t *pool, pond_request_t *request) {
   unsigned arena = pond_arena_for(pool, POND_ARENA_REGIONS, request->size);
   uint64_t least = pond_region_size(pool->source, pond_request_span(pool, request));
-  uint64_t size = pond_max(least, pond_region_size(pool->source, usual_size(pool, arena)));
+  uint64_t usual = pond_max(usual_size(pool, arena), size_for_hook(pool, request));
+  uint64_t size = pond_max(least, pond_region_size(pool->source, usual));
   if (least > request->ceiling) return POND_OK;
   choose_surplus(pool, request);
 
   uint64_t before = pool->stats.committed_bytes;
   uint64_t goal = pond_excess(pond_min(growth_budget(pool, request), request->ceiling), size);
   if (before > goal) POND_TRY(pond_shrink(pool, goal));
-  POND_TRY(bound_pinned(pool, request));
   uint64_t committed = pool->stats.committed_bytes;
   uint64_t room = pond_excess(pond_min(request->ceiling, pond_pool_ceiling(pool)), committed);
   if (size > room) size = least;

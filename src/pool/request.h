@@ -32,7 +32,6 @@ typedef struct {
   /* For a hook's: how much of the pool the library may have live and does, or NULL. */
   pond_share_limit_t *share;
   bool for_any_stream; /* only memory whose work has finished will do */
-  bool unhurried;      /* no fence is made unless the request would fail */
   pond_stream_t *stream;
   bool captured;
   pond_owner_t *user;  /* the stream's, or its lane's in a capture; the request holds a reference */

@@ -127,21 +127,11 @@ static bool stream_can_wait(const pond_pool_t *pool, const pond_request_t *reque
          atomic_load(&request->owner->timeline->muted_from) == UINT64_MAX;
 }
 
-/* Memory that no stream can have again before a fence would pile up until the pool ran short, and
- * so would the owners of streams and graphs that are gone. */
-static bool is_fence_overdue(const pond_pool_t *pool) {
-  enum { MOST_ABANDONED = 256, LEAST_BYTES = 64 << 20 };
-  const pond_timeline_t *any = atomic_load(&pool->device->any_stream);
-  const pond_owner_t *owner = any ? pond_owner_of(pool, any) : NULL;
-  if (owner && owner->unrecorded > pond_max(LEAST_BYTES, pool->stats.live_bytes / 2)) return true;
-  size_t abandoned = 0;
-  for (uint32_t i = POND_OWNER_STREAMS; pool->owner_count > MOST_ABANDONED && i < pool->owner_count;
-       i++) {
-    owner = pool->owners[i];
-    abandoned += owner && pond_owner_is_fenced(owner) && owner->needed > owner->reached &&
-                 !pond_timeline_is_pinned(owner->timeline);
-  }
-  return abandoned > MOST_ABANDONED;
+/* Memory that was lent to an unknown stream would pile up until the pool filled the device. A hooked
+ * library knows better when it may be made to wait, so its requests leave that alone. */
+static bool is_fence_overdue(const pond_pool_t *pool, const pond_request_t *request) {
+  const pond_owner_t *owner = request->share || request->never_wait ? NULL : pond_any_owner(pool);
+  return owner && owner->unrecorded > pond_max(pond_pool_ceiling(pool) / 5, pool->stats.live_bytes);
 }
 
 /* The most that the pool may hold for this request. A library's own limit is of its live bytes, but
@@ -326,8 +316,20 @@ static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies
   return POND_OK;
 }
 
+/* A library that knows nothing of a capture serves it from the stream's own idle memory. No fence
+ * can be made meanwhile, so rather than fail, a hook does the same. */
+static pond_status_t take_from_home(pond_pool_t *pool, pond_request_t *request) {
+  const pond_timeline_t *lane = request->user->timeline;
+  const pond_owner_t *home = lane->returns_home ? pond_owner_of(pool, lane->home) : NULL;
+  for (unsigned arena = 0; home && arena < POND_ARENA_COUNT; arena++) {
+    pond_range_t *range = pond_bins_find(&home->bins[arena], request->size, SIZE_MAX);
+    if (range) return pond_request_take(pool, request, range);
+  }
+  return POND_OK;
+}
+
 pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
-  if (!request->never_wait && !request->unhurried && is_fence_overdue(pool) &&
+  if (is_fence_overdue(pool, request) &&
       pond_pool_fence(pool, 0) == POND_OK) {
     pool->stats.thread_waits++;
     POND_TRY(pond_owners_poll(pool, NULL));
@@ -348,6 +350,7 @@ pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
     POND_TRY(join_in_regions(pool, request, UINT64_MAX, POND_EFFORT_THRIFTY));
   }
   if (request->block && request->desperate) pool->least_left = 0; /* or it would give that back */
+  if (!request->block) POND_TRY(take_from_home(pool, request));
   if (request->block) return POND_OK;
   POND_TRY(pond_interrupted_since(interruptions));
   return request->fails_quietly ? POND_OUT_OF_MEMORY : pond_explain(pool, request);

@@ -93,10 +93,10 @@ TEST(a_gate_holds_up_another_gpu_only_through_a_wait) {
   void *block;
   assert_ok(pond_pool_alloc(its_pool, 2 * MIB, its, &block));
   assert_ok(pond_pool_free(its_pool, block, its));
-  assert_ok(second->ops->synchronize(second));
-  assert_fails(gpu->ops->synchronize(gpu), POND_FAILED_PRECONDITION, "not been completed");
+  assert_ok(second->ops->synchronize(second, 0));
+  assert_fails(gpu->ops->synchronize(gpu, 0), POND_FAILED_PRECONDITION, "not been completed");
   assert_ok(pond_device_allow_peers(second));
-  assert_fails(second->ops->synchronize(second), POND_FAILED_PRECONDITION, "not been completed");
+  assert_fails(second->ops->synchronize(second, 0), POND_FAILED_PRECONDITION, "not been completed");
 
   assert_ok(pond_event_record(a, &behind));
   assert_ok(pond_stream_wait_event(its, behind));

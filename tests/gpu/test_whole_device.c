@@ -10,10 +10,10 @@ TEST(synchronizing_waits_for_unknown_streams_and_for_peers) {
   int ours = 0, theirs = 0;
   assert_ok(pond_stream_launch(a, count, &ours));
   assert_ok(pond_stream_launch(its, count, &theirs));
-  assert_ok(gpu->ops->synchronize(gpu));
+  assert_ok(gpu->ops->synchronize(gpu, 0));
   assert_true(ours == 1 && theirs == 0);
   assert_ok(pond_device_allow_peers(gpu));
-  assert_ok(gpu->ops->synchronize(gpu));
+  assert_ok(gpu->ops->synchronize(gpu, 0));
   assert_int_equal(theirs, 1);
   pond_stream_release(its);
   pond_device_release(peer);
@@ -28,7 +28,7 @@ TEST(all_peers_reach_the_pages_and_get_no_context) {
   double_fail("cuDevicePrimaryCtxRetain", 1, 999, true);
   assert_ok(pond_device_allow_peers(gpu));
   void *young = alloc(8 * PAGE, a);
-  assert_ok(gpu->ops->synchronize(gpu));
+  assert_ok(gpu->ops->synchronize(gpu, 0));
   double_fail(NULL, 0, 0, false);
 
   pond_device_t *peer = open_ordinal(1);
@@ -55,7 +55,7 @@ TEST(a_capture_is_seen_and_so_is_the_end_of_its_graph) {
   assert_ok(gpu->ops->capture_of(gpu, native, &id));
   assert_ok(gpu->ops->capture_of(gpu, NULL, &other));
   assert_true(id != 0 && other == 0 && double_counts().calls == calls + 1);
-  assert_fails(gpu->ops->synchronize(gpu), POND_FAILED_PRECONDITION, "captures");
+  assert_fails(gpu->ops->synchronize(gpu, 0), POND_FAILED_PRECONDITION, "captures");
   double_fail(vendor.is_cuda ? "cuGraphRetain" : "hipGraphRetain", 1, 999, false);
   assert_fails(gpu->ops->capture_attach(gpu, native, count, &destroyed), POND_DEVICE_ERROR, "999");
   assert_ok(gpu->ops->capture_attach(gpu, native, count, &destroyed));
@@ -65,7 +65,7 @@ TEST(a_capture_is_seen_and_so_is_the_end_of_its_graph) {
   assert_int_equal(vendor.graph_destroy(graph) | vendor.graph_launch(executable, native), 0);
   assert_int_equal(vendor.executable_destroy(executable), 0);
   assert_int_equal(destroyed, 0);
-  assert_ok(gpu->ops->synchronize(gpu));
+  assert_ok(gpu->ops->synchronize(gpu, 0));
   assert_int_equal(destroyed, 1);
   assert_int_equal(vendor.stream_destroy(native), 0);
 }
@@ -77,7 +77,7 @@ typedef struct {
 
 static void synchronize_inside(void *arg) {
   attempt_t *attempt = arg;
-  attempt->status = attempt->device->ops->synchronize(attempt->device);
+  attempt->status = attempt->device->ops->synchronize(attempt->device, 0);
 }
 
 TEST(software_devices_synchronize_except_from_a_launched_function) {
@@ -90,7 +90,7 @@ TEST(software_devices_synchronize_except_from_a_launched_function) {
     pond_stream_t *one = new_stream(attempt.device), *two = new_stream(attempt.device);
     assert_ok(pond_stream_launch(one, synchronize_inside, &attempt));
     assert_ok(pond_stream_launch(two, count, &runs));
-    assert_ok(attempt.device->ops->synchronize(attempt.device));
+    assert_ok(attempt.device->ops->synchronize(attempt.device, 0));
     assert_true(runs == 1 && attempt.status == POND_FAILED_PRECONDITION);
     pond_stream_release(one);
     pond_stream_release(two);

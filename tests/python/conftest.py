@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -67,6 +68,7 @@ def call_apart(function, folder, launcher=(), **arguments):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored
     config.addinivalue_line("markers", "apart: runs in a process of its own")
     config.addinivalue_line("markers", "gpu(capacity): the same, over the double or a real GPU")
     config.addinivalue_line("markers", "double_only: needs the double's stalls or a small device")

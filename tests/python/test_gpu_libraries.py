@@ -101,7 +101,13 @@ def test_rmm():
         first = resource.allocate(3 * MIB, Stream(Side()))
         assert millpond.explain("cuda:0").libraries == {"rmm": 3 * MIB}
         resource.deallocate(first, 3 * MIB, Stream(Side()))
-        assert resource.allocate(3 * MIB) != first
+        second = resource.allocate(3 * MIB, Stream(Side()))  # any stream may still use the first
+        assert second != first
+    resource.deallocate(second, 3 * MIB)
+    for _ in range(100):
+        resource.deallocate(resource.allocate(8 * MIB), 8 * MIB)
+    assert millpond.stats("cuda:0").committed_bytes <= 160 * MIB
+    resource.allocate(3 * MIB)
     millpond.set_limit("8MiB", "cuda:0")
     with pytest.raises(MemoryError, match="limit is 8"):
         resource.allocate(8 * MIB)

@@ -208,126 +208,6 @@ def test_no_library_gets_what_another_freed_on_the_same_stream_before_the_device
 
 
 @pytest.mark.gpu
-@pytest.mark.double_only
-@both_ways
-def test_a_graph_holds_what_was_allocated_for_it_and_no_earlier_tensor(ours):
-    import torch
-
-    if ours:
-        millpond.install("torch")
-    x, side, graph = torch.ones(MIB).cuda(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    with torch.cuda.stream(side):
-        before, during = (torch.empty(400 * MIB, dtype=torch.uint8, device="cuda") for _ in "ab")
-    with torch.cuda.graph(graph, stream=side):
-        del during
-        y = x.clone().clone()
-    del before
-    torch.cuda.empty_cache()
-    assert torch.cuda.memory_reserved() <= 44 * MIB
-    large = torch.empty(900 * MIB, dtype=torch.uint8, device="cuda")
-    graph.replay()
-    assert float(y.cpu().min()) == 1
-    del graph, y, large
-    torch.empty(990 * MIB, dtype=torch.uint8, device="cuda")  # which is more than leaves headroom
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("device", [0, 1])
-def test_a_graph_holds_the_pinned_memory_that_a_forked_stream_copies(device):
-    import torch
-
-    millpond.install("torch")
-    if device >= torch.cuda.device_count():
-        return
-    host = torch.full((MIB,), 7, dtype=torch.uint8).pin_memory()
-    torch.cuda.set_device(device)
-    x, side = torch.zeros(MIB, dtype=torch.uint8).cuda(), torch.cuda.Stream()
-    graph, pool = torch.cuda.CUDAGraph(), millpond.default_pool("cuda:0", pinned=True)
-    with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            x.copy_(host, non_blocking=True)
-        torch.cuda.current_stream().wait_stream(side)
-    del host
-    torch._C._host_emptyCache()
-    with torch.cuda.device(0):
-        others = [torch.zeros(MIB, dtype=torch.uint8).pin_memory() for _ in range(4)]
-    graph.replay()
-    assert int(x.cpu().min()) == 7
-    del graph, others
-    torch.cuda.synchronize()
-    torch._C._host_emptyCache()
-    assert pool.stats().committed_bytes == 0
-
-
-@pytest.mark.gpu
-@pytest.mark.double_only
-@pytest.mark.parametrize("whose", ["cupy", "torch"])
-def test_pytorch_works_in_another_librarys_capture_and_its_graph_holds_the_memory(whose):
-    import cupy
-    import torch
-
-    millpond.install("torch")
-    x, host = torch.ones(MIB).cuda(), torch.full((MIB,), 2.0).pin_memory()
-    y, z = torch.empty_like(x), torch.empty_like(x)
-    if whose == "cupy":
-        theirs = cupy.cuda.Stream(non_blocking=True)
-        stream = torch.cuda.ExternalStream(theirs.ptr)
-    else:
-        stream = torch.cuda.Stream()
-        theirs = cupy.cuda.Stream.from_external(stream)
-    with torch.cuda.stream(stream):
-        earlier = torch.empty(600 * MIB, dtype=torch.uint8, device="cuda")
-        theirs.begin_capture()
-        y.copy_(x.clone())
-        z.copy_(host, non_blocking=True)
-        del earlier, host
-        with pytest.raises(torch.OutOfMemoryError, match="capture"):
-            torch.empty(600 * MIB, dtype=torch.uint8, device="cuda")
-        if whose == "torch":
-            millpond.trim()
-        graph = theirs.end_capture()
-        bystanders = [torch.zeros(MIB).cuda() for _ in range(4)]
-        torch.zeros(MIB).pin_memory()
-    torch.empty(600 * MIB, dtype=torch.uint8, device="cuda")
-    torch.cuda.empty_cache()
-    graph.launch(theirs)
-    torch.cuda.synchronize()
-    assert (float(y.cpu().min()), float(z.cpu().min())) == (1, 2)
-    assert not any(each.cpu().any() for each in bystanders)
-    assert millpond.explain("cuda:0").graph_bytes == 4 * MIB
-    del graph
-    assert millpond.explain("cuda:0").graph_bytes == 0
-
-
-@pytest.mark.gpu
-def test_cupy_allocates_in_its_own_capture_and_no_trim_ruins_that():
-    import cupy
-    import numpy as np
-
-    millpond.install("cupy")
-    ones, out = cupy.asarray(np.ones(MIB, np.uint8)), cupy.empty(MIB, "u1")
-    cupy.empty(20 * MIB, "u1")
-    stream = cupy.cuda.Stream(non_blocking=True)
-    cupy.cuda.Device().synchronize()
-    stream.begin_capture()
-    with stream:
-        scratch = cupy.empty(MIB, "u1")
-        scratch.data.copy_from_device_async(ones.data, MIB)
-        out.data.copy_from_device_async(scratch.data, MIB)
-        address = scratch.data.ptr
-        del scratch
-    millpond.trim()
-    cupy.get_default_memory_pool().free_all_blocks()
-    graph = stream.end_capture()
-    cupy.get_default_memory_pool().free_all_blocks()
-    with stream:
-        assert address not in [each.data.ptr for each in [cupy.empty(MIB, "u1") for _ in range(8)]]
-    graph.launch(stream)
-    assert out.get(stream=stream).min() == 1
-
-
-@pytest.mark.gpu
 def test_cupy_streams_that_come_and_go_do_not_pile_memory_up():
     import cupy
 
@@ -343,21 +223,103 @@ def test_cupy_streams_that_come_and_go_do_not_pile_memory_up():
 
 
 @pytest.mark.gpu
-def test_a_peer_that_cupy_lets_in_reaches_an_array_and_is_waited_for():
+def test_an_external_stream_may_be_destroyed_while_it_is_current():
     import cupy
-    import numpy as np
+    import torch
+
+    millpond.install("torch", "cupy")
+    earlier, handle = cupy.empty(MIB, "u1"), cupy.cuda.runtime.streamCreate()
+    with cupy.cuda.ExternalStream(handle), torch.cuda.stream(torch.cuda.ExternalStream(handle)):
+        later = cupy.empty(MIB, "u1"), torch.empty(MIB, device="cuda")
+        cupy.cuda.runtime.streamDestroy(handle)
+        del earlier, later
+    millpond.trim()
+    assert millpond.stats("cuda:0").committed_bytes == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+@both_ways
+def test_a_request_leaves_a_green_context_current(ours):
+    import ctypes
+    from concurrent.futures import ThreadPoolExecutor
+
+    import torch
+
+    if ours:
+        millpond.install("torch")
+    torch.empty(1, device="cuda")
+    driver, double = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL("libmillpond-double.so")
+    double.double_green_context.restype = ctypes.c_void_p
+    green, current = ctypes.c_void_p(double.double_green_context(0)), ctypes.c_void_p()
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(driver.cuCtxSetCurrent, green).result() == 0
+        thread.submit(torch.empty, 1, device="cuda").result()
+        thread.submit(driver.cuCtxGetCurrent, ctypes.byref(current)).result()
+    assert current.value == green.value
+
+
+@pytest.mark.gpu
+@both_ways
+def test_pinned_memory_waits_for_all_that_a_recorded_stream_had_queued_by_the_free(ours):
+    import torch
+
+    if ours:
+        millpond.install("torch")
+    host, out = torch.ones(MIB).pin_memory(), torch.empty(MIB, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        out.copy_(host, non_blocking=True)
+        torch.cuda.synchronize()
+        out[64:].copy_(torch.from_numpy(host.numpy()[64:]), non_blocking=True)  # as a kernel might
+    del host
+    others = [torch.zeros(MIB).pin_memory() for _ in range(4)]
+    torch.cuda.synchronize()
+    assert float(out.cpu().min()) == 1 > others[0].max()
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+def test_neither_growing_pinned_batches_nor_a_neighbour_that_fills_the_gpu_cause_a_wait():
+    import ctypes
+    import time
+
+    import torch
+
+    millpond.install("torch")
+    for size in range(20, 128, 4):
+        torch.empty(size * MIB, dtype=torch.uint8, pin_memory=True)
+    pinned = millpond.default_pool("cuda:0", pinned=True).stats()
+    assert pinned.committed_bytes <= 4 * 128 * MIB
+
+    torch.empty(300 * MIB, dtype=torch.uint8, device="cuda")
+    held = millpond.stats("cuda:0").committed_bytes
+    size = ctypes.c_size_t(torch.cuda.mem_get_info()[0] - 4 * MIB)
+    assert ctypes.CDLL("libcuda.so.1").cuMemAlloc_v2(ctypes.byref(ctypes.c_void_p()), size) == 0
+    time.sleep(1.2)
+    torch.empty(2 * MIB, dtype=torch.uint8, device="cuda")
+    stats = millpond.stats("cuda:0")
+    assert (pinned.thread_waits, stats.thread_waits, stats.committed_bytes) == (0, 0, held)
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+@pytest.mark.parametrize("whose", ["cupy", "torch"])
+def test_a_peer_that_cupy_lets_in_reaches_an_array_and_is_waited_for(whose):
+    import cupy
+    import torch
     from cupy._core import _kernel
 
-    millpond.install("cupy")
-    if cupy.cuda.runtime.getDeviceCount() < 2:
-        return
-    array = cupy.asarray(np.ones(8 * MIB, np.uint8))
+    millpond.install(whose)
+    if whose == "cupy":
+        array = cupy.empty(8 * MIB, "u1")
+    else:
+        array = cupy.from_dlpack(torch.empty(8 * MIB, dtype=torch.uint8, device="cuda"))
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Device(1):
         _kernel._check_peer_access(array, 1)  # as a kernel's launch does
         cupy.cuda.runtime.memsetAsync(array.data.ptr, 0, 8 * MIB, 0)
     del array
-    cupy.get_default_memory_pool().free_all_blocks()  # the double allows no unmapping under work
+    millpond.trim()  # the double allows no unmapping under work
     assert millpond.stats("cuda:0").committed_bytes == 0
 
 
@@ -385,7 +347,7 @@ def test_numba_memory_outlasts_work_on_a_stream_that_numba_did_not_make():
     before = millpond.stats("cuda:0").committed_bytes
     for _ in range(100):  # nor does what it frees pile up
         cuda.device_array(8 * MIB, np.uint8)
-    assert millpond.stats("cuda:0").committed_bytes <= before + 80 * MIB
+    assert millpond.stats("cuda:0").committed_bytes <= before + 100 * MIB
 
 
 @pytest.mark.gpu

@@ -145,7 +145,7 @@ TEST(streams_that_are_gone_do_not_pile_up) {
     assert_ok(pond_sim_stream_create(sim, &side));
   }
   assert_at_most(pool_stats(pool).bookkeeping_bytes, 24 * MIB);
-  assert_at_most(pool_stats(pool).thread_waits, 8);
+  assert_at_most(pool_stats(pool).thread_waits, 1); /* when their memory has filled the device */
 }
 
 static void complete_soon(void *event) {

@@ -41,6 +41,11 @@ def _reduce_error(error: Any) -> tuple[Any, ...]:
     return *error.__reduce__()[:2], vars(error) | {"args": error.args}
 
 
+def _may_be_gone(stream: Any) -> bool:
+    """Its owner may destroy an external stream at any time, even while it is current."""
+    return isinstance(stream, cupy.cuda.ExternalStream) and stream.ptr > _PER_THREAD
+
+
 class _Block:
     """Holds its stream's object, whose collection would destroy the stream."""
 
@@ -53,18 +58,17 @@ class _Block:
         self._hook.set_limit(_SharedPool.earlier.get_limit())
         self.ptr = _allocate(self._hook, size, self._stream.ptr)
 
-    def _can_name_its_stream(self, current: Any) -> bool:
-        if self._stream.ptr == _PER_THREAD:
-            return self._thread is threading.current_thread()
-        is_foreign = isinstance(self._stream, cupy.cuda.ExternalStream)
-        return not is_foreign or current is self._stream
-
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not self.ptr or is_finalizing():
             return
-        current = cupy.cuda.get_current_stream(self._ordinal)
-        own = [self._stream.ptr] if self._can_name_its_stream(current) else []
-        self._hook.free(self.ptr, *{current.ptr, *own})
+        own, current = self._stream, cupy.cuda.get_current_stream(self._ordinal)
+        is_own_thread = self._thread in (None, threading.current_thread())
+        streams: set[int | None] = set()
+        if is_own_thread and not _may_be_gone(own):
+            streams.add(own.ptr)
+        if current.ptr != own.ptr or not is_own_thread:
+            streams.add(None if _may_be_gone(current) else current.ptr)
+        self._hook.free(self.ptr, *streams)
 
 
 class _PinnedBlock:

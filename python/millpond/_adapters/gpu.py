@@ -27,20 +27,24 @@ class Hook:
             _core.device_allow_peers(_core.device_open(self.pool.device))
             self._lacks_peers = False
 
-    def allocate(self, size: int, stream: int | None, *, unhurried: bool = False) -> int:
+    def allocate(self, size: int, stream: int | None) -> int:
         """Arrays that only garbage holds are given up before a request fails."""
         if self._lacks_peers:
             self._allow_peers()
         try:
-            return _core.hook_alloc(self._handle, size, stream, unhurried)
+            return _core.hook_alloc(self._handle, size, stream)
         except OutOfMemoryError:
             if not gc.collect():
                 raise
-        return _core.hook_alloc(self._handle, size, stream, unhurried)
+        return _core.hook_alloc(self._handle, size, stream)
 
     def free(self, address: int, *streams: int | None) -> None:
         """It takes effect after the work now queued on at most two streams, which must exist."""
         _core.hook_free(self._handle, address, *streams)
+
+    def may_wait(self, stream: int | None = None) -> None:
+        """For where the library's own allocator would have waited for the GPU."""
+        _core.hook_may_wait(self._handle, stream)
 
     def set_limit(self, limit: int) -> None:
         if limit != self._limit:

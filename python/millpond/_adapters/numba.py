@@ -41,28 +41,36 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.deallocations = _Deallocations()
-        self._live: dict[object, tuple[Hook, int]] = {}  # an address could recur after a reset
+        self._frees = driver._PendingDeallocs()  # overflows where Numba's own would, and wait
+        self._live: dict[object, tuple[Hook, int, int]] = {}  # an address may recur after a reset
 
     def initialize(self) -> None:
         """Numba calls this whenever the context becomes current."""
+        if not self._frees.memory_capacity:
+            self._frees.memory_capacity = driver.driver.cuMemGetInfo()[1]
 
     def _allocate(self, hook: Hook, size: int) -> int:
         try:
-            return hook.allocate(size, None, unhurried=self.deallocations.is_disabled)
+            return hook.allocate(size, None)
         except OutOfMemoryError as error:
             theirs = driver.CudaAPIError(_OUT_OF_MEMORY, f"CUDA_ERROR_OUT_OF_MEMORY: {error}")
             theirs.verdict = error.verdict
             raise theirs from None
 
-    def _give_back(self, hook: Hook, address: int) -> None:
+    def _give_back(self, hook: Hook, address: int, size: int) -> None:
         if not sys.is_finalizing():
             hook.free(address)
             self.deallocations.to_trim.add(hook)
+            self._frees.add_item(self._may_wait, hook, size)
+
+    def _may_wait(self, hook: Hook) -> None:
+        if not self.deallocations.is_disabled:
+            hook.may_wait()
 
     def memalloc(self, size: int) -> Any:
         hook = hook_of("numba", self.context.device.id)
         address = self._allocate(hook, size)
-        self._live[key := object()] = hook, address
+        self._live[key := object()] = hook, address, size
         free = functools.partial(self._free, key)
         return cuda.MemoryPointer(
             weakref.proxy(self.context), ctypes.c_void_p(address), size, finalizer=free
@@ -78,7 +86,7 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
 
         def free() -> None:
             self.allocations.pop(key, None)
-            self._give_back(hook, address)
+            self._give_back(hook, address, size)
 
         if not mapped:
             return cuda.PinnedMemory(context, address, size, finalizer=free)

@@ -1,4 +1,8 @@
-"""A memory resource for each of RMM's devices. RMM passes the stream of each call."""
+"""A memory resource for each of RMM's devices.
+
+RMM passes a stream, but its default resource is cudaMalloc() and cudaFree(), whose memory is safe on
+any. So a freed block serves again only after all the device's work.
+"""
 
 import functools
 import importlib
@@ -19,11 +23,13 @@ _REPLACED = "RMM has been given another memory resource."
 @functools.cache  # for good, since RMM's C++ side does not hold the callbacks
 def _resource(ordinal: int) -> Any:
     def allocate(size: int, stream: Any) -> int:
-        return hook_of("rmm", ordinal).allocate(size, stream.__cuda_stream__()[1])
+        return hook_of("rmm", ordinal).allocate(size, None)
 
     def free(address: int, size: int, stream: Any, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing():
-            hook_of("rmm", ordinal).free(address, stream.__cuda_stream__()[1])
+            hook, native = hook_of("rmm", ordinal), stream.__cuda_stream__()[1]
+            hook.free(address, native)  # whose graph may hold it
+            hook.may_wait(native)
 
     return rmm.mr.CallbackMemoryResource(allocate, free)
 

@@ -133,7 +133,7 @@ pond_status_t pond_gpu_region_free(pond_device_t *device, pond_memory_kind_t kin
                                    uint64_t size);
 pond_status_t pond_gpu_memory_left(pond_device_t *device, uint64_t *out_bytes);
 pond_status_t pond_gpu_allow_peers(pond_device_t *device);
-pond_status_t pond_gpu_synchronize(pond_device_t *device);
+pond_status_t pond_gpu_synchronize(pond_device_t *device, uint64_t left_out);
 pond_status_t pond_gpu_capture_of(pond_device_t *device, void *stream, uint64_t *out_id);
 pond_status_t pond_gpu_capture_attach(pond_device_t *device, void *stream,
                                       void (*destroyed)(void *), void *arg);

@@ -33,30 +33,32 @@ pond_status_t pond_gpu_drain(pond_gpu_t *gpu) {
   return pond_gpu_check(gpu, offsetof(pond_gpu_api_t, synchronize), gpu->api.synchronize());
 }
 
-static pond_status_t drain_with_peers(pond_gpu_t *gpu) {
+static pond_status_t drain_with_peers(pond_gpu_t *gpu, uint64_t peers) {
   POND_TRY(pond_gpu_drain(gpu));
-  for (uint64_t left = atomic_load(&gpu->peers); left; left &= left - 1) {
+  for (uint64_t left = peers; left; left &= left - 1) {
     int ordinal = __builtin_ctzll(left), handle, started;
     unsigned flags;
     POND_TRY(POND_GPU_CALL(gpu, device_get, &handle, ordinal));
     POND_TRY(POND_GPU_CALL(gpu, context_state, handle, &flags, &started));
-    if (started) POND_TRY(gpu->vendor->drain_peer(gpu, ordinal, handle));
+    pond_status_t status = started ? gpu->vendor->drain_peer(gpu, ordinal, handle) : POND_OK;
+    if (status != POND_FAILED_PRECONDITION) POND_TRY(status); /* that is a capture there */
   }
   return POND_OK;
 }
 
-pond_status_t pond_gpu_synchronize(pond_device_t *device) {
+pond_status_t pond_gpu_synchronize(pond_device_t *device, uint64_t left_out) {
   if (pond_device_is(device, POND_DEVICE_CAPTURING)) {
     return POND_FAIL(POND_FAILED_PRECONDITION, "Waiting for all of %s would ruin a graph capture.",
                      device->traits.name);
   }
   pond_gpu_t *gpu = pond_gpu_of(device);
-  if (!pond_wait_begin(device, atomic_load(&gpu->peers))) {
+  uint64_t peers = atomic_load(&gpu->peers) & ~left_out;
+  if (!pond_wait_begin(device, peers)) {
     return POND_FAIL(POND_FAILED_PRECONDITION,
                      "%s or a peer waits for an event that has not been completed.",
                      device->traits.name);
   }
-  pond_status_t status = POND_GPU_VISIT(gpu, drain_with_peers(gpu));
+  pond_status_t status = POND_GPU_VISIT(gpu, drain_with_peers(gpu, peers));
   pond_wait_end(device);
   return status;
 }

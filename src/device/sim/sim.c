@@ -166,9 +166,9 @@ static pond_status_t watch(pond_device_t *device, pond_status_t status) {
   POND_TRY(admit(device, POND_SIM_CALL_STREAM)); \
   return watch(device, pond_soft_##name(device, __VA_ARGS__))
 
-static pond_status_t sim_synchronize(pond_device_t *device) {
+static pond_status_t sim_synchronize(pond_device_t *device, uint64_t left_out) {
   POND_TRY(admit(device, POND_SIM_CALL_STREAM));
-  return pond_soft_synchronize(device);
+  return pond_soft_synchronize(device, left_out);
 }
 static pond_status_t sim_stream_create(pond_device_t *device, void **out_stream) {
   FORWARD(stream_create, out_stream);

@@ -15,7 +15,7 @@ pond_status_t pond_soft_advance(pond_device_t *device, void *stream, size_t step
 void pond_soft_advance_all(pond_device_t *device, size_t steps);
 
 /* As in pond_device_ops_t. */
-pond_status_t pond_soft_synchronize(pond_device_t *device);
+pond_status_t pond_soft_synchronize(pond_device_t *device, uint64_t left_out);
 pond_status_t pond_soft_stream_create(pond_device_t *device, void **out_stream);
 void pond_soft_stream_destroy(pond_device_t *device, void *stream);
 pond_status_t pond_soft_stream_identify(pond_device_t *device, void *stream, uint64_t *out_id);

@@ -36,7 +36,8 @@ static pond_status_t wait_for_all(pond_soft_device_t *soft) {
   return status;
 }
 
-pond_status_t pond_soft_synchronize(pond_device_t *device) {
+pond_status_t pond_soft_synchronize(pond_device_t *device, uint64_t left_out) {
+  (void)left_out;
   pond_soft_device_t *soft = (pond_soft_device_t *)device;
   pond_lock(&soft->lock);
   pond_status_t status = wait_for_all(soft);
