@@ -107,8 +107,9 @@ class PinnedAllocator final : public at::HostAllocator {
     }
   };
 
-  // A pool cannot follow another GPU's work, so the adapter keeps a block for it: until a graph is
-  // gone, or else until a stream has reached an event, which is recorded as soon as it can be.
+  // A pool cannot follow another GPU's work or a capturing stream's, so the adapter keeps a block
+  // for it: until a graph is gone, or else until a stream has reached an event, which is recorded
+  // as soon as it can be.
   struct Hold {
     std::shared_ptr<Block> block;
     std::optional<TorchStream> stream;
@@ -131,6 +132,12 @@ class PinnedAllocator final : public at::HostAllocator {
     cudaGraph_t graph = nullptr;
     C10_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph));
     return status == cudaStreamCaptureStatusActive ? graph : nullptr;
+  }
+
+  static bool is_capturing(const TorchStream &stream) {
+    auto status = cudaStreamCaptureStatusNone;
+    if (stream.native) C10_CUDA_CHECK_WARN(cudaStreamIsCapturing(stream.native, &status));
+    return status != cudaStreamCaptureStatusNone;
   }
 
   void hold_for_graph(std::shared_ptr<Block> block, cudaGraph_t graph) {
@@ -156,7 +163,7 @@ class PinnedAllocator final : public at::HostAllocator {
     const std::shared_ptr<Block> &block = node.mapped();
     self.stats_.active_bytes.decrease(block->size);
     std::erase_if(block->users, [&](const TorchStream &user) {
-      if (user.device == block->gpu.index) return false;
+      if (user.device == block->gpu.index && !is_capturing(user)) return false;
       self.holds_.emplace_back(block, user).end = end_of_work(user);
       return true;
     });

@@ -32,6 +32,8 @@ POND_API void pond_hook_release(pond_hook_t *hook);
 /* The stream outlives the hook, which saves asking the driver which stream the handle stands for.
  */
 #define POND_HOOK_LONG_LIVED UINT32_C(1)
+/* Unless the stream is capturing, allocate as for POND_HOOK_ANY_STREAM. */
+#define POND_HOOK_FOR_ANY_STREAM UINT32_C(2)
 
 /* Allocates for `stream`. If that is capturing, the memory is held until the graph is gone, and
  * meanwhile serves only that capture. Pinned memory is for the CPU, whatever the

@@ -30,9 +30,12 @@ FUNCTION(hook_alloc) {
   pond_hook_t *hook;
   uint64_t size;
   void *stream, *ptr;
-  if (!PyArg_ParseTuple(args, "O&O&O&", to_hook, &hook, to_uint64, &size, to_native, &stream))
+  int for_any;
+  if (!PyArg_ParseTuple(args, "O&O&O&p", to_hook, &hook, to_uint64, &size, to_native, &stream,
+                        &for_any))
     return NULL;
-  return CALL(pond_hook_alloc(hook, size, stream, 0, &ptr)) ? PyLong_FromVoidPtr(ptr) : NULL;
+  uint32_t flags = for_any ? POND_HOOK_FOR_ANY_STREAM : 0;
+  return CALL(pond_hook_alloc(hook, size, stream, flags, &ptr)) ? PyLong_FromVoidPtr(ptr) : NULL;
 }
 
 FUNCTION(hook_free) {

@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from millpond import _consumers, _core
+from millpond import _core, _foreign_streams
 from millpond._errors import FailedPreconditionError, InvalidArgumentError
 from millpond._stream import Stream
 
 _CPU = (1, 0)
-_PER_THREAD = 2
 _DLPACK_TYPES = {"host": 1, "cuda": 2, "hip": 10}
 _PINNED_DLPACK_TYPES = {"host": 1, "cuda": 3, "hip": 11}
 _PLATFORMS = {1: "host", 2: "cuda", 3: "host", 4: "opencl", 10: "hip", 11: "host", 13: "cuda"}
@@ -66,8 +65,8 @@ class Buffer:
         # With -1 the consumer's stream is not known. This thread's own stands in, as one that may
         # be gone by the end, so that the memory then waits for all the device's work.
         hides_stream = stream == -1 and self.device != "host"
-        native = _PER_THREAD if hides_stream else max(stream or 0, 0)
-        consumer = _consumers.stream_of(self.device, native)
+        native = _foreign_streams.PER_THREAD if hides_stream else max(stream or 0, 0)
+        consumer = _foreign_streams.of_consumer(self.device, native)
         copied = bool(copy or moves)
         source = self._copy(consumer, to_host=wanted == _CPU) if copied else self
         if source.device != self.device:

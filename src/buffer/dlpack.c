@@ -97,8 +97,10 @@ static pond_status_t note_use(pond_buffer_t *buffer, void *event) {
  * and the use is all the device's work. */
 static void place_use(pond_point_t *use) {
   pond_timeline_t *own = use->timeline, *any = atomic_load(&own->device->any_stream);
-  use->position = pond_timeline_now(own);
-  if (!own->device->traits.shares_events || pond_timeline_is_pinned(own)) return;
+  if (!own->device->traits.shares_events || pond_timeline_is_pinned(own)) {
+    use->position = pond_timeline_now(own);
+    return;
+  }
   *use = (pond_point_t){pond_timeline_hold(any), pond_timeline_now(any), NULL};
   pond_timeline_let_go(own);
 }

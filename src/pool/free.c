@@ -168,6 +168,7 @@ pond_status_t pond_block_end(pond_pool_t *pool, pond_range_t **link) {
 
 void pond_block_abandon(pond_pool_t *pool, pond_range_t *block) {
   pond_timeline_t *any = atomic_load(&pool->device->any_stream); /* every hook has made it */
+  pool->stray_bytes += block->is_abandoned ? 0 : block->size;
   if (add_use(pool, block, any, POND_UNTIL_FREE) == POND_OK &&
       pond_block_end(pool, pond_table_find(&pool->blocks, block->address)) == POND_OK) {
     return;

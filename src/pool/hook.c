@@ -68,8 +68,17 @@ static bool is_default(const pond_hook_t *hook, const void *native) {
   return !native || native == hook->pool->device->traits.default_alias;
 }
 
+static pond_status_t ask_capture(const pond_hook_t *hook, void *native, uint64_t *out_capture) {
+  pond_device_t *device = hook->pool->device;
+  *out_capture = 0;
+  if (native == POND_HOOK_ANY_STREAM || is_default(hook, native) || !device->ops->capture_of)
+    return POND_OK;
+  POND_TRY(pond_device_check(device));
+  return device->ops->capture_of(device, native, out_capture);
+}
+
 static pond_status_t check_flags(uint32_t flags) {
-  if (!(flags & ~POND_HOOK_LONG_LIVED)) return POND_OK;
+  if (!(flags & ~(POND_HOOK_LONG_LIVED | POND_HOOK_FOR_ANY_STREAM))) return POND_OK;
   return POND_FAIL(POND_INVALID_ARGUMENT, "A hook has no such flags as %#x.", flags);
 }
 
@@ -124,6 +133,11 @@ pond_status_t pond_hook_alloc(pond_hook_t *hook, size_t size, void *stream, uint
   pond_pool_t *pool = hook->pool;
   if (pond_pool_is_observed(pool)) pond_observer_before_request();
   const pond_label_t label = {pond_tag_here(), hook->library};
+  if (POND_UNLIKELY(flags & POND_HOOK_FOR_ANY_STREAM)) {
+    uint64_t capture;
+    POND_TRY(ask_capture(hook, stream, &capture));
+    if (!capture) stream = POND_HOOK_ANY_STREAM;
+  }
   if (stream == POND_HOOK_ANY_STREAM)
     return alloc_slowly(hook, size, &hook->any_stream, label, out_ptr);
   if (is_default(hook, stream) || pond_pool_is_pinned(pool))
@@ -186,10 +200,12 @@ static POND_NOINLINE pond_status_t free_after(pond_hook_t *hook, void *ptr, size
   pond_unlock(&pool->lock);
   if (!own) return end_block(hook, ptr, true);
 
+  /* A pinned block's next user is the CPU, which no stream holds back. */
+  bool is_on_default = own == hook->default_stream->timeline && !pond_pool_is_pinned(pool);
   void *own_native = NULL;
   bool is_ordered = true;
   for (size_t i = 0; i < count; i++) {
-    if (is_default(hook, streams[i]) && own == hook->default_stream->timeline) continue;
+    if (is_on_default && is_default(hook, streams[i])) continue;
     if (pond_hook_stream_is(&hook->streams, streams[i], own)) {
       own_native = streams[i];
     } else {
@@ -260,9 +276,8 @@ pond_status_t pond_hook_may_wait(pond_hook_t *hook, void *stream) {
                 any->unrecorded > pond_max(64 * POND_MIB, pool->stats.live_bytes / 2);
   pond_unlock(&pool->lock);
   if (!is_due) return POND_OK;
-  uint64_t capture = 0;
-  if (stream != POND_HOOK_ANY_STREAM && device->ops->capture_of)
-    POND_TRY(device->ops->capture_of(device, stream, &capture));
+  uint64_t capture;
+  POND_TRY(ask_capture(hook, stream, &capture));
   pond_status_t status = capture ? POND_OK : pond_fence(device, 0);
   if (status != POND_OK) return status == POND_FAILED_PRECONDITION ? POND_OK : status;
   pond_lock(&pool->lock);

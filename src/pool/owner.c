@@ -224,6 +224,7 @@ static pond_owner_t *heir_of(const pond_pool_t *pool, const pond_owner_t *owner)
 static void bequeath(pond_pool_t *pool, pond_owner_t *owner, pond_owner_t *heir) {
   for (pond_range_t *range = take_out(pool, owner, true), *next; range; range = next) {
     next = range->link;
+    if (heir == pond_any_owner(pool)) pool->stray_bytes += range->size;
     range->owner = heir->index;
     range->position = heir->needed = pond_timeline_now(heir->timeline);
     pond_idle_put(pool, range);
@@ -235,7 +236,7 @@ static bool is_gone(const pond_pool_t *pool, const pond_owner_t *owner) {
     if (owner->bins[arena].rows) return false;
   }
   return owner->references == 0 && !pond_timeline_is_pinned(owner->timeline) &&
- owner != pond_any_owner(pool);
+         owner != pond_any_owner(pool);
 }
 
 bool pond_owners_are_awaited(const pond_pool_t *pool) {
@@ -269,6 +270,7 @@ pond_status_t pond_owners_poll(pond_pool_t *pool, const pond_owner_t *keeper) {
     if (polled != POND_OK) status = polled;
     pool->retiring_changed |= reached > owner->reached && owner->needed > owner->reached;
     if (reached > owner->reached && pond_owner_is_fenced(owner)) owner->unrecorded = 0;
+    if (reached > owner->reached && owner == pond_any_owner(pool)) pool->stray_bytes = 0;
     owner->reached = reached;
     if (reached < owner->earliest_shared) continue;
     owner->earliest_shared = UINT64_MAX; /* until the sweep finds it again */

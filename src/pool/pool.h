@@ -141,8 +141,9 @@ struct pond_pool_t {
   uint64_t era;
 
   pond_source_t *source;
-  bool has_abandoned; /* there may be such blocks; see range.h */
-  bool can_fence;     /* as of the last account of its bytes */
+  uint64_t stray_bytes; /* left since the last fence by streams that could not be followed */
+  bool has_abandoned;   /* there may be such blocks; see range.h */
+  bool can_fence;       /* as of the last account of its bytes */
   bool debug, poisons, huge_pages;
   bool passes_through;
   bool serves_caller;        /* the CPU may use a block at once, so only finished memory will do */

@@ -127,11 +127,12 @@ static bool stream_can_wait(const pond_pool_t *pool, const pond_request_t *reque
          atomic_load(&request->owner->timeline->muted_from) == UINT64_MAX;
 }
 
-/* Memory that was lent to an unknown stream would pile up until the pool filled the device. A hooked
- * library knows better when it may be made to wait, so its requests leave that alone. */
+/* Memory that waits for a fence would pile up until the pool filled the device. A hooked library
+ * knows better when to wait for what it frees for any stream, so its requests count only strays. */
 static bool is_fence_overdue(const pond_pool_t *pool, const pond_request_t *request) {
-  const pond_owner_t *owner = request->share || request->never_wait ? NULL : pond_any_owner(pool);
-  return owner && owner->unrecorded > pond_max(pond_pool_ceiling(pool) / 5, pool->stats.live_bytes);
+  const pond_owner_t *any = request->never_wait ? NULL : pond_any_owner(pool);
+  uint64_t piled = !any ? 0 : request->share ? pool->stray_bytes : any->unrecorded;
+  return piled > pool->stats.live_bytes && piled > pond_pool_ceiling(pool) / 5;
 }
 
 /* The most that the pool may hold for this request. A library's own limit is of its live bytes, but
@@ -329,8 +330,7 @@ static pond_status_t take_from_home(pond_pool_t *pool, pond_request_t *request) 
 }
 
 pond_status_t pond_search(pond_pool_t *pool, pond_request_t *request) {
-  if (is_fence_overdue(pool, request) &&
-      pond_pool_fence(pool, 0) == POND_OK) {
+  if (is_fence_overdue(pool, request) && pond_pool_fence(pool, 0) == POND_OK) {
     pool->stats.thread_waits++;
     POND_TRY(pond_owners_poll(pool, NULL));
   }

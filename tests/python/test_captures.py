@@ -226,3 +226,42 @@ def test_a_capture_that_no_hook_sees_survives_numba_and_dlpack():
     graph.replay()
     assert float(y.cpu().min()) == 1
     pool.free(kept[1], stream)
+
+
+@pytest.mark.gpu
+def test_a_graph_holds_what_rmm_allocated_for_it_and_no_free_ruins_the_capture():
+    import cupy
+    import rmm
+    from rmm.pylibrmm.stream import Stream
+
+    millpond.install("rmm")
+    resource, stream = rmm.mr.get_per_device_resource(0), cupy.cuda.Stream(non_blocking=True)
+    earlier, named = resource.allocate(100 * MIB), Stream(stream)
+    stream.begin_capture()
+    scratch = resource.allocate(4 * MIB, named)
+    cupy.cuda.runtime.memsetAsync(scratch, 0, 4 * MIB, stream.ptr)
+    resource.deallocate(scratch, 4 * MIB, named)
+    resource.deallocate(earlier, 100 * MIB, named)
+    graph = stream.end_capture()
+    millpond.trim()
+    assert millpond.explain("cuda:0").graph_bytes == 4 * MIB
+    graph.launch(stream)
+    stream.synchronize()
+
+
+@pytest.mark.gpu
+def test_pinned_memory_that_is_freed_while_its_stream_captures_serves_again_afterwards():
+    import torch
+
+    millpond.install("torch")
+    out, pool = torch.empty(4 * MIB, device="cuda"), millpond.default_pool("cuda:0", pinned=True)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(10):
+            host, graph = torch.empty(4 * MIB, pin_memory=True), torch.cuda.CUDAGraph()
+            out.copy_(host, non_blocking=True)
+            graph.capture_begin()
+            out.clone()
+            del host
+            graph.capture_end()
+            torch.cuda.synchronize()
+    assert pool.stats().committed_bytes <= 48 * MIB

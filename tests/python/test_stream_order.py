@@ -223,16 +223,38 @@ def test_cupy_streams_that_come_and_go_do_not_pile_memory_up():
 
 
 @pytest.mark.gpu
+def test_cupy_frees_under_one_of_pytorchs_streams_wait_for_that_alone():
+    import cupy
+    import torch
+
+    millpond.install("cupy")
+    side = torch.cuda.Stream()
+    for _ in range(50):
+        array = cupy.empty(10 * MIB, "u1")
+        with torch.cuda.stream(side), cupy.cuda.Stream.from_external(side):
+            del array
+        side.synchronize()
+    stats = millpond.stats("cuda:0")
+    assert stats.thread_waits == 0
+    assert stats.committed_bytes <= 40 * MIB
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
 def test_an_external_stream_may_be_destroyed_while_it_is_current():
     import cupy
     import torch
 
     millpond.install("torch", "cupy")
-    earlier, handle = cupy.empty(MIB, "u1"), cupy.cuda.runtime.streamCreate()
-    with cupy.cuda.ExternalStream(handle), torch.cuda.stream(torch.cuda.ExternalStream(handle)):
-        later = cupy.empty(MIB, "u1"), torch.empty(MIB, device="cuda")
-        cupy.cuda.runtime.streamDestroy(handle)
-        del earlier, later
+    for wrap in (cupy.cuda.Stream.from_external, lambda s: cupy.cuda.ExternalStream(s.cuda_stream)):
+        for _ in range(25):  # nor does their memory pile up
+            earlier, handle = cupy.empty(10 * MIB, "u1"), cupy.cuda.runtime.streamCreate()
+            stream = torch.cuda.ExternalStream(handle)
+            with wrap(stream), torch.cuda.stream(stream):
+                later = cupy.empty(10 * MIB, "u1"), torch.empty(3 * MIB, device="cuda")
+                cupy.cuda.runtime.streamDestroy(handle)
+                del earlier, later
+    assert millpond.stats("cuda:0").committed_bytes <= 300 * MIB
     millpond.trim()
     assert millpond.stats("cuda:0").committed_bytes == 0
 
@@ -261,13 +283,16 @@ def test_a_request_leaves_a_green_context_current(ours):
 
 @pytest.mark.gpu
 @both_ways
-def test_pinned_memory_waits_for_all_that_a_recorded_stream_had_queued_by_the_free(ours):
+@pytest.mark.parametrize("on_default", [False, True])
+def test_pinned_memory_waits_for_all_that_a_recorded_stream_had_queued_by_the_free(
+    ours, on_default
+):
     import torch
 
     if ours:
         millpond.install("torch")
     host, out = torch.ones(MIB).pin_memory(), torch.empty(MIB, device="cuda")
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(None if on_default else torch.cuda.Stream()):
         out.copy_(host, non_blocking=True)
         torch.cuda.synchronize()
         out[64:].copy_(torch.from_numpy(host.numpy()[64:]), non_blocking=True)  # as a kernel might
@@ -465,3 +490,32 @@ def test_nccl_is_told_that_pages_move_so_it_registers_no_segment():
     torch.empty(1, device="cuda")
     settings = torch._C._accelerator_getAllocatorSettings()
     assert settings == f"{given},expandable_segments:True"
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+def test_ctrl_c_ends_the_wait_in_a_free_of_rmms():
+    import ctypes
+    import os
+    import signal
+    import threading
+    import time
+
+    import rmm
+
+    millpond.install("rmm")
+    resource, side = rmm.mr.get_per_device_resource(0), millpond.Stream("cuda:0")
+    block, double = resource.allocate(100 * MIB), ctypes.CDLL("libmillpond-double.so")
+    double.double_stall.restype = ctypes.c_void_p
+    stall = double.double_stall(0, ctypes.c_void_p(side.native))
+
+    def free_and_go_on():
+        resource.deallocate(block, 100 * MIB)
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        free_and_go_on()
+    double.double_resume(ctypes.c_void_p(stall))
+    assert millpond.stats("cuda:0").live_bytes == 0

@@ -17,11 +17,11 @@ from millpond import _limits, _verdict
 from millpond._adapters import cupy_accounts
 from millpond._adapters.gpu import Hook, hook_of
 from millpond._errors import Error, FailedPreconditionError, OutOfMemoryError, UnavailableError
+from millpond._foreign_streams import PER_THREAD, lasts_while_held
 from millpond._notices import insist
 from millpond._pool import Pool, default_pool
 from millpond._stream import Stream
 
-_PER_THREAD = 2
 _capturing: dict[int, tuple[Stream, Any]] = {}  # by handle: our stream, and CuPy's
 
 
@@ -41,11 +41,6 @@ def _reduce_error(error: Any) -> tuple[Any, ...]:
     return *error.__reduce__()[:2], vars(error) | {"args": error.args}
 
 
-def _may_be_gone(stream: Any) -> bool:
-    """Its owner may destroy an external stream at any time, even while it is current."""
-    return isinstance(stream, cupy.cuda.ExternalStream) and stream.ptr > _PER_THREAD
-
-
 class _Block:
     """Holds its stream's object, whose collection would destroy the stream."""
 
@@ -54,7 +49,7 @@ class _Block:
     def __init__(self, size: int, ordinal: int) -> None:
         self._hook, self._ordinal = hook_of("cupy", ordinal), ordinal
         self._stream = cupy.cuda.get_current_stream(ordinal)
-        self._thread = threading.current_thread() if self._stream.ptr == _PER_THREAD else None
+        self._thread = threading.current_thread() if self._stream.ptr == PER_THREAD else None
         self._hook.set_limit(_SharedPool.earlier.get_limit())
         self.ptr = _allocate(self._hook, size, self._stream.ptr)
 
@@ -64,10 +59,10 @@ class _Block:
         own, current = self._stream, cupy.cuda.get_current_stream(self._ordinal)
         is_own_thread = self._thread in (None, threading.current_thread())
         streams: set[int | None] = set()
-        if is_own_thread and not _may_be_gone(own):
+        if is_own_thread and lasts_while_held(own, self._ordinal):
             streams.add(own.ptr)
         if current.ptr != own.ptr or not is_own_thread:
-            streams.add(None if _may_be_gone(current) else current.ptr)
+            streams.add(current.ptr if lasts_while_held(current, self._ordinal) else None)
         self._hook.free(self.ptr, *streams)
 
 

@@ -27,16 +27,16 @@ class Hook:
             _core.device_allow_peers(_core.device_open(self.pool.device))
             self._lacks_peers = False
 
-    def allocate(self, size: int, stream: int | None) -> int:
+    def allocate(self, size: int, stream: int | None, *, for_any_stream: bool = False) -> int:
         """Arrays that only garbage holds are given up before a request fails."""
         if self._lacks_peers:
             self._allow_peers()
         try:
-            return _core.hook_alloc(self._handle, size, stream)
+            return _core.hook_alloc(self._handle, size, stream, for_any_stream)
         except OutOfMemoryError:
             if not gc.collect():
                 raise
-        return _core.hook_alloc(self._handle, size, stream)
+        return _core.hook_alloc(self._handle, size, stream, for_any_stream)
 
     def free(self, address: int, *streams: int | None) -> None:
         """It takes effect after the work now queued on at most two streams, which must exist."""

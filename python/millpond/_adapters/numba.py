@@ -23,15 +23,24 @@ _OUT_OF_MEMORY = 2
 
 
 class _Deallocations(driver._PendingDeallocs):  # type: ignore[misc]
-    """Programs clear this to give back what they have freed, which here is in the pool."""
+    """When this overflows, Numba's own frees wait for the GPU, and so ours may. Programs clear it
+    to give back what they have freed, which here is in the pool."""
 
     def __init__(self) -> None:
         super().__init__()
         self.to_trim: set[Hook] = set()
+        self._is_adding = False
+
+    def add_item(self, *args: Any, **kwargs: Any) -> None:
+        self._is_adding = True
+        try:
+            super().add_item(*args, **kwargs)
+        finally:
+            self._is_adding = False
 
     def clear(self) -> None:
         super().clear()
-        while self.to_trim and not self.is_disabled:
+        while self.to_trim and not self.is_disabled and not self._is_adding:
             self.to_trim.pop().trim()
 
 
@@ -41,13 +50,12 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.deallocations = _Deallocations()
-        self._frees = driver._PendingDeallocs()  # overflows where Numba's own would, and wait
         self._live: dict[object, tuple[Hook, int, int]] = {}  # an address may recur after a reset
 
     def initialize(self) -> None:
         """Numba calls this whenever the context becomes current."""
-        if not self._frees.memory_capacity:
-            self._frees.memory_capacity = driver.driver.cuMemGetInfo()[1]
+        if not self.deallocations.memory_capacity:
+            self.deallocations.memory_capacity = driver.driver.cuMemGetInfo()[1]
 
     def _allocate(self, hook: Hook, size: int) -> int:
         try:
@@ -61,11 +69,7 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
         if not sys.is_finalizing():
             hook.free(address)
             self.deallocations.to_trim.add(hook)
-            self._frees.add_item(self._may_wait, hook, size)
-
-    def _may_wait(self, hook: Hook) -> None:
-        if not self.deallocations.is_disabled:
-            hook.may_wait()
+            self.deallocations.add_item(Hook.may_wait, hook, size)
 
     def memalloc(self, size: int) -> Any:
         hook = hook_of("numba", self.context.device.id)

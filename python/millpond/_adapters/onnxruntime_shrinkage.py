@@ -46,7 +46,7 @@ def _given(options: Any) -> str:
 
 
 def _prepare(options: Any, session: Any) -> bool:
-    """Gives the options the list that suits this session. Says whether to trim the pool."""
+    """Gives the options the list that suits their session. Says whether to trim the pool."""
     if options not in _wanted:  # it may be older than the hook
         _wanted.setdefault(options, _given(options))
     if not (wanted := _wanted[options]) and not _given(options):

@@ -4,9 +4,11 @@ RMM passes a stream, but its default resource is cudaMalloc() and cudaFree(), wh
 any. So a freed block serves again only after all the device's work.
 """
 
+import _thread
 import functools
 import importlib
 import sys
+import threading
 from typing import Any
 
 import rmm
@@ -23,13 +25,17 @@ _REPLACED = "RMM has been given another memory resource."
 @functools.cache  # for good, since RMM's C++ side does not hold the callbacks
 def _resource(ordinal: int) -> Any:
     def allocate(size: int, stream: Any) -> int:
-        return hook_of("rmm", ordinal).allocate(size, None)
+        native = stream.__cuda_stream__()[1]
+        return hook_of("rmm", ordinal).allocate(size, native, for_any_stream=True)
 
     def free(address: int, size: int, stream: Any, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing():
-            hook, native = hook_of("rmm", ordinal), stream.__cuda_stream__()[1]
-            hook.free(address, native)  # whose graph may hold it
-            hook.may_wait(native)
+            hook = hook_of("rmm", ordinal)
+            hook.free(address)
+            try:
+                hook.may_wait(stream.__cuda_stream__()[1])
+            except KeyboardInterrupt:  # this callback cannot raise, so it comes again afterwards
+                threading.Timer(0.01, _thread.interrupt_main).start()
 
     return rmm.mr.CallbackMemoryResource(allocate, free)
 
