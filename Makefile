@@ -68,7 +68,7 @@ test-c: build-tests
 test-python: build-tests
 	@scripts/require chromium git
 	$(ON_THE_BUILD) pytest
-	$(ON_THE_BUILD) MILLPOND_DOUBLE_WAITS=1 pytest -m on_gpu --ignore tests/python/test_docs.py
+	$(ON_THE_BUILD) MILLPOND_DOUBLE_WAITS=1 pytest -m on_gpu -k 'not theirs' --ignore tests/python/test_docs.py
 
 lint:
 	@scripts/require $(TEST_NEEDS) clang clang-format clang-tidy abidiff

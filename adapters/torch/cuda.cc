@@ -53,7 +53,8 @@ void declare_expandable() {
                                "expandable_segments:True");
 }
 
-// Setting the device would replace a context that the program has made current, such as a green one.
+// Setting the device would replace a context that the program has made current, such as a green
+// one.
 void ensure_context(DeviceIndex device) {
   static auto *get_context = reinterpret_cast<int (*)(void **)>(
       dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuCtxGetCurrent"));
@@ -478,7 +479,7 @@ class CudaAllocator final : public cca::CUDAAllocator {
   }
 
   std::atomic<int> device_count_{0};
-  std::mutex mutex_;  // guards the rest
+  std::mutex mutex_;               // guards the rest
   Blocks blocks_, after_capture_;  // the live ones, and those whose free waits for a capture's end
   std::array<State, C10_COMPILE_TIME_MAX_GPUS> states_;
   GraphPools graphs_;

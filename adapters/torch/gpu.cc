@@ -46,8 +46,8 @@ Gpu &Gpu::at(c10::DeviceIndex index) {
   info.struct_size = sizeof info;
   check(pond_device_get_info(gpu->device, &info));
   gpu->capacity = info.capacity_bytes;
-  // Any library may turn peer access on, and that leaves out mapped pages. If a gate keeps this from
-  // the pages that exist, they are not PyTorch's.
+  // Any library may turn peer access on, and that leaves out mapped pages. If a gate keeps this
+  // from the pages that exist, they are not PyTorch's.
   pond_device_allow_peers(gpu->device);
   apply_fraction(*gpu);
   slot.store(gpu.get());

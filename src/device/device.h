@@ -100,8 +100,8 @@ static inline bool pond_device_same_platform(const pond_device_t *a, const pond_
   return a->traits.platform == b->traits.platform;
 }
 
-/* A bit for the ordinal of each open device of the same platform that passes a test, which opens and
- * closes none. */
+/* A bit for the ordinal of each open device of the same platform that passes a test, which opens
+ * and closes none. */
 uint64_t pond_platform_select(const pond_device_t *device, bool (*test)(pond_device_t *device));
 
 /* Runs `cleanup` now if it can finish, and otherwise when pond_device_clean_up() finds it can. */

@@ -1,7 +1,7 @@
 """A memory resource for each of RMM's devices.
 
-RMM passes a stream, but its default resource is cudaMalloc() and cudaFree(), whose memory is safe on
-any. So a freed block serves again only after all the device's work.
+RMM passes a stream, but its default resource is cudaMalloc() and cudaFree(), whose memory is safe
+on any. So a freed block serves again only after all the device's work.
 """
 
 import _thread
