@@ -86,7 +86,7 @@ def run(stage: Stage) -> None:
                 lines.append(line)
         run_cases(stage, lines, environment)
     if stage.has("minirt"):
-        command: list[object] = ["bash", ROOT / "tests/minirt/devices_test.sh"]
+        command: list[object] = ["bash", ROOT / "tests/minirt/test_devices.sh"]
         command += [setting.build.folder / "examples/minirt", setting.platform]
         run_one(stage, "minirt reaches the reference's loss", command, environment)
     seeds, steps = ([2], 500) if setting.small else ([2, 3, 4], 10000)

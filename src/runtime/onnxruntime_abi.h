@@ -1,4 +1,4 @@
-/* The parts of ONNX Runtime's C API that we use. tests/gpu/declarations.cc checks them. */
+/* The parts of ONNX Runtime's C API that we use. A test checks them. */
 #ifndef POND_RUNTIME_ONNXRUNTIME_ABI_H
 #define POND_RUNTIME_ONNXRUNTIME_ABI_H
 

@@ -15,3 +15,8 @@ if(NOT "$ENV{DLPACK_ROOT}" STREQUAL "")
   target_include_directories(buffer_dlpack_abi_test SYSTEM PRIVATE $ENV{DLPACK_ROOT}/include)
   target_compile_definitions(buffer_dlpack_abi_test PRIVATE DLPACK_IS_REQUIRED)
 endif()
+
+foreach(topic shapes shape_text)
+  millpond_test(${topic} test_${topic}.c)
+  target_link_libraries(${topic}_test PRIVATE millpond_support)
+endforeach()

@@ -1,7 +1,7 @@
 find_package(ZLIB REQUIRED)
 
 foreach(subject checker host_memory json marks size trace)
-  millpond_test(cli_${subject} ${subject}_test.c)
+  millpond_test(cli_${subject} test_${subject}.c)
   target_link_libraries(cli_${subject}_test PRIVATE millpond_command)
 endforeach()
 target_link_libraries(cli_trace_test PRIVATE ZLIB::ZLIB)
@@ -11,6 +11,6 @@ add_executable(cli_faulty_millpond faulty_pool.c ${PROJECT_SOURCE_DIR}/cli/main.
 target_link_libraries(cli_faulty_millpond PRIVATE millpond_command)
 target_link_options(cli_faulty_millpond PRIVATE LINKER:--wrap=pond_pool_alloc_with)
 
-add_test(NAME cli_command COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/command_test.sh
+add_test(NAME cli_command COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/test_command.sh
   $<TARGET_FILE:millpond_cli> $<TARGET_FILE:cli_faulty_millpond> ${PROJECT_SOURCE_DIR}/traces)
 set_tests_properties(cli_command PROPERTIES TIMEOUT 300)

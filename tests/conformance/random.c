@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "random/rng.h"
 #include "rig.h"
+#include "support/rng.h"
 #include "target.h"
 #include "vendor.h"
 

@@ -1,5 +1,6 @@
 /* A call that reports the fault is repeated and must then succeed, so whatever it had lost, locked
- * or half done would show. tests/buffer and tests/tracker sweep more of their own calls' cases. */
+ * or half done would show. tests/buffer and tests/runtime/tracker sweep more of their own calls'
+ * cases. */
 #include <stdlib.h>
 #include <string.h>
 

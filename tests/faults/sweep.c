@@ -11,8 +11,8 @@
 
 #include "double/double.h"
 #include "faults.h"
-#include "random/breach.h"
-#include "random/structure.h"
+#include "model/breach.h"
+#include "model/structure.h"
 #include "support/child.h"
 #include "support/heap_spy.h"
 

@@ -2,11 +2,11 @@ if(NOT MILLPOND_BUILD_EXAMPLES)
   return()
 endif()
 
-millpond_test(minirt_memory memory_test.c)
+millpond_test(minirt_memory test_memory.c)
 target_link_libraries(minirt_memory_test PRIVATE minirt_core millpond_support)
 
 add_test(NAME minirt_command
-  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/command_test.sh $<TARGET_FILE:minirt>)
+  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/test_command.sh $<TARGET_FILE:minirt>)
 
 # A sanitizer sees what kernels do to buffers only if they are compiled with it too.
 set(kernel_cc ${CMAKE_C_COMPILER})
@@ -20,7 +20,7 @@ set_property(TEST minirt_memory APPEND PROPERTY ENVIRONMENT MILLPOND_DEBUG=0)
 
 foreach(platform opencl cuda hip)
   millpond_device_test(minirt_${platform} ${platform}
-    bash ${CMAKE_CURRENT_SOURCE_DIR}/devices_test.sh $<TARGET_FILE:minirt> ${platform}:0)
+    bash ${CMAKE_CURRENT_SOURCE_DIR}/test_devices.sh $<TARGET_FILE:minirt> ${platform}:0)
 endforeach()
 
 # NVIDIA's own compiler takes the kernels, though the double cannot run what it makes of them.

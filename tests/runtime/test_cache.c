@@ -2,9 +2,9 @@
 #include <millpond/cache.h>
 #include <string.h>
 
-#include "random/rng.h"
 #include "runtime/things.h"
 #include "support/heap_spy.h"
+#include "support/rng.h"
 
 enum { THREADS = 4 };
 

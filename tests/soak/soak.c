@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "double/double.h"
-#include "random/rng.h"
+#include "support/rng.h"
 
 enum { PERIODS = 10, THREADS = 3, SHIFT = 40000, SLOTS = 256, MIB = 1 << 20 };
 

@@ -1,4 +1,4 @@
-/* The parts of CUDA's driver API and of HIP that we use. tests/gpu/ checks all of it against the
+/* The parts of CUDA's driver API and of HIP that we use. A test checks all of it against the
  * vendors' headers. Every function returns the vendor's error code. */
 #ifndef POND_DEVICE_GPU_ABI_H
 #define POND_DEVICE_GPU_ABI_H

@@ -1,4 +1,4 @@
-/* The parts of OpenCL 2.0 that we use. tests/gpu/ checks them against the Khronos headers. */
+/* The parts of OpenCL 2.0 that we use. A test checks them against the Khronos headers. */
 #ifndef POND_DEVICE_OPENCL_ABI_H
 #define POND_DEVICE_OPENCL_ABI_H
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "buffer/shape.h"
-#include "random/rng.h"
-#include "shape/shapes.h"
+#include "buffer/shapes.h"
+#include "support/rng.h"
 
 enum { SEEDS = 2000, TEXT_SIZE = 32 * 1024 };
 

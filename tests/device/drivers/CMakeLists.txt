@@ -9,7 +9,7 @@ foreach(topic backend contracts events processes scenarios strictness waiting wh
 endforeach()
 
 add_executable(opencl_test test_opencl.c)
-target_include_directories(opencl_test PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(opencl_test PRIVATE ../.. ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(opencl_test PRIVATE millpond_support)
 millpond_device_test(opencl opencl $<TARGET_FILE:opencl_test>)
 
@@ -22,7 +22,7 @@ foreach(platform CUDA HIP OPENCL ONNXRUNTIME)
   if(MILLPOND_${platform}_INCLUDE)
     add_executable(${name} declarations.cc)
     target_compile_definitions(${name} PRIVATE CHECK_${platform})
-    target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ../..)
     target_include_directories(${name} SYSTEM PRIVATE ${MILLPOND_${platform}_INCLUDE})
     add_test(NAME ${name} COMMAND ${name})
   else()

@@ -1,4 +1,4 @@
-foreach(topic shapes shape_text)
+foreach(topic abi)
   millpond_test(${topic} test_${topic}.c)
   target_link_libraries(${topic}_test PRIVATE millpond_support)
 endforeach()

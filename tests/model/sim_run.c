@@ -3,8 +3,8 @@
 #include <pthread.h>
 
 #include "breach.h"
-#include "rng.h"
 #include "structure.h"
+#include "support/rng.h"
 
 enum { STEPS = 2500, MAX_SLOTS = 10 };
 

@@ -1,7 +1,7 @@
 /* Making shapes: their sizes, their limits, and looking into them. */
 #include <pthread.h>
 
-#include "shape/shapes.h"
+#include "buffer/shapes.h"
 
 static pond_shape_info_t info_of(const pond_shape_t *shape) {
   pond_shape_info_t info = {.struct_size = sizeof info};

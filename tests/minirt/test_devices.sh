@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Trains on a device, and checks that it reaches the reference's loss. Exits with 77 if there is no
-# such device. Usage: devices_test.sh MINIRT DEVICE
+# such device. Usage: test_devices.sh MINIRT DEVICE
 set -euo pipefail
 if ! result=$("$1" --device "$2" --json 2>&1); then
   echo "$result"

@@ -3,12 +3,12 @@
 #include <sched.h>
 #include <string.h>
 
+#include "model/breach.h"
+#include "model/structure.h"
 #include "pool/lease.h"
-#include "random/breach.h"
-#include "random/rng.h"
-#include "random/structure.h"
 #include "support/child.h"
 #include "support/heap_spy.h"
+#include "support/rng.h"
 
 static pond_pool_t *pool;
 

@@ -10,11 +10,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "random/breach.h"
-#include "random/rng.h"
-#include "random/seeds.h"
-#include "random/testing.h"
+#include "model/breach.h"
+#include "model/seeds.h"
+#include "model/testing.h"
 #include "support/heap_spy.h"
+#include "support/rng.h"
 #include "support/testing.h"
 
 /* Recursion in this file follows the nesting of a buffer, which MAX_PARTS bounds. */

@@ -45,8 +45,8 @@ constexpr bool same_call(R (* /*ours*/)(A...), S (* /*theirs*/)(B...)) {
 #if defined(CHECK_CUDA)
 #include <cuda.h>
 
-#include "../probe/more_abi.h"
 #include "device/gpu/abi.h"
+#include "probe/more_abi.h"
 
 #define SHARED(name, cuda, hip, parameters) FUNCTION(int, cuda, parameters)
 POND_GPU_FUNCTIONS(SHARED)

@@ -9,8 +9,8 @@
 
 #include <stdatomic.h>
 
-#include "random/breach.h"
-#include "random/rng.h"
+#include "model/breach.h"
+#include "support/rng.h"
 #include "support/testing.h"
 
 enum {

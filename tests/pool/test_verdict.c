@@ -1,8 +1,8 @@
 /* Tags, and the account that a pool gives of itself. */
 #include <string.h>
 
-#include "random/rng.h"
 #include "support/heap_spy.h"
+#include "support/rng.h"
 #include "support/testing.h"
 
 static pond_tag_t tag_named(pond_tag_t parent, const char *name) {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs minirt as people do, and checks its output and exit status.
-# Usage: command_test.sh MINIRT
+# Usage: test_command.sh MINIRT
 set -u
 
 minirt=$1

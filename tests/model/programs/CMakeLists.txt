@@ -1,4 +1,4 @@
-# Seeded random programs of buffers and handles; ../random/seeds.h says how to choose the seeds.
+# Seeded random programs of buffers and handles; ../seeds.h says how to choose the seeds.
 millpond_test(programs_model test_model.c
   model.c steps_create.c steps_handle.c steps_launch.c work.c)
 target_link_libraries(programs_model_test PRIVATE millpond_support random_breach)

@@ -9,12 +9,14 @@ add_library(random_support STATIC
   structure.c
   checked.c memory.c order.c sim_run.c watch.c
   host_run.c pattern.c)
-target_include_directories(random_support PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(random_support PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(random_support PUBLIC random_breach Threads::Threads)
 
 foreach(subject sim host)
-  millpond_test(random_${subject} ${subject}_test.c)
+  millpond_test(random_${subject} test_${subject}.c)
   target_link_libraries(random_${subject}_test PRIVATE random_support)
 endforeach()
 
-millpond_test(random_regressions regressions_test.c)
+millpond_test(random_regressions test_regressions.c)
+
+add_subdirectory(programs)

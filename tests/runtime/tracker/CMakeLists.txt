@@ -2,6 +2,3 @@ foreach(topic arguments deleters failures growth handles raw tuples)
   millpond_test(tracker_${topic} test_${topic}.c desk.c)
   target_link_libraries(tracker_${topic}_test PRIVATE millpond_support)
 endforeach()
-
-millpond_test(scopes test_scopes.c)
-target_link_libraries(scopes_test PRIVATE millpond_support)

@@ -8,8 +8,8 @@
 #include "breach.h"
 #include "device/device.h"
 #include "pattern.h"
-#include "rng.h"
 #include "structure.h"
+#include "support/rng.h"
 
 enum { THREADS = 4, STEPS = 1000, SHELVES = 24, PLACES = 5 };
 

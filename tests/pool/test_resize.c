@@ -1,10 +1,10 @@
 /* pond_pool_realloc(). */
 #include <string.h>
 
-#include "random/breach.h"
-#include "random/rng.h"
-#include "random/structure.h"
+#include "model/breach.h"
+#include "model/structure.h"
 #include "support/rig.h"
+#include "support/rng.h"
 
 static void *resized(pond_pool_t *pool, void *block, size_t size) {
   assert_ok(pond_pool_realloc(pool, block, size, NULL, &block));

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the command as people do, and checks its output and exit status.
-# Usage: command_test.sh MILLPOND FAULTY_MILLPOND TRACES_FOLDER
+# Usage: test_command.sh MILLPOND FAULTY_MILLPOND TRACES_FOLDER
 set -u
 
 millpond=$1 faulty_millpond=$2 traces=$3

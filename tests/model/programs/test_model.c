@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "model.h"
-#include "random/seeds.h"
-#include "random/testing.h"
+#include "model/seeds.h"
+#include "model/testing.h"
 #include "support/heap_spy.h"
 
 enum { SEEDS_ON_SIM = 400, SEEDS_ON_HOST = 60, STEPS = 600 };

@@ -1,0 +1,4 @@
+foreach(topic recording)
+  millpond_test(${topic} test_${topic}.c)
+  target_link_libraries(${topic}_test PRIVATE millpond_support)
+endforeach()
