@@ -5,15 +5,6 @@ add_library(millpond_objects OBJECT
   base/abi.c base/bytes.c base/fork.c base/heap.c base/map.c base/poison.c base/status.c base/tag.c
   base/thread.c base/vm.c
   base/fork_lock.c base/interrupt.c base/plugin.c
-  device/capture.c device/device.c device/event.c device/gate.c device/leaves.c device/order.c
-  device/fence.c
-  device/platform.c device/stream.c device/timeline.c device/watch.c
-  device/host/host.c device/sim/sim.c device/soft/queue.c device/soft/streams.c
-  device/loader.c device/gpu/gates.c device/gpu/gpu.c device/gpu/streams.c device/cuda/cuda.c
-  device/gpu/captures.c device/gpu/peers.c device/soft/synchronize.c
-  device/gpu/copies.c device/gpu/probe.c device/watchdog.c
-  device/cuda/pages.c device/cuda/peers.c device/cuda/streams.c
-  device/hip/hip.c device/hip/streams.c device/opencl/opencl.c device/opencl/queues.c
   source/lender.c source/pages.c source/region.c source/source.c
   pool/alloc.c pool/assemble.c pool/bins.c pool/busy.c pool/checks.c pool/free.c pool/graph.c pool/idle.c
   pool/lease.c pool/observer.c pool/resize.c pool/tide.c pool/verdict.c pool/verdict_text.c
@@ -32,6 +23,24 @@ set_source_files_properties(runtime/onnxruntime.c PROPERTIES COMPILE_OPTIONS -fe
 set_source_files_properties(base/heap.c PROPERTIES COMPILE_OPTIONS -fno-builtin-malloc)
 target_include_directories(millpond_objects PRIVATE . ../include)
 target_compile_options(millpond_objects PRIVATE -fno-plt -fno-semantic-interposition)
+
+target_sources(millpond_objects PRIVATE
+  device/core/loader.c
+  device/timeline/fence.c device/timeline/timeline.c device/timeline/watch.c
+  device/event/event.c device/event/event_set.c
+  device/stream/capture.c device/stream/gate.c device/stream/order.c device/stream/stream.c
+  device/stream/watchdog.c
+  device/backends/cuda/cuda.c device/backends/cuda/pages.c device/backends/cuda/peers.c
+  device/backends/cuda/streams.c
+  device/backends/gpu/captures.c device/backends/gpu/copies.c device/backends/gpu/gates.c
+  device/backends/gpu/gpu.c device/backends/gpu/peers.c device/backends/gpu/probe.c
+  device/backends/gpu/streams.c
+  device/backends/hip/hip.c device/backends/hip/streams.c
+  device/backends/host/host.c
+  device/backends/opencl/opencl.c device/backends/opencl/queues.c
+  device/backends/sim/sim.c
+  device/backends/soft/queue.c device/backends/soft/streams.c device/backends/soft/synchronize.c
+  device/device.c device/platform.c)
 
 add_library(millpond SHARED $<TARGET_OBJECTS:millpond_objects>)
 add_library(millpond_static STATIC $<TARGET_OBJECTS:millpond_objects>)

@@ -86,9 +86,9 @@ void pond_buffer_unshare(pond_buffer_t *buffer) {
 /* After a failure the buffer still has its pool, and so can try again. If the program has freed the
  * block itself, it must not: the address may be another's by then. */
 static void free_block(pond_buffer_t *buffer) {
-  pond_leaves_t *uses = &buffer->uses;
+  pond_event_set_t *uses = &buffer->uses;
   pond_status_t status = pond_pool_free_after(buffer->tenure.pool, buffer->address,
-                                              pond_leaves_items(uses), uses->points);
+                                              pond_event_set_items(uses), uses->points);
   if (status == POND_OK || status == POND_INVALID_ARGUMENT) buffer->tenure.pool = NULL;
 }
 
@@ -109,7 +109,7 @@ static void destroy(pond_listener_t *dying) {
   if (buffer->on_delete) buffer->on_delete(buffer->on_delete_arg);
   if (buffer->tenure.staged_table) pond_heap_free(buffer->tenure.staged_table);
   if (buffer->allocation.timeline) pond_timeline_release(buffer->allocation.timeline);
-  pond_leaves_clear(&buffer->uses);
+  pond_event_set_clear(&buffer->uses);
   if (buffer->written != buffer->definition) pond_event_unref(buffer->written);
   pond_event_unref(buffer->definition);
   pond_shape_release(buffer->shape);
@@ -124,7 +124,7 @@ static void destroy(pond_listener_t *dying) {
 
 /* Whether a pool can track all the uses itself: each is work on one of its device's streams. */
 static bool pool_can_follow(pond_buffer_t *buffer) {
-  pond_event_t **leaves = pond_leaves_items(&buffer->uses);
+  pond_event_t **leaves = pond_event_set_items(&buffer->uses);
   for (size_t i = 0; i < buffer->uses.count; i++) {
     if (pond_leaf_peek(leaves[i]) != POND_PENDING) continue;
     if (i >= buffer->uses.points || leaves[i]->point.timeline->device != buffer->device)
@@ -162,7 +162,7 @@ void pond_buffer_release(pond_buffer_t *buffer) {
 
   buffer->dying.done = destroy;
   if (tenure->pool || tenure->deleter || buffer->on_delete) {
-    buffer->dying.leaves = pond_leaves_items(&buffer->uses);
+    buffer->dying.leaves = pond_event_set_items(&buffer->uses);
     buffer->dying.count = buffer->uses.count;
   } else if (tenure->staged_table && buffer->definition) {
     buffer->dying.leaves = pond_event_leaves(&buffer->written, &buffer->dying.count);
@@ -189,9 +189,9 @@ pond_status_t pond_buffer_on_delete(pond_buffer_t *buffer, void (*callback)(void
 /* ---- Events ---- */
 
 void pond_buffer_note_use(pond_buffer_t *buffer, pond_event_t *event) {
-  if (pond_leaves_add(&buffer->uses, event)) return;
+  if (pond_event_set_add(&buffer->uses, event)) return;
   pond_buffer_unlock(buffer);
-  pond_event_see_out(event);
+  pond_event_wait_uninterrupted(event);
   pond_buffer_lock(buffer);
 }
 
@@ -223,12 +223,12 @@ static pond_status_t make_room_for_use(pond_buffer_t *buffer, void *arg) {
   pond_event_t *event = arg;
   size_t count;
   pond_event_leaves(&event, &count);
-  return pond_leaves_reserve(&buffer->uses, count) ? POND_OK : POND_OUT_OF_MEMORY;
+  return pond_event_set_reserve(&buffer->uses, count) ? POND_OK : POND_OUT_OF_MEMORY;
 }
 
 /* Only a buffer that is in the tuple twice can lack room, and then it has the use already. */
 static pond_status_t add_use(pond_buffer_t *buffer, void *event) {
-  pond_leaves_add(&buffer->uses, event);
+  pond_event_set_add(&buffer->uses, event);
   return POND_OK;
 }
 
@@ -248,7 +248,7 @@ static pond_status_t add_definition(pond_buffer_t *buffer, void *set) {
   pond_buffer_lock(buffer);
   pond_status_t status = pond_buffer_check(buffer);
   if (status == POND_OK && buffer->definition) {
-    status = pond_leaves_add(set, buffer->definition) ? POND_OK : POND_OUT_OF_MEMORY;
+    status = pond_event_set_add(set, buffer->definition) ? POND_OK : POND_OUT_OF_MEMORY;
   } else if (status == POND_OK && !buffer->parent) {
     status = POND_FAIL(POND_FAILED_PRECONDITION, "The buffer %s has no definition yet.",
                        pond_shape_text(buffer->shape).text);
@@ -260,10 +260,10 @@ static pond_status_t add_definition(pond_buffer_t *buffer, void *set) {
 pond_status_t pond_buffer_definition(pond_buffer_t *buffer, pond_event_t **out_event) {
   POND_REQUIRE_OUT(out_event);
   POND_REQUIRE(buffer);
-  pond_leaves_t set = {0};
+  pond_event_set_t set = {0};
   pond_status_t status = pond_buffer_walk(buffer, add_definition, &set);
-  if (status == POND_OK) *out_event = pond_leaves_join(&set, NULL);
-  pond_leaves_clear(&set);
+  if (status == POND_OK) *out_event = pond_event_set_join(&set, NULL);
+  pond_event_set_clear(&set);
   return status == POND_OK && !*out_event ? POND_OUT_OF_MEMORY : status;
 }
 

@@ -7,7 +7,6 @@
 #include "base/fork_lock.h"
 #include "buffer/shape.h"
 #include "device/device.h"
-#include "device/leaves.h"
 
 /* What giving the memory back takes. Donation moves it to the output. */
 typedef struct {
@@ -41,7 +40,7 @@ struct pond_buffer_t {
   /* NULL while undefined. A tuple's is that of its table, and a view's is its parent's. */
   pond_event_t *definition;
   pond_event_t *written; /* the part of it that readers wait for; the rest only carries errors */
-  pond_leaves_t uses;    /* all that the memory must outlast: the definition too */
+  pond_event_set_t uses; /* all that the memory must outlast: the definition too */
   pond_tenure_t tenure;
   void (*on_delete)(void *arg);
   void *on_delete_arg;

@@ -7,7 +7,6 @@
 #include "base/status.h"
 #include "buffer/buffer.h"
 #include "device/device.h"
-#include "device/order.h"
 #include "pool/access.h"
 
 static pond_status_t publish(pond_buffer_t *buffer, pond_status_t status,
@@ -196,7 +195,7 @@ pond_status_t pond_buffer_borrow(const pond_memory_t *memory, pond_shape_t *shap
   } else if (memory->pool) {
     buffer->allocation = pond_pool_block_origin(memory->pool, memory->address);
   }
-  bool noted = pond_leaves_add(&buffer->uses, definition);
+  bool noted = pond_event_set_add(&buffer->uses, definition);
   return publish(buffer, noted ? POND_OK : POND_OUT_OF_MEMORY, out_buffer);
 }
 

@@ -7,8 +7,6 @@
 #include "buffer/buffer.h"
 #include "buffer/dlpack_abi.h"
 #include "device/device.h"
-#include "device/fence.h"
-#include "device/order.h"
 #include "pool/access.h"
 
 static const struct {
@@ -97,12 +95,12 @@ static pond_status_t note_use(pond_buffer_t *buffer, void *event) {
  * and the use is all the device's work. */
 static void place_use(pond_point_t *use) {
   pond_timeline_t *own = use->timeline, *any = atomic_load(&own->device->any_stream);
-  if (!own->device->traits.shares_events || pond_timeline_is_pinned(own)) {
+  if (!own->device->traits.shares_events || pond_timeline_has_stream(own)) {
     use->position = pond_timeline_now(own);
     return;
   }
-  *use = (pond_point_t){pond_timeline_hold(any), pond_timeline_now(any), NULL};
-  pond_timeline_let_go(own);
+  *use = (pond_point_t){pond_timeline_retain_with_device(any), pond_timeline_now(any), NULL};
+  pond_timeline_release_with_device(own);
 }
 
 static void end_export(export_t *export) {

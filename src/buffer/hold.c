@@ -135,7 +135,7 @@ static const char *obstacle(const pond_held_t *held) {
 static bool wait_for_allocation(pond_hold_t *hold, pond_point_t allocation) {
   if (!hold->timeline || !allocation.timeline || allocation.timeline == hold->timeline) return true;
   pond_event_t *event = pond_event_at(allocation);
-  bool noted = event && pond_leaves_add(&hold->waits, event);
+  bool noted = event && pond_event_set_add(&hold->waits, event);
   pond_event_unref(event);
   return noted;
 }
@@ -148,9 +148,9 @@ static bool note_dependencies(pond_hold_t *hold, pond_buffer_t *buffer, pond_acc
     return true; /* the usual case: earlier work of the same stream */
   }
   const pond_device_t *device = hold->timeline ? hold->timeline->device : NULL;
-  if (definition && !pond_leaves_add_fallible(&hold->failures, definition, device)) return false;
-  if (access == POND_READ) return !definition || pond_leaves_add(&hold->waits, buffer->written);
-  return pond_leaves_add_all(&hold->waits, &buffer->uses) &&
+  if (definition && !pond_event_set_add_fallible(&hold->failures, definition, device)) return false;
+  if (access == POND_READ) return !definition || pond_event_set_add(&hold->waits, buffer->written);
+  return pond_event_set_add_all(&hold->waits, &buffer->uses) &&
          wait_for_allocation(hold, buffer->allocation);
 }
 
@@ -159,7 +159,7 @@ static pond_status_t take(pond_hold_t *hold, const pond_held_t *held) {
   pond_buffer_t *buffer = held->buffer;
   const char *problem = obstacle(held);
   if (problem) return refuse(held, POND_FAILED_PRECONDITION, problem);
-  if (!note_dependencies(hold, buffer, held->access) || !pond_leaves_reserve(&buffer->uses, 1)) {
+  if (!note_dependencies(hold, buffer, held->access) || !pond_event_set_reserve(&buffer->uses, 1)) {
     return POND_OUT_OF_MEMORY;
   }
   if (held->access == POND_READ) {
@@ -201,7 +201,7 @@ static void let_go(const pond_held_t *held, pond_event_t *use, pond_event_t *def
   if (held->access == POND_READ) {
     buffer->readers--;
     /* The read followed the writer, so waiting for it will do for both. */
-    if (ordered) pond_leaves_forget(&buffer->uses, buffer->written, use);
+    if (ordered) pond_event_set_forget(&buffer->uses, buffer->written, use);
   } else {
     buffer->exclusive = 0;
   }
@@ -230,8 +230,8 @@ static void end(pond_hold_t *hold, pond_event_t *use, pond_event_t *definition,
     }
     pond_buffer_release(held->buffer);
   }
-  pond_leaves_clear(&hold->waits);
-  pond_leaves_clear(&hold->failures);
+  pond_event_set_clear(&hold->waits);
+  pond_event_set_clear(&hold->failures);
   if (hold->held != hold->few) pond_heap_free(hold->held);
 }
 

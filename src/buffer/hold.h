@@ -21,8 +21,8 @@ typedef struct {
   size_t count, capacity;
   size_t acquired;
   size_t argument_count;
-  pond_leaves_t waits;    /* what the work must be ordered after */
-  pond_leaves_t failures; /* those of the inputs' definitions that fail it if they fail */
+  pond_event_set_t waits;    /* what the work must be ordered after */
+  pond_event_set_t failures; /* those of the inputs' definitions that fail it if they fail */
   pond_held_t few[4];
 } pond_hold_t;
 

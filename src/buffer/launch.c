@@ -3,7 +3,6 @@
 #include "base/status.h"
 #include "buffer/hold.h"
 #include "device/device.h"
-#include "device/order.h"
 
 struct pond_launch_t {
   pond_stream_t *stream; /* retained and entered */
@@ -23,7 +22,7 @@ static pond_status_t acquire(pond_launch_t *launch, size_t count, pond_argument_
   hold->timeline = launch->timeline;
   POND_TRY(pond_hold_acquire(hold, count, arguments));
   pond_status_t status = pond_order_after(launch->stream, launch->timeline,
-                                          pond_leaves_items(&hold->waits), hold->waits.count);
+                                          pond_event_set_items(&hold->waits), hold->waits.count);
   if (status != POND_OK) {
     pond_hold_abort(hold, &pond_event_succeeded);
     return status;
@@ -76,20 +75,21 @@ pond_status_t pond_launch_begin(pond_stream_t *stream, size_t count, pond_argume
 /* Joins `other` and `rest`, either of which may be NULL, to `first`. With `rest` they only add
  * errors, so the result still has the native event of `first`. With no memory for a join, it waits
  * for them all instead, and gives one that has failed if any has. */
-static pond_event_t *join_or_wait(pond_event_t *first, pond_event_t *other, pond_leaves_t *rest) {
+static pond_event_t *join_or_wait(pond_event_t *first, pond_event_t *other,
+                                  pond_event_set_t *rest) {
   pond_event_t *recorded = first->kind == POND_EVENT_POINT && rest ? first : NULL;
-  pond_leaves_t set = {0};
-  bool complete = (recorded || pond_leaves_add(&set, first)) &&
-                  (!other || pond_leaves_add(&set, other)) &&
-                  (!rest || pond_leaves_add_all(&set, rest));
-  pond_event_t *result = complete ? pond_leaves_join(&set, recorded) : NULL;
-  pond_leaves_clear(&set);
+  pond_event_set_t set = {0};
+  bool complete = (recorded || pond_event_set_add(&set, first)) &&
+                  (!other || pond_event_set_add(&set, other)) &&
+                  (!rest || pond_event_set_add_all(&set, rest));
+  pond_event_t *result = complete ? pond_event_set_join(&set, recorded) : NULL;
+  pond_event_set_clear(&set);
   if (result) return result;
 
   result = &pond_event_succeeded;
   for (size_t i = 0; i < (rest ? rest->count : 0) + 2; i++) {
-    pond_event_t *event = i == 0 ? first : i == 1 ? other : pond_leaves_items(rest)[i - 2];
-    if (event && pond_event_see_out(event) != POND_OK) result = event;
+    pond_event_t *event = i == 0 ? first : i == 1 ? other : pond_event_set_items(rest)[i - 2];
+    if (event && pond_event_wait_uninterrupted(event) != POND_OK) result = event;
   }
   return pond_event_ref(result);
 }
@@ -97,7 +97,7 @@ static pond_event_t *join_or_wait(pond_event_t *first, pond_event_t *other, pond
 pond_status_t pond_launch_add_verdict(pond_launch_t *launch, pond_event_t *verdict) {
   POND_REQUIRE(launch);
   POND_REQUIRE(verdict);
-  return pond_leaves_add(&launch->hold.failures, verdict) ? POND_OK : POND_OUT_OF_MEMORY;
+  return pond_event_set_add(&launch->hold.failures, verdict) ? POND_OK : POND_OUT_OF_MEMORY;
 }
 
 pond_status_t pond_launch_commit(pond_launch_t *launch, pond_event_t *also,
@@ -106,21 +106,21 @@ pond_status_t pond_launch_commit(pond_launch_t *launch, pond_event_t *also,
   POND_REQUIRE(launch);
   if (launch->donates) POND_REQUIRE(out_outputs);
   pond_event_t *point = pond_stream_end_of_work(launch->stream, launch->timeline);
-  pond_event_t *poison = pond_poison(launch->timeline);
-  pond_leaves_t *failures = &launch->hold.failures;
+  pond_event_t *pending_error = pond_pending_error_get(launch->timeline);
+  pond_event_set_t *failures = &launch->hold.failures;
   pond_event_t *use = point;
   if (also) {
     use = join_or_wait(point, also, NULL);
     pond_event_unref(point);
   }
   /* What may fail the work is no reason to keep its buffers, so it joins only the definition. */
-  bool fallible = poison || failures->count;
-  pond_event_t *done = fallible ? join_or_wait(use, poison, failures) : use;
+  bool fallible = pending_error || failures->count;
+  pond_event_t *done = fallible ? join_or_wait(use, pending_error, failures) : use;
   pond_hold_commit(&launch->hold, use, done, out_outputs);
   if (out_event) *out_event = pond_event_retain(done);
   if (fallible) pond_event_unref(done);
   pond_event_unref(use);
-  pond_event_unref(poison);
+  pond_event_unref(pending_error);
   destroy(launch);
   return POND_OK;
 }

@@ -1,4 +1,4 @@
-#include "device/device.h"
+#include "device/core/device.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 #include "base/fork.h"
 #include "base/interrupt.h"
 #include "base/status.h"
-#include "device/watch.h"
+#include "device/timeline/watch.h"
 
 static pond_mutex_t open_lock;
 static pond_device_t *open_devices;

@@ -1,11 +1,11 @@
-#include "device/platform.h"
+#include "device/core/platform.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/fork.h"
 #include "base/status.h"
-#include "device/device.h"
+#include "device/core/device.h"
 
 static const struct {
   const char *name;

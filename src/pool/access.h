@@ -4,7 +4,7 @@
 
 #include <millpond/pool.h>
 
-#include "device/event.h"
+#include "device/device.h"
 
 pond_device_t *pond_pool_device(pond_pool_t *pool);
 pond_memory_kind_t pond_pool_kind(pond_pool_t *pool);

@@ -201,7 +201,7 @@ pond_status_t pond_request_serve(pond_pool_t *pool, pond_request_t request, void
   request.alignment = pond_max(request.alignment, pool->alignment);
   pond_device_clean_up(stream->device); /* a released pool may have memory to give back */
   pond_capture_t capture = pond_capture_enter(stream);
-  pond_timeline_t *timeline = capture.lane;
+  pond_timeline_t *timeline = capture.timeline;
   request.captured = timeline != NULL;
   if (!request.captured) POND_TRY(pond_stream_enter(stream, &timeline));
 

@@ -349,7 +349,7 @@ pond_status_t pond_assemble(pond_pool_t *pool, pond_request_t *request, pond_sit
     pond_haul_settle(pool, &plan.released);
     undo(pool, &plan);
   }
-  if (plan.returning) pond_return_end(pool->device);
+  if (plan.returning) pond_device_end_unmap(pool->device);
   pond_heap_free(plan.waits);
   return status;
 }

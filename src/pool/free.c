@@ -101,20 +101,21 @@ typedef struct {
 } user_t;
 
 static pond_status_t add_user(pond_pool_t *pool, pond_range_t *block, const user_t *user) {
-  if (user->capture.lane) {
-    if (pool->owners[block->owner]->timeline == user->capture.lane) return POND_OK;
-    POND_TRY(add_use(pool, block, user->capture.keeper, POND_GRAPH_POSITION));
+  if (user->capture.timeline) {
+    if (pool->owners[block->owner]->timeline == user->capture.timeline) return POND_OK;
+    POND_TRY(add_use(pool, block, user->capture.held, POND_GRAPH_POSITION));
   }
   return user->timeline ? add_use(pool, block, user->timeline, user->position) : POND_OK;
 }
 
 /* Whether a block of a capture must also wait for its stream, whose later work may have used it. */
-static bool needs_its_stream(const pond_range_t *block, pond_timeline_t *lane) {
-  /* Memory that is such a lane's alone goes back to the stream when the graph ends. */
-  if (lane->returns_home) return block->uses || pond_timeline_reached(lane);
+static bool needs_its_stream(const pond_range_t *block, pond_timeline_t *capture_timeline) {
+  /* Memory that is such a capture timeline's alone goes back to the stream when the graph ends. */
+  if (capture_timeline->returns_home) return block->uses || pond_timeline_reached(capture_timeline);
   /* The fence that ends a hook's graph covers that work, unless it has been asked for already. */
-  if (pond_timeline_is_fenced(lane->home)) return pond_timeline_is_fenced(lane);
-  return !atomic_load(&lane->capturing);
+  if (pond_timeline_is_fenced(capture_timeline->home))
+    return pond_timeline_is_fenced(capture_timeline);
+  return !atomic_load(&capture_timeline->capturing);
 }
 
 /* Makes a use of the work of the stream that allocated a block. */
@@ -251,7 +252,7 @@ static pond_status_t use_block(pond_pool_t *pool, uint64_t address, const user_t
 /* Finds where a stream's work so far ends. A stream that may vanish leaves its event now. */
 static pond_status_t enter_user(pond_stream_t *stream, user_t *out_user) {
   *out_user = (user_t){pond_capture_enter(stream), NULL, POND_UNTIL_FREE, 0};
-  if (out_user->capture.lane) {
+  if (out_user->capture.timeline) {
     out_user->timeline = out_user->capture.own;
     if (out_user->timeline && !stream->timeline) {
       out_user->position = pond_timeline_now(out_user->timeline);
@@ -272,7 +273,7 @@ static pond_status_t enter_user(pond_stream_t *stream, user_t *out_user) {
 }
 
 static void leave_user(pond_stream_t *stream, const user_t *user) {
-  if (user->timeline && !user->capture.lane) pond_stream_leave(stream, user->timeline);
+  if (user->timeline && !user->capture.timeline) pond_stream_leave(stream, user->timeline);
   pond_capture_leave(user->capture);
 }
 

@@ -1,6 +1,6 @@
 /* What the start of a capture means for blocks that are live already. */
 #include "base/status.h"
-#include "device/capture.h"
+#include "device/device.h"
 #include "pool/lease.h"
 #include "pool/roster.h"
 
@@ -35,7 +35,7 @@ pond_status_t pond_graph_begin_capture(pond_graph_t *graph, pond_stream_t *strea
   POND_TRY(pond_capture_prepare(graph, stream, &timeline));
   pond_status_t status = POND_OK;
   for (pond_pool_t *pool = NULL; timeline && (pool = pond_roster_next(stream->device, pool));) {
-    if (status == POND_OK) status = keep_blocks(pool, timeline, pond_graph_keeper(graph));
+    if (status == POND_OK) status = keep_blocks(pool, timeline, pond_graph_held_timeline(graph));
   }
   if (status == POND_OK) status = pond_capture_begin(graph, stream, timeline);
   if (timeline) pond_timeline_release(timeline);

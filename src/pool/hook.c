@@ -1,10 +1,10 @@
-/* The calls of hook.h. A hook's blocks belong to fenced streams; see device/fence.h. */
+/* The calls of hook.h. A hook's blocks belong to fenced streams; see device/timeline/fence.h. */
 #include <millpond/hook.h>
 
 #include "base/heap.h"
 #include "base/status.h"
 #include "base/tag.h"
-#include "device/fence.h"
+#include "device/device.h"
 #include "pool/free.h"
 #include "pool/headroom.h"
 #include "pool/hook_graphs.h"

@@ -4,7 +4,7 @@
 #include "base/heap.h"
 #include "base/plugin.h"
 #include "base/status.h"
-#include "device/capture.h"
+#include "device/device.h"
 
 struct pond_found_graph_t {
   pond_cleanup_t cleanup;

@@ -5,7 +5,7 @@
 #ifndef POND_POOL_HOOK_GRAPHS_H
 #define POND_POOL_HOOK_GRAPHS_H
 
-#include "device/stream.h"
+#include "device/device.h"
 
 typedef struct pond_found_graph_t pond_found_graph_t;
 

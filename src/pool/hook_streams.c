@@ -6,7 +6,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
-#include "device/fence.h"
+#include "device/device.h"
 #include "pool/owner.h"
 
 enum { MOST_TRANSIENT = 1024 }; /* past this many they are all forgotten, as most will be gone */
@@ -24,7 +24,7 @@ typedef struct {
 static void destroy(pond_hook_streams_t *streams, entry_t *entry) {
   pond_map_remove(&streams->entries, &entry->node);
   streams->transient_count -= !entry->long_lived;
-  if (entry->long_lived) pond_timeline_unpin(entry->own);
+  if (entry->long_lived) pond_timeline_unbind_stream(entry->own);
   if (entry->own) pond_timeline_release(entry->own);
   pond_stream_release(entry->fenced);
   pond_heap_free(entry);
@@ -105,7 +105,7 @@ static pond_status_t bring_up_to_date(pond_hook_streams_t *streams, void *native
   if (own) pond_timeline_release(own);
   if (!*entry) return POND_OUT_OF_MEMORY;
   if (long_lived && status == POND_OK && !(*entry)->thread) {
-    pond_timeline_pin((*entry)->own, native, false);
+    pond_timeline_bind_stream((*entry)->own, native, false);
     (*entry)->long_lived = true;
     streams->transient_count--;
   }

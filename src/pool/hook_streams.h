@@ -17,7 +17,8 @@ void pond_hook_streams_clear(pond_hook_streams_t *streams);
 pond_status_t pond_hook_stream_find(pond_hook_streams_t *streams, void *native, bool long_lived,
                                     pond_stream_t **out_stream);
 
-/* Whether `timeline` is that of the fenced stream for `native`, or of one of its lanes. */
+/* Whether `timeline` is that of the fenced stream for `native`, or of one of its capture timelines.
+ */
 bool pond_hook_stream_is(pond_hook_streams_t *streams, void *native,
                          const pond_timeline_t *timeline);
 

@@ -217,7 +217,7 @@ static pond_owner_t *heir_of(const pond_pool_t *pool, const pond_owner_t *owner)
     return owner->reached == 0 ? NULL : home ? home : any;
   }
   bool is_over = pond_owner_is_fenced(owner) && owner->references == 0 &&
-                 owner->needed > owner->reached && !pond_timeline_is_pinned(timeline);
+                 owner->needed > owner->reached && !pond_timeline_has_stream(timeline);
   return is_over && owner != any ? any : NULL;
 }
 
@@ -235,7 +235,7 @@ static bool is_gone(const pond_pool_t *pool, const pond_owner_t *owner) {
   for (unsigned arena = 0; arena < POND_ARENA_COUNT; arena++) {
     if (owner->bins[arena].rows) return false;
   }
-  return owner->references == 0 && !pond_timeline_is_pinned(owner->timeline) &&
+  return owner->references == 0 && !pond_timeline_has_stream(owner->timeline) &&
          owner != pond_any_owner(pool);
 }
 

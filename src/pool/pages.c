@@ -108,6 +108,6 @@ pond_status_t pond_retired_unmap(pond_pool_t *pool) {
     return POND_OK;
   }
   pond_status_t status = unmap_finished(pool);
-  pond_return_end(pool->device);
+  pond_device_end_unmap(pool->device);
   return status;
 }

@@ -9,7 +9,7 @@
 #include "base/heap.h"
 #include "base/status.h"
 #include "base/vm.h"
-#include "device/watch.h"
+#include "device/device.h"
 #include "pool/idle.h"
 #include "pool/segment.h"
 #include "pool/trim.h"
@@ -144,7 +144,7 @@ static void remind(pond_watch_t *watch) {
     pond_owners_poll(reminder->pool, NULL);
   }
   pond_pool_leave(reminder->pool);
-  pond_timeline_let_go(reminder->timeline);
+  pond_timeline_release_with_device(reminder->timeline);
   pond_heap_free(reminder);
 }
 
@@ -153,11 +153,11 @@ void pond_pool_remind(pond_pool_t *pool, pond_timeline_t *timeline, uint64_t pos
   if (timeline->of_graph || pond_timeline_is_inherited(timeline)) return;
   reminder_t *reminder = pond_heap_alloc(sizeof *reminder);
   if (!reminder) return;
-  *reminder = (reminder_t){{.run = remind}, pool, pond_timeline_hold(timeline)};
+  *reminder = (reminder_t){{.run = remind}, pool, pond_timeline_retain_with_device(timeline)};
   if (pond_watch_add(&reminder->watch, (pond_point_t){timeline, position, NULL})) {
     pool->calls++;
   } else {
-    pond_timeline_let_go(timeline);
+    pond_timeline_release_with_device(timeline);
     pond_heap_free(reminder);
   }
 }

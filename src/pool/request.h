@@ -34,7 +34,8 @@ typedef struct {
   bool for_any_stream; /* only memory whose work has finished will do */
   pond_stream_t *stream;
   bool captured;
-  pond_owner_t *user;  /* the stream's, or its lane's in a capture; the request holds a reference */
+  pond_owner_t *user;  /* the stream's, or its capture timeline's in a capture; the request holds a
+                          reference */
   pond_owner_t *owner; /* whose pending memory it can have as it is: the user's, or nobody's */
 
   /* What the search has learnt, and how far it has come. */

@@ -124,7 +124,7 @@ static pond_status_t build_where_least_lacks(pond_pool_t *pool, pond_request_t *
 static bool stream_can_wait(const pond_pool_t *pool, const pond_request_t *request) {
   if (request->never_wait || !pool->exact || request->captured || request->share) return false;
   return request->owner->index != POND_OWNER_NOBODY &&
-         atomic_load(&request->owner->timeline->muted_from) == UINT64_MAX;
+         atomic_load(&request->owner->timeline->suspended_from) == UINT64_MAX;
 }
 
 /* Memory that waits for a fence would pile up until the pool filled the device. A hooked library
@@ -320,8 +320,9 @@ static pond_status_t remedy(pond_pool_t *pool, pond_request_t *request, remedies
 /* A library that knows nothing of a capture serves it from the stream's own idle memory. No fence
  * can be made meanwhile, so rather than fail, a hook does the same. */
 static pond_status_t take_from_home(pond_pool_t *pool, pond_request_t *request) {
-  const pond_timeline_t *lane = request->user->timeline;
-  const pond_owner_t *home = lane->returns_home ? pond_owner_of(pool, lane->home) : NULL;
+  const pond_timeline_t *capture_timeline = request->user->timeline;
+  const pond_owner_t *home =
+      capture_timeline->returns_home ? pond_owner_of(pool, capture_timeline->home) : NULL;
   for (unsigned arena = 0; home && arena < POND_ARENA_COUNT; arena++) {
     pond_range_t *range = pond_bins_find(&home->bins[arena], request->size, SIZE_MAX);
     if (range) return pond_request_take(pool, request, range);

@@ -2,8 +2,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
-#include "device/fence.h"
-#include "device/watchdog.h"
+#include "device/device.h"
 #include "pool/owner.h"
 #include "pool/segment.h"
 

@@ -34,7 +34,7 @@ pond_status_t pond_shrink(pond_pool_t *pool, uint64_t goal) {
   pond_status_t status = pond_regions_release(pool, goal);
   if (status == POND_OK) status = release_pages(pool, goal);
   if (pool->busy_threads == 0) pond_segments_trim(pool);
-  pond_return_end(pool->device);
+  pond_device_end_unmap(pool->device);
   return status == POND_OK ? polled : status;
 }
 
@@ -63,7 +63,7 @@ static pond_status_t check_obstacles(pond_pool_t *pool, const pond_survey_t *sur
         "Nothing can be given back during a capture, after a fork, at exit, or while a "
         "GPU waits for an event that has not been completed.");
   }
-  pond_return_end(pool->device);
+  pond_device_end_unmap(pool->device);
   if (survey->awaited) return POND_OK;
   if (survey->in_graphs) {
     return POND_FAIL(POND_FAILED_PRECONDITION, "Graphs hold %s.",

@@ -6,7 +6,7 @@
 #include "base/heap.h"
 #include "base/status.h"
 #include "base/tag.h"
-#include "device/fence.h"
+#include "device/device.h"
 #include "pool/checks.h"
 #include "pool/lease.h"
 #include "pool/request.h"

@@ -2,7 +2,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
-#include "device/loader.h"
+#include "device/core/loader.h"
 
 enum { FASTEST = 1, DEFLATE = 8, GZIP_WINDOW_BITS = 15 + 16, MEMORY_LEVEL = 8 };
 

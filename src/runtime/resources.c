@@ -8,7 +8,7 @@
 #include "base/heap.h"
 #include "base/map.h"
 #include "base/status.h"
-#include "device/platform.h"
+#include "device/device.h"
 #include "runtime/hash.h"
 #include "runtime/once.h"
 

@@ -140,7 +140,7 @@ static pond_status_t give_back(pond_source_t *source, const pond_region_t *regio
                      "of a GPU waits for an event that has not been completed.");
   }
   pond_status_t status = pond_region_return(source, region);
-  pond_return_end(device);
+  pond_device_end_unmap(device);
   return status;
 }
 

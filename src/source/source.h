@@ -7,7 +7,6 @@
 #include <millpond/source.h>
 
 #include "base/map.h"
-#include "device/capture.h"
 #include "device/device.h"
 
 typedef struct {
@@ -62,9 +61,9 @@ static inline bool pond_source_memory_left(const pond_source_t *source, uint64_t
          source->device->ops->memory_left(source->device, out_bytes) == POND_OK;
 }
 
-/* pond_return_begin() for the source's memory. Bracket whatever unmaps or frees it. */
+/* pond_device_try_begin_unmap() for the source's memory. Bracket whatever unmaps or frees it. */
 static inline bool pond_source_begin_return(pond_source_t *source) {
-  return pond_return_begin(source->device, source->kind == POND_MEMORY_PINNED);
+  return pond_device_try_begin_unmap(source->device, source->kind == POND_MEMORY_PINNED);
 }
 
 /* Tell the visitors of `size` bytes, as ranges of `unit` bytes each. */

@@ -160,7 +160,9 @@ def measured_calls(*launcher):
 
 @needs_double
 def test_each_call_that_the_library_makes_on_cuda_is_measured():
-    declared = re.findall(r"X\((?:\w+, )?(cu\w+)", (ROOT / "src/device/gpu/abi.h").read_text())
+    declared = re.findall(
+        r"X\((?:\w+, )?(cu\w+)", (ROOT / "src/device/backends/gpu/abi.h").read_text()
+    )
     made_once = "cu(Init|Device|GetError|CtxEnablePeerAccess|MemGetAllocationGranularity)"
     calls = {name for name in declared if not re.match(made_once, name)}
     assert len(calls) > 30

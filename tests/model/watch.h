@@ -2,7 +2,7 @@
 #ifndef TESTS_RANDOM_WATCH_H
 #define TESTS_RANDOM_WATCH_H
 
-#include "device/backend.h"
+#include "device/core/backend.h"
 #include "memory.h"
 #include "order.h"
 

@@ -2,7 +2,7 @@
 #ifndef POND_TESTS_PROBE_MORE_ABI_H
 #define POND_TESTS_PROBE_MORE_ABI_H
 
-#include "device/gpu/abi.h"
+#include "device/backends/gpu/abi.h"
 
 enum {
   POINTER_IS_RDMA_CAPABLE = 15,

@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "device/soft/queue.h"
+#include "device/backends/soft/queue.h"
 
 static gate_t *_Atomic opens_on_wait;
 
@@ -42,8 +42,8 @@ bool gate_is_passed(gate_t *gate) {
 
 void gate_await_passed(gate_t *gate) { await(gate, &gate->passed); }
 
-__typeof__(pond_fence_wait_any) real_wait __asm__("__real_pond_fence_wait_any");
-__typeof__(pond_fence_wait_any) open_then_wait __asm__("__wrap_pond_fence_wait_any");
+__typeof__(pond_queue_wait_any) real_wait __asm__("__real_pond_queue_wait_any");
+__typeof__(pond_queue_wait_any) open_then_wait __asm__("__wrap_pond_queue_wait_any");
 
 pond_status_t open_then_wait(pond_soft_device_t *soft, void *const *fences, size_t count,
                              uint64_t deadline) {

@@ -45,7 +45,7 @@ constexpr bool same_call(R (* /*ours*/)(A...), S (* /*theirs*/)(B...)) {
 #if defined(CHECK_CUDA)
 #include <cuda.h>
 
-#include "device/gpu/abi.h"
+#include "device/backends/gpu/abi.h"
 #include "probe/more_abi.h"
 
 #define SHARED(name, cuda, hip, parameters) FUNCTION(int, cuda, parameters)
@@ -101,7 +101,7 @@ SAME(offsetof(pond_cu_access_t, flags), offsetof(CUmemAccessDesc, flags))
 #define __HIP_DISABLE_CPP_FUNCTIONS__  // NOLINT(*-reserved-identifier,cert-dcl*)
 #include <hip/hip_runtime_api.h>
 
-#include "device/gpu/abi.h"
+#include "device/backends/gpu/abi.h"
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // all that names a context
 #define SHARED(name, cuda, hip, parameters) FUNCTION(int, hip, parameters)
@@ -140,7 +140,7 @@ SAME(offsetof(pond_ort_allocator_t, info), offsetof(OrtAllocator, Info))
 #define CL_TARGET_OPENCL_VERSION 200
 #include <CL/cl.h>
 
-#include "device/opencl/abi.h"
+#include "device/backends/opencl/abi.h"
 
 #define CONSTANT(name, value) SAME(value, CL_##name)
 POND_CL_FUNCTIONS(FUNCTION)

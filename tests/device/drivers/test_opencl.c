@@ -1,7 +1,7 @@
 /* What the conformance suite cannot ask of every device: OpenCL's own queues and limits. */
 #include <stdio.h>
 
-#include "device/opencl/opencl.h"
+#include "device/backends/opencl/opencl.h"
 #include "support/testing.h"
 
 static pond_device_t *device;

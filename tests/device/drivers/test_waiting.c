@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "device/gpu/gpu.h"
-#include "device/watchdog.h"
+#include "device/backends/gpu/gpu.h"
+#include "device/device.h"
 #include "gpu.h"
 #include "support/child.h"
 

@@ -1,0 +1,108 @@
+/* Addresses and pages, through the driver's virtual-memory calls. */
+#include "base/bytes.h"
+#include "device/backends/cuda/cuda.h"
+
+/* What network libraries need of a page, and can only be chosen when it is created: that a network
+ * card can reach it, and that its handle can be exported, as NCCL does to register a buffer. */
+enum { RDMA = 16, DESCRIPTOR = POND_CU_HANDLE_DESCRIPTOR, FABRIC = POND_CU_HANDLE_FABRIC };
+
+#define OBTAIN(gpu, expression) POND_GPU_OBTAIN(gpu, POND_OBTAINING_PAGES, expression)
+
+static pond_cu_access_t access_for(int ordinal) {
+  return (pond_cu_access_t){{POND_CU_LOCATION_DEVICE, ordinal}, POND_CU_ACCESS_READ_WRITE};
+}
+
+static pond_cu_allocation_t properties(const pond_gpu_t *gpu, unsigned features) {
+  return (pond_cu_allocation_t){.type = POND_CU_ALLOCATION_PINNED,
+                                .handle_types = (int)(features & (DESCRIPTOR | FABRIC)),
+                                .location = access_for(gpu->ordinal).location,
+                                .flags[POND_CU_FLAG_RDMA] = (features & RDMA) != 0};
+}
+
+/* An older driver refuses to be asked about a feature that it does not know. */
+static unsigned claimed(const pond_gpu_t *gpu, int attribute, unsigned feature) {
+  int has = 0;
+  return !gpu->api.cuDeviceGetAttribute(&has, attribute, gpu->handle) && has ? feature : 0;
+}
+
+pond_status_t pond_cuda_pages_init(pond_cuda_t *cuda) {
+  pond_gpu_t *gpu = &cuda->gpu;
+  int has_virtual_memory;
+  POND_TRY(POND_GPU_CALL(gpu, cuDeviceGetAttribute, &has_virtual_memory,
+                         POND_CU_ATTRIBUTE_VIRTUAL_MEMORY, gpu->handle));
+  if (!has_virtual_memory) return POND_OK;
+  atomic_init(&cuda->page_features, claimed(gpu, POND_CU_ATTRIBUTE_RDMA, RDMA) |
+                                        claimed(gpu, POND_CU_ATTRIBUTE_DESCRIPTORS, DESCRIPTOR) |
+                                        claimed(gpu, POND_CU_ATTRIBUTE_FABRIC, FABRIC));
+  pond_cu_allocation_t plain = properties(gpu, 0);
+  size_t granularity = 0;
+  POND_TRY(POND_GPU_DO(gpu, cuMemGetAllocationGranularity, &granularity, &plain,
+                       POND_CU_GRANULARITY_MINIMUM));
+  pond_device_traits_t *traits = &gpu->device.traits;
+  traits->page_size = pond_max(granularity, traits->page_size);
+  traits->maps_pages = traits->aliases_pages = true;
+  return POND_OK;
+}
+
+pond_status_t pond_cuda_reserve(pond_device_t *device, uint64_t size, uint64_t alignment,
+                                uint64_t *out_address) {
+  return POND_GPU_DO(pond_gpu_of(device), cuMemAddressReserve, out_address, size, alignment, 0, 0);
+}
+
+void pond_cuda_unreserve(pond_device_t *device, uint64_t address, uint64_t size) {
+  (void)POND_GPU_DO(pond_gpu_of(device), cuMemAddressFree, address, size);
+}
+
+/* An invalid value or device, the operating system, no permission, no support, or no fabric. */
+static bool may_refuse_a_feature(int result) {
+  return result == 1 || result == 101 || result == 304 || (result >= 800 && result <= 802);
+}
+
+/* A device may claim a feature that the process cannot have: fabric handles need a channel that
+ * the administrator sets up. The best set that works is kept for later pages. */
+static pond_status_t create(pond_cuda_t *cuda, uint64_t size, pond_page_t *out_page) {
+  static const unsigned sets[] = {RDMA | DESCRIPTOR | FABRIC, RDMA | DESCRIPTOR, RDMA, DESCRIPTOR,
+                                  0};
+  pond_gpu_t *gpu = &cuda->gpu;
+  unsigned wanted = atomic_load(&cuda->page_features);
+  int result = POND_GPU_SUCCESS;
+  for (size_t i = 0; i < sizeof sets / sizeof *sets; i++) {
+    unsigned features = wanted & sets[i];
+    if (i > 0 && features == wanted) continue;
+    pond_cu_allocation_t allocation = properties(gpu, features);
+    result = gpu->api.cuMemCreate(out_page, size, &allocation, 0);
+    if (result == POND_GPU_SUCCESS && i > 0) atomic_store(&cuda->page_features, features);
+    if (!may_refuse_a_feature(result)) break;
+  }
+  return pond_gpu_check(gpu, offsetof(pond_gpu_api_t, cuMemCreate), result);
+}
+
+pond_status_t pond_cuda_page_create(pond_device_t *device, uint64_t size, pond_page_t *out_page) {
+  return OBTAIN(pond_gpu_of(device), create(pond_cuda_of(device), size, out_page));
+}
+
+void pond_cuda_page_destroy(pond_device_t *device, pond_page_t page, uint64_t size) {
+  (void)size;
+  (void)POND_GPU_DO(pond_gpu_of(device), cuMemRelease, page);
+}
+
+pond_status_t pond_cuda_map(pond_device_t *device, uint64_t address, uint64_t size,
+                            pond_page_t *page) { /* NOLINT(*-non-const-parameter): the vtable's */
+  pond_gpu_t *gpu = pond_gpu_of(device);
+  return OBTAIN(gpu, POND_GPU_CALL(gpu, cuMemMap, address, size, 0, *page, 0));
+}
+
+pond_status_t pond_cuda_grant(pond_device_t *device, uint64_t address, uint64_t size) {
+  pond_gpu_t *gpu = pond_gpu_of(device);
+  pond_cu_access_t access[1 + POND_MOST_GPUS];
+  size_t count = 0;
+  access[count++] = access_for(gpu->ordinal);
+  for (uint64_t left = atomic_load(&gpu->peers); left; left &= left - 1) {
+    access[count++] = access_for(__builtin_ctzll(left));
+  }
+  return OBTAIN(gpu, POND_GPU_CALL(gpu, cuMemSetAccess, address, size, access, count));
+}
+
+pond_status_t pond_cuda_unmap(pond_device_t *device, uint64_t address, uint64_t size) {
+  return POND_GPU_DO(pond_gpu_of(device), cuMemUnmap, address, size);
+}

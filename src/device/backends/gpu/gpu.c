@@ -1,0 +1,164 @@
+/* Opening a GPU, visits, errors, and plain regions. */
+#include "device/backends/gpu/gpu.h"
+
+#include <stdio.h>
+
+#include "base/bytes.h"
+#include "base/heap.h"
+
+/* ---- Errors ---- */
+
+/* Shutting down; ECC, NVLink and contained errors; a bad address, a timeout, a destroyed context
+ * or an assertion; the faults of a kernel, from a stack error to a failed launch and leaked tensor
+ * memory; a client that MPS has ended; an external device's error. */
+static bool is_fatal(int result) {
+  static const int fatal[] = {4,   214, 220, 226, 700, 702, 709, 710, 714,
+                              715, 716, 717, 718, 719, 721, 810, 911};
+  for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) {
+    if (result == fatal[i]) return true;
+  }
+  return false;
+}
+
+static const char *describe(const pond_gpu_t *gpu, int result) {
+  const char *text = NULL;
+  gpu->api.describe(result, &text);
+  return text ? text : "no description";
+}
+
+static _Thread_local struct {
+  int device_before, capture_mode;
+  bool saw_error;
+  pond_status_t refusal;
+} visit;
+
+pond_status_t pond_gpu_check(pond_gpu_t *gpu, size_t offset, int result) {
+  if (result == POND_GPU_SUCCESS) return POND_OK;
+  visit.saw_error = true;
+  if (is_fatal(result)) pond_device_lose(&gpu->device);
+  pond_status_t status = result == POND_GPU_OUT_OF_MEMORY   ? POND_OUT_OF_MEMORY
+                         : result == POND_GPU_NOT_SUPPORTED ? POND_UNAVAILABLE
+                                                            : POND_DEVICE_ERROR;
+  return POND_FAIL(status, "%s failed on %s: %s (error %d).",
+                   pond_library_symbol(&gpu->vendor->library, offset), gpu->device.traits.name,
+                   describe(gpu, result), result);
+}
+
+pond_status_t pond_gpu_check_query(pond_gpu_t *gpu, size_t offset, int result, bool *out_ready) {
+  *out_ready = result == POND_GPU_SUCCESS;
+  visit.saw_error |= !*out_ready;
+  return result == POND_GPU_NOT_READY ? POND_OK : pond_gpu_check(gpu, offset, result);
+}
+
+/* ---- Visits ---- */
+
+static bool passes(pond_status_t status) {
+  visit.refusal = status;
+  return status == POND_OK;
+}
+
+pond_status_t pond_gpu_refusal(void) { return visit.refusal; }
+
+bool pond_gpu_enter(pond_gpu_t *gpu) {
+  if (!passes(pond_driver_enter(&gpu->device))) return false;
+  visit.saw_error = false;
+  visit.capture_mode = POND_GPU_CAPTURE_RELAXED;
+  if (passes(gpu->vendor->make_current(gpu, &visit.device_before))) {
+    if (passes(POND_GPU_CALL(gpu, swap_capture_mode, &visit.capture_mode))) return true;
+    gpu->vendor->restore(gpu, visit.device_before, true);
+  }
+  pond_driver_leave();
+  return false;
+}
+
+pond_status_t pond_gpu_leave(pond_gpu_t *gpu, pond_status_t status) {
+  gpu->api.swap_capture_mode(&visit.capture_mode);
+  gpu->vendor->restore(gpu, visit.device_before, visit.saw_error);
+  pond_driver_leave();
+  return status;
+}
+
+/* ---- Memory ---- */
+
+static pond_status_t allocate(pond_gpu_t *gpu, pond_memory_kind_t kind, uint64_t size,
+                              uint64_t *out_address) {
+  if (kind == POND_MEMORY_DEVICE) return POND_GPU_CALL(gpu, alloc, out_address, size);
+  if (kind == POND_MEMORY_UNIFIED) {
+    return POND_GPU_CALL(gpu, alloc_managed, out_address, size, POND_GPU_ATTACH_GLOBAL);
+  }
+  return POND_GPU_CALL(gpu, alloc_pinned, out_address, size,
+                       POND_GPU_HOST_PORTABLE | POND_GPU_HOST_MAPPED);
+}
+
+pond_status_t pond_gpu_region_alloc(pond_device_t *device, pond_memory_kind_t kind, uint64_t size,
+                                    uint64_t *out_address) {
+  pond_gpu_t *gpu = pond_gpu_of(device);
+  return POND_GPU_OBTAIN(gpu, POND_OBTAINING_REGIONS, allocate(gpu, kind, size, out_address));
+}
+
+pond_status_t pond_gpu_region_free(pond_device_t *device, pond_memory_kind_t kind, uint64_t address,
+                                   uint64_t size) {
+  (void)size;
+  pond_gpu_t *gpu = pond_gpu_of(device);
+  return kind == POND_MEMORY_PINNED ? POND_GPU_DO(gpu, free_pinned, address)
+                                    : POND_GPU_DO(gpu, free, address);
+}
+
+pond_status_t pond_gpu_memory_left(pond_device_t *device, uint64_t *out_bytes) {
+  size_t total;
+  return POND_GPU_DO(pond_gpu_of(device), memory_info, out_bytes, &total);
+}
+
+/* ---- Opening ---- */
+
+static pond_status_t connect(pond_gpu_t *gpu) {
+  pond_device_traits_t *traits = &gpu->device.traits;
+  const pond_library_t *library = &gpu->vendor->library;
+  POND_TRY(pond_library_load(library, &gpu->api));
+  int result = gpu->api.init(0), count;
+  if (result != POND_GPU_SUCCESS) {
+    return POND_FAIL(POND_UNAVAILABLE, "%s did not start: %s (error %d).", library->title,
+                     describe(gpu, result), result);
+  }
+  POND_TRY(POND_GPU_CALL(gpu, device_count, &count));
+  if (gpu->ordinal >= count) {
+    return POND_FAIL(POND_NOT_FOUND, "There is no %s; the driver sees %d GPU%s.", traits->name,
+                     count, count == 1 ? "" : "s");
+  }
+  POND_TRY(POND_GPU_CALL(gpu, device_get, &gpu->handle, gpu->ordinal));
+  POND_TRY(POND_GPU_CALL(gpu, device_name, traits->description, sizeof traits->description,
+                         gpu->handle));
+  POND_TRY(POND_GPU_CALL(gpu, device_size, &traits->capacity, gpu->handle));
+  return gpu->vendor->connect ? gpu->vendor->connect(gpu) : POND_OK;
+}
+
+pond_status_t pond_gpu_open(const pond_gpu_vendor_t *vendor, unsigned ordinal,
+                            pond_device_t **out_device) {
+  pond_gpu_t *gpu = pond_heap_alloc(vendor->size);
+  if (!gpu) return POND_OUT_OF_MEMORY;
+  gpu->vendor = vendor;
+  gpu->ordinal = (int)ordinal;
+  pond_device_t *device = &gpu->device;
+  device->ops = vendor->ops;
+  device->backend_lock = &gpu->lock;
+  device->traits = (pond_device_traits_t){
+      .platform = vendor->platform,
+      .alignment = 256,
+      .memory_kinds = POND_ALL_MEMORY_KINDS,
+      .page_size = 2 * POND_MIB,
+      .pages_are_costly = true,
+      .can_be_lost = true,
+      .shares_events = true,
+      .default_alias = POND_GPU_STREAM_LEGACY,
+      .per_thread = POND_GPU_STREAM_PER_THREAD,
+  };
+  snprintf(device->traits.name, sizeof device->traits.name, "%s:%u",
+           pond_platform_name(vendor->platform), ordinal);
+  pond_status_t status = connect(gpu);
+  if (status == POND_OK) {
+    *out_device = device;
+  } else {
+    vendor->ops->close(device);
+  }
+  return status;
+}

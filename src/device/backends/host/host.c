@@ -1,0 +1,168 @@
+/* The host: the process's own memory, and streams on threads.
+ *
+ * The kernel has no handle for anonymous memory, so a page is named by the address that it is at,
+ * and by 0 until it has one. A page cannot be in two places: mapping it takes it from the old. */
+#include <errno.h>
+#include <string.h>
+
+#include "base/bytes.h"
+#include "base/heap.h"
+#include "base/poison.h"
+#include "base/status.h"
+#include "base/vm.h"
+#include "device/backends/soft/streams.h"
+
+static pond_status_t refused(const char *action, uint64_t size) {
+  int error = errno;
+  return POND_FAIL(error == ENOMEM ? POND_OUT_OF_MEMORY : POND_DEVICE_ERROR,
+                   "The kernel refused to %s %s: %s.", action, pond_bytes(size).text,
+                   strerror(error));
+}
+
+static pond_status_t host_reserve(pond_device_t *device, uint64_t size, uint64_t alignment,
+                                  uint64_t *out_address) {
+  (void)device;
+  /* The kernel can give huge pages only to the aligned parts of a range. */
+  size_t huge = pond_vm_huge_page_size();
+  *out_address = size >= huge && huge > alignment ? (uintptr_t)pond_vm_reserve(size, huge) : 0;
+  if (!*out_address) *out_address = (uintptr_t)pond_vm_reserve(size, alignment);
+  if (!*out_address) {
+    refused("reserve addresses for", size);
+    return POND_OUT_OF_MEMORY; /* whatever the code: Valgrind's is EINVAL */
+  }
+  pond_memory_add_roots(*out_address, size);
+  return POND_OK;
+}
+
+static void host_unreserve(pond_device_t *device, uint64_t address, uint64_t size) {
+  (void)device;
+  pond_memory_remove_roots(address, size);
+  pond_vm_unreserve((void *)address, size);
+}
+
+static pond_status_t host_page_create(pond_device_t *device, uint64_t size, pond_page_t *out_page) {
+  (void)device, (void)size;
+  *out_page = 0;
+  return POND_OK;
+}
+
+/* Unmapping has already returned the memory. */
+static void host_page_destroy(pond_device_t *device, pond_page_t page, uint64_t size) {
+  (void)device, (void)page, (void)size;
+}
+
+/* Pages go one by one, since kernels before 6.17 cannot move a range that was itself put together
+ * by moves. Only idle pages move, so where the kernel cannot  a
+ * fresh page serves as well, and costs only its faults. So it does in a process that is short of
+ * mappings, since each moved page is one, and so is each hole that it leaves. */
+static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t size,
+                              pond_page_t *page) {
+  (void)device;
+  /* A failed move may already have unmapped its target, so that is reserved again. */
+  if (*page && !pond_vm_is_crowded() && !pond_vm_move((void *)*page, (void *)address, size) &&
+      !pond_vm_decommit((void *)address, size)) {
+    return refused("move", size);
+  }
+  *page = address;
+  return POND_OK;
+}
+
+static bool host_moves_pages(pond_device_t *device) {
+  (void)device;
+  return !pond_vm_last_move_failed() && !pond_vm_is_crowded();
+}
+
+static pond_status_t host_grant(pond_device_t *device, uint64_t address, uint64_t size) {
+  (void)device;
+  return pond_vm_commit((void *)address, size) ? POND_OK : refused("commit", size);
+}
+
+static pond_status_t host_unmap(pond_device_t *device, uint64_t address, uint64_t size) {
+  (void)device;
+  pond_memory_unpoison(address, size); /* or the next to map these addresses would inherit that */
+  if (pond_vm_is_crowded() && pond_vm_discard((void *)address, size)) return POND_OK;
+  return pond_vm_decommit((void *)address, size) ? POND_OK : refused("take back", size);
+}
+
+static pond_status_t host_region_alloc(pond_device_t *device, pond_memory_kind_t kind,
+                                       uint64_t size, uint64_t *out_address) {
+  uint64_t alignment = size < POND_VM_HUGE_PAGE ? pond_vm_page_size() : POND_VM_HUGE_PAGE;
+  POND_TRY(host_reserve(device, size, alignment, out_address));
+  pond_status_t status = host_grant(device, *out_address, size);
+  if (status == POND_OK && kind == POND_MEMORY_PINNED && !pond_vm_pin((void *)*out_address, size)) {
+    status = POND_FAIL(POND_OUT_OF_MEMORY, "The kernel refused to lock %s in RAM; see `ulimit -l`.",
+                       pond_bytes(size).text);
+  }
+  if (status != POND_OK) host_unreserve(device, *out_address, size);
+  return status;
+}
+
+static pond_status_t host_region_free(pond_device_t *device, pond_memory_kind_t kind,
+                                      uint64_t address, uint64_t size) {
+  (void)kind;
+  pond_memory_unpoison(address, size);
+  host_unreserve(device, address, size);
+  return POND_OK;
+}
+
+static void host_close(pond_device_t *device) {
+  pond_soft_deinit((pond_soft_device_t *)device);
+  pond_heap_free(device);
+}
+
+static const pond_device_ops_t host_ops = {
+    .close = host_close,
+    .region_alloc = host_region_alloc,
+    .region_free = host_region_free,
+    .reserve = host_reserve,
+    .unreserve = host_unreserve,
+    .page_create = host_page_create,
+    .page_destroy = host_page_destroy,
+    .map = host_map,
+    .moves_pages = host_moves_pages,
+    .grant = host_grant,
+    .unmap = host_unmap,
+    .synchronize = pond_soft_synchronize,
+    .stream_create = pond_soft_stream_create,
+    .stream_destroy = pond_soft_stream_destroy,
+    .stream_identify = pond_soft_stream_identify,
+    .stream_query = pond_soft_stream_query,
+    .stream_synchronize = pond_soft_stream_synchronize,
+    .stream_wait = pond_soft_stream_wait,
+    .launch = pond_soft_launch,
+    .copy = pond_soft_copy,
+    .fill = pond_soft_fill,
+    .event_create = pond_soft_event_create,
+    .event_destroy = pond_soft_event_destroy,
+    .event_record = pond_soft_event_record,
+    .event_query = pond_soft_event_query,
+    .event_wait_any = pond_soft_event_wait_any,
+    .event_wait_until = pond_soft_event_wait_until,
+    .gate_close = pond_soft_gate_close,
+    .gate_open = pond_soft_gate_open,
+};
+
+pond_status_t pond_host_open(unsigned ordinal, pond_device_t **out_device) {
+  if (ordinal != 0) return POND_FAIL(POND_NOT_FOUND, "There is one host, and no host:%u.", ordinal);
+  pond_soft_device_t *host = pond_heap_alloc(sizeof *host);
+  if (!host) return POND_OUT_OF_MEMORY;
+  host->device.ops = &host_ops;
+  host->device.backend_lock = &host->lock;
+  host->device.traits = (pond_device_traits_t){
+      .platform = POND_PLATFORM_HOST,
+      .name = "host",
+      .description = "this machine's memory",
+      .capacity = pond_vm_capacity(),
+      .alignment = 64,
+      .memory_kinds = POND_ALL_MEMORY_KINDS,
+      .regions_merge = true,
+      .maps_pages = true,
+      .page_size = POND_VM_HUGE_PAGE,
+      .host_accessible = true,
+      .new_pages_zeroed = true,
+      .default_is_caller = true,
+      .reports_progress = true,
+  };
+  *out_device = &host->device;
+  return POND_OK;
+}

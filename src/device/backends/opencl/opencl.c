@@ -1,0 +1,127 @@
+/* OpenCL devices with shared virtual memory, each in a context of its own. The device's memory is
+ * coarse-grained; unified and pinned memory are both fine-grained. */
+#include "device/backends/opencl/opencl.h"
+
+#include <stdio.h>
+
+#include "base/bytes.h"
+#include "base/heap.h"
+#include "device/core/loader.h"
+
+enum { MOST_PLATFORMS = 16, MOST_DEVICES = 64 };
+enum {
+  SVM_ALIGNMENT = 128
+}; /* that of the largest type, which is the most that may be asked for */
+
+#define SYMBOL(result, name, parameters) {#name, offsetof(pond_cl_api_t, name), false},
+static const pond_symbol_t symbols[] = {POND_CL_FUNCTIONS(SYMBOL){0}};
+static const pond_library_t library = {
+    "The OpenCL loader", "OpenCL 2.0", {"libOpenCL.so.1"}, symbols};
+
+pond_status_t pond_cl_check(const pond_cl_t *cl, const char *call, int result) {
+  if (result == POND_CL_SUCCESS) return POND_OK;
+  bool shortage = result == POND_CL_OUT_OF_HOST_MEMORY || result == POND_CL_OUT_OF_RESOURCES ||
+                  result == POND_CL_MEM_OBJECT_ALLOCATION_FAILURE;
+  return POND_FAIL(shortage ? POND_OUT_OF_MEMORY : POND_DEVICE_ERROR, "%s failed on %s (error %d).",
+                   call, cl->device.traits.name, result);
+}
+
+pond_status_t pond_cl_region_alloc(pond_device_t *device, pond_memory_kind_t kind, uint64_t size,
+                                   uint64_t *out_address) {
+  pond_cl_t *cl = pond_cl_of(device);
+  uint64_t flags = POND_CL_MEM_READ_WRITE;
+  if (kind != POND_MEMORY_DEVICE) flags |= POND_CL_MEM_SVM_FINE_GRAIN_BUFFER;
+  POND_TRY(pond_driver_enter(device));
+  *out_address = (uintptr_t)cl->api.clSVMAlloc(cl->context, flags, size, SVM_ALIGNMENT);
+  pond_driver_leave();
+  if (*out_address) return POND_OK;
+  return POND_FAIL(POND_OUT_OF_MEMORY, "clSVMAlloc refused %s.", pond_bytes(size).text);
+}
+
+pond_status_t pond_cl_region_free(pond_device_t *device, pond_memory_kind_t kind, uint64_t address,
+                                  uint64_t size) {
+  (void)kind, (void)size;
+  POND_TRY(pond_driver_enter(device));
+  pond_cl_of(device)->api.clSVMFree(pond_cl_of(device)->context, (void *)address);
+  return pond_cl_leave(POND_OK);
+}
+
+void pond_cl_close(pond_device_t *device) {
+  pond_cl_t *cl = pond_cl_of(device);
+  if (cl->context && pond_driver_enter(device) == POND_OK) {
+    if (cl->default_queue) cl->api.clReleaseCommandQueue(cl->default_queue);
+    cl->api.clReleaseContext(cl->context);
+    pond_driver_leave();
+  }
+  pond_heap_free(cl);
+}
+
+/* ---- Opening ---- */
+
+/* 0 if the device does not know the question, as one of OpenCL 1.2 does not. */
+static uint64_t number_of(const pond_cl_t *cl, void *handle, unsigned question) {
+  uint64_t number = 0;
+  cl->api.clGetDeviceInfo(handle, question, sizeof number, &number, NULL);
+  return number;
+}
+
+/* Ordinals count the devices with shared virtual memory, platform by platform. */
+static pond_status_t find_device(pond_cl_t *cl, unsigned ordinal) {
+  void *platforms[MOST_PLATFORMS], *devices[MOST_DEVICES];
+  unsigned platform_count = 0, seen = 0;
+  cl->api.clGetPlatformIDs(MOST_PLATFORMS, platforms, &platform_count);
+  for (size_t p = 0; p < pond_min(platform_count, MOST_PLATFORMS); p++) {
+    unsigned count = 0;
+    cl->api.clGetDeviceIDs(platforms[p], POND_CL_DEVICE_TYPE_ALL, MOST_DEVICES, devices, &count);
+    for (size_t d = 0; d < pond_min(count, MOST_DEVICES); d++) {
+      uint64_t svm = number_of(cl, devices[d], POND_CL_DEVICE_SVM_CAPABILITIES);
+      if (!(svm & POND_CL_DEVICE_SVM_COARSE_GRAIN_BUFFER) || seen++ != ordinal) continue;
+      cl->handle = devices[d];
+      cl->device.traits.memory_kinds = svm & POND_CL_DEVICE_SVM_FINE_GRAIN_BUFFER
+                                           ? POND_ALL_MEMORY_KINDS
+                                           : 1U << POND_MEMORY_DEVICE;
+      return POND_OK;
+    }
+  }
+  if (seen == 0) return POND_FAIL(POND_UNAVAILABLE, "No OpenCL device has shared virtual memory.");
+  return POND_FAIL(POND_NOT_FOUND,
+                   "There is no %s; OpenCL has %u device%s with shared virtual memory.",
+                   cl->device.traits.name, seen, seen == 1 ? "" : "s");
+}
+
+static pond_status_t connect(pond_cl_t *cl, unsigned ordinal) {
+  pond_device_traits_t *traits = &cl->device.traits;
+  POND_TRY(pond_library_load(&library, &cl->api));
+  POND_TRY(find_device(cl, ordinal));
+  char name[1024] = "";
+  cl->api.clGetDeviceInfo(cl->handle, POND_CL_DEVICE_NAME, sizeof name, name, NULL);
+  snprintf(traits->description, sizeof traits->description, "%.95s", name);
+  traits->capacity = number_of(cl, cl->handle, POND_CL_DEVICE_GLOBAL_MEM_SIZE);
+  traits->largest_region = number_of(cl, cl->handle, POND_CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  int result;
+  cl->context = cl->api.clCreateContext(NULL, 1, &cl->handle, NULL, NULL, &result);
+  POND_TRY(pond_cl_check(cl, "clCreateContext", result));
+  return cl->device.ops->stream_create(&cl->device, &cl->default_queue);
+}
+
+pond_status_t pond_opencl_open(unsigned ordinal, pond_device_t **out_device) {
+  pond_cl_t *cl = pond_heap_alloc(sizeof *cl);
+  if (!cl) return POND_OUT_OF_MEMORY;
+  pond_device_t *device = &cl->device;
+  device->ops = &pond_cl_ops;
+  device->traits = (pond_device_traits_t){
+      .platform = POND_PLATFORM_OPENCL,
+      .alignment = 256,
+      .region_alignment = SVM_ALIGNMENT,
+      .page_size = 2 * POND_MIB,
+      .can_be_lost = true,
+  };
+  snprintf(device->traits.name, sizeof device->traits.name, "opencl:%u", ordinal);
+  pond_status_t status = connect(cl, ordinal);
+  if (status == POND_OK) {
+    *out_device = device;
+  } else {
+    pond_cl_close(device);
+  }
+  return status;
+}

@@ -1,0 +1,182 @@
+#include "device/backends/soft/queue.h"
+
+#include <string.h>
+
+#include "base/fork.h"
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "base/status.h"
+
+/* How many pieces of work this thread is inside. Only such a thread can wait for itself. */
+static _Thread_local unsigned work_depth;
+
+void pond_work_run(const pond_soft_device_t *soft, const pond_work_t *work) {
+  bool has_memory = !soft->device.traits.has_no_memory;
+  if (work->kind == POND_WORK_CALL) {
+    work->call.function(work->call.arg);
+  } else if (work->kind == POND_WORK_COPY && has_memory) {
+    memcpy(work->bytes.to, work->bytes.from, work->bytes.size);
+  } else if (work->kind == POND_WORK_FILL && has_memory) {
+    memset(work->bytes.to, work->bytes.value, work->bytes.size);
+  }
+}
+
+pond_queue_t *pond_queue_create(pond_soft_device_t *soft) {
+  pond_queue_t *queue = pond_heap_alloc(sizeof *queue);
+  if (!queue) return NULL;
+  queue->soft = soft;
+  queue->id = ++soft->last_id;
+  queue->forks = pond_forks;
+  queue->references = 1;
+  queue->open = true;
+  queue->next = soft->queues;
+  if (queue->next) queue->next->prev = queue;
+  soft->queues = queue;
+  return queue;
+}
+
+void pond_queue_release(pond_queue_t *queue) {
+  if (!queue || --queue->references > 0) return;
+  *(queue->prev ? &queue->prev->next : &queue->soft->queues) = queue->next;
+  if (queue->next) queue->next->prev = queue->prev;
+  pond_heap_free(queue);
+}
+
+pond_status_t pond_queue_submit(pond_queue_t *queue, const pond_work_t *work) {
+  if (work->kind == POND_WORK_WAIT && pond_queue_point_passed(&work->fence)) return POND_OK;
+  pond_work_t *copy = pond_heap_alloc(sizeof *copy);
+  if (!copy) return POND_OUT_OF_MEMORY;
+  *copy = *work;
+  if (work->kind == POND_WORK_WAIT) work->fence.queue->references++;
+  if (!queue->head) queue->references++;
+  *(queue->head ? &queue->tail->next : &queue->head) = copy;
+  queue->tail = copy;
+  queue->submitted++;
+  queue->soft->queued_work++;
+  pond_cond_wake(&queue->changed);
+  return POND_OK;
+}
+
+/* Bracket the program's own code, which runs without the lock and holds up the queue. */
+static void enter_work(pond_queue_t *queue) {
+  queue->runner = pond_thread_serial();
+  pond_unlock(&queue->soft->lock);
+  work_depth++;
+}
+
+static void leave_work(pond_queue_t *queue) {
+  work_depth--;
+  pond_lock(&queue->soft->lock);
+  queue->runner = 0;
+}
+
+bool pond_queue_step(pond_queue_t *queue) {
+  pond_soft_device_t *soft = queue->soft;
+  pond_work_t *work = queue->head;
+  if (!work || queue->runner || queue->forks != pond_forks) return false;
+  if (work->kind == POND_WORK_WAIT) {
+    if (!pond_queue_point_passed(&work->fence)) return false;
+    pond_queue_release(work->fence.queue);
+  } else {
+    enter_work(queue);
+    pond_work_run(soft, work);
+    leave_work(queue);
+  }
+  queue->head = work->next;
+  queue->finished++;
+  soft->queued_work--;
+  pond_heap_free(work);
+  pond_cond_wake(&soft->progress);
+  bool emptied = !queue->head;
+  if (pond_device_is_watched(&soft->device)) {
+    enter_work(queue);
+    pond_device_progressed(&soft->device, queue->id);
+    leave_work(queue);
+    pond_cond_wake(&soft->progress);
+  }
+  if (emptied) pond_queue_release(queue);
+  return true;
+}
+
+/* ---- Waiting ---- */
+
+static const pond_queue_point_t *first_within_horizon(void *const *fences, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    const pond_queue_point_t *fence = fences[i];
+    if (!fence->queue || fence->queue->horizon >= fence->count) return fence;
+  }
+  return NULL;
+}
+
+static bool can_pass_horizon(const pond_queue_t *queue, uint64_t self) {
+  const pond_work_t *work = queue->horizon_work;
+  if (work->kind == POND_WORK_WAIT) return work->fence.queue->horizon >= work->fence.count;
+  if (work != queue->head || !queue->runner) return true;
+  if (queue->runner == self) return false;
+  return !queue->awaited || first_within_horizon(queue->awaited, queue->awaited_count);
+}
+
+/* Returns a fence that can be passed while this thread stands still, or NULL. It plays all the
+ * queues forward on paper. Of several threads that come to wait for each other, the last finds the
+ * others blocked, and is refused. */
+static const pond_queue_point_t *find_passable(pond_soft_device_t *soft, void *const *fences,
+                                               size_t count) {
+  if (work_depth == 0) return fences[0];
+  uint64_t self = pond_thread_serial();
+  for (pond_queue_t *queue = soft->queues; queue; queue = queue->next) {
+    queue->horizon = queue->head ? queue->finished : queue->submitted; /* gates may yet open */
+    queue->horizon_work = queue->head;
+  }
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (pond_queue_t *queue = soft->queues; queue; queue = queue->next) {
+      for (; queue->horizon_work && can_pass_horizon(queue, self); moved = true) {
+        queue->horizon++;
+        queue->horizon_work = queue->horizon_work->next;
+      }
+    }
+  }
+  return first_within_horizon(fences, count);
+}
+
+/* Tells other threads' searches what the work that this thread is inside is blocked on. */
+static void publish_wait(pond_soft_device_t *soft, void *const *fences, size_t count) {
+  if (work_depth == 0) return;
+  uint64_t self = pond_thread_serial();
+  for (pond_queue_t *queue = soft->queues; queue; queue = queue->next) {
+    if (queue->runner != self) continue;
+    queue->awaited = fences;
+    queue->awaited_count = count;
+  }
+}
+
+/* Runs the piece of work that `fence` needs next. False if that is up to another thread. */
+static bool step_toward(const pond_queue_point_t *fence) {
+  pond_queue_t *queue = fence->queue;
+  while (queue->head && queue->head->kind == POND_WORK_WAIT &&
+         !pond_queue_point_passed(&queue->head->fence)) {
+    queue = queue->head->fence.queue;
+  }
+  return pond_queue_step(queue);
+}
+
+pond_status_t pond_queue_wait_any(pond_soft_device_t *soft, void *const *fences, size_t count,
+                                  uint64_t deadline) {
+  for (const pond_queue_point_t *goal = NULL;;) {
+    for (size_t i = 0; i < count; i++) {
+      if (pond_queue_point_passed(fences[i])) return POND_OK;
+    }
+    if (!goal) goal = find_passable(soft, fences, count);
+    if (!goal) {
+      return POND_FAIL(POND_FAILED_PRECONDITION,
+                       "A launched function cannot wait for work that is waiting for it.");
+    }
+    if (!pond_soft_has_threads(soft) && step_toward(goal)) continue;
+    if (deadline == POND_NEVER) publish_wait(soft, fences, count);
+    pond_status_t status = pond_wait_on(&soft->progress, &soft->lock, &soft->device, deadline);
+    publish_wait(soft, NULL, 0);
+    if (status != POND_OK) return status;
+    if (!pond_soft_has_threads(soft))
+      goal = NULL; /* it may have come to wait for this thread meanwhile */
+  }
+}

@@ -1,0 +1,99 @@
+/* Streams in software, for the devices that have no driver: `host` and `sim`.
+ *
+ * A queue counts the work that it has been given and has finished, so an event is only a queue and
+ * a count. On `host` a thread drains each queue; on `sim` whoever advances or waits does. One lock
+ * guards all the queues of a device, and is dropped while work runs. */
+#ifndef POND_DEVICE_BACKENDS_SOFT_QUEUE_H
+#define POND_DEVICE_BACKENDS_SOFT_QUEUE_H
+
+#include "device/core/device.h"
+
+typedef struct pond_queue_t pond_queue_t;
+
+/* Passed once `queue` has finished `count` pieces of work; always, if `queue` is NULL. */
+typedef struct {
+  pond_queue_t *queue;
+  uint64_t count;
+} pond_queue_point_t;
+
+typedef struct pond_work_t {
+  enum { POND_WORK_CALL, POND_WORK_COPY, POND_WORK_FILL, POND_WORK_WAIT } kind;
+  union {
+    struct {
+      void (*function)(void *);
+      void *arg;
+    } call;
+    struct {
+      void *to;
+      const void *from; /* for a copy */
+      size_t size;
+      uint8_t value; /* for a fill */
+    } bytes;
+    pond_queue_point_t fence; /* holds a reference to its queue */
+  };
+  struct pond_work_t *next;
+} pond_work_t;
+
+/* A gate is a queue that has been given one piece of work, which is not there to run. */
+struct pond_queue_t {
+  struct pond_soft_device_t *soft;
+  uint64_t id;
+  unsigned forks;    /* pond_forks when it was made */
+  size_t references; /* its handle, its thread, each fence, and its work while it has any */
+  bool open;         /* it has a handle, so more work may come */
+  uint64_t thread;   /* of a per-thread stream; UINT64_MAX for the default stream, else 0 */
+  pond_work_t *head, *tail;
+  uint64_t submitted, finished;
+  pond_cond_t changed; /* work arrived, or the handle was destroyed */
+  pond_queue_t *prev, *next;
+
+  /* While the head runs: the serial number of its thread, and what that is blocked on, if any. */
+  uint64_t runner;
+  void *const *awaited; /* pointers to fences */
+  size_t awaited_count;
+  /* Scratch of the search for deadlock: how far the queue could get. */
+  uint64_t horizon;
+  const pond_work_t *horizon_work;
+};
+
+/* The first member of a `host` or `sim` device. */
+typedef struct pond_soft_device_t {
+  pond_device_t device;
+  pond_mutex_t lock;
+  pond_cond_t progress; /* some work has finished */
+  pond_queue_t *queues;
+  uint64_t last_id, queued_work;
+  pond_queue_t **handles; /* NULL where a value is not in use */
+  size_t handle_count;
+} pond_soft_device_t;
+
+/* Where the default stream is the calling thread, each other stream has a thread too. */
+static inline bool pond_soft_has_threads(const pond_soft_device_t *soft) {
+  return soft->device.traits.default_is_caller;
+}
+
+/* Runs a call, a copy or a fill now. */
+void pond_work_run(const pond_soft_device_t *soft, const pond_work_t *work);
+
+/* The caller of everything below holds the device's lock. */
+
+/* Returns an open queue with one reference, or NULL. */
+pond_queue_t *pond_queue_create(pond_soft_device_t *soft);
+void pond_queue_release(pond_queue_t *queue);
+
+/* Appends a copy of `work`. */
+pond_status_t pond_queue_submit(pond_queue_t *queue, const pond_work_t *work);
+
+/* Finishes the first piece of work, if it can run now. Drops the lock meanwhile. */
+bool pond_queue_step(pond_queue_t *queue);
+
+static inline bool pond_queue_point_passed(const pond_queue_point_t *fence) {
+  return !fence->queue || fence->queue->finished >= fence->count;
+}
+
+/* Blocks until one of the fences is passed. POND_FAILED_PRECONDITION if that would be for ever, and
+ * POND_TIMED_OUT at `deadline`. It can be interrupted. */
+pond_status_t pond_queue_wait_any(pond_soft_device_t *soft, void *const *fences, size_t count,
+                                  uint64_t deadline);
+
+#endif

@@ -1,0 +1,325 @@
+#include "device/backends/soft/streams.h"
+
+#include <string.h>
+
+#include "base/fork.h"
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "base/status.h"
+
+static pond_soft_device_t *lock_device(pond_device_t *device) {
+  pond_soft_device_t *soft = (pond_soft_device_t *)device;
+  pond_lock(&soft->lock);
+  return soft;
+}
+
+static pond_status_t unlock_with(pond_soft_device_t *soft, pond_status_t status) {
+  pond_unlock(&soft->lock);
+  return status;
+}
+
+/* ---- Handles. One is the device's address plus an index, so that a stale, foreign or made-up
+ * handle is refused without being followed. ---- */
+
+static void *handle_at(pond_soft_device_t *soft, size_t index) {
+  return (void *)((uintptr_t)soft + (index << 48));
+}
+
+static pond_queue_t **slot_of(pond_soft_device_t *soft, void *stream) {
+  size_t index = ((uintptr_t)stream - (uintptr_t)soft) >> 48;
+  bool open =
+      index < soft->handle_count && stream == handle_at(soft, index) && soft->handles[index];
+  if (open) return &soft->handles[index];
+  pond_error_set("%p is not a stream of %s, or has been destroyed.", stream,
+                 soft->device.traits.name);
+  return NULL;
+}
+
+static pond_status_t find_unused_slot(pond_soft_device_t *soft, size_t *out_index) {
+  size_t index = 0;
+  while (index < soft->handle_count && soft->handles[index]) index++;
+  *out_index = index;
+  if (index < soft->handle_count) return POND_OK;
+  if (index > UINT16_MAX) {
+    return POND_FAIL(POND_OUT_OF_MEMORY, "%s has %zu streams open, which is its limit.",
+                     soft->device.traits.name, index);
+  }
+  size_t count = index ? 2 * index : 16;
+  pond_queue_t **handles = pond_heap_alloc(count * sizeof(pond_queue_t *));
+  if (!handles) return POND_OUT_OF_MEMORY;
+  if (index) memcpy(handles, soft->handles, index * sizeof(pond_queue_t *));
+  pond_heap_free(soft->handles);
+  soft->handles = handles;
+  soft->handle_count = count;
+  return POND_OK;
+}
+
+/* The default and the per-thread streams come into being when they are first named. */
+static pond_status_t find_special_queue(pond_soft_device_t *soft, void *stream,
+                                        pond_queue_t **out_queue) {
+  uint64_t thread = stream ? pond_thread_serial() : UINT64_MAX;
+  pond_queue_t *queue = soft->queues;
+  while (queue && queue->thread != thread) queue = queue->next;
+  if (!queue) queue = pond_queue_create(soft);
+  if (!queue) return POND_OUT_OF_MEMORY;
+  queue->thread = thread;
+  if (!stream) queue->id = POND_DEFAULT_STREAM_ID;
+  *out_queue = queue;
+  return POND_OK;
+}
+
+/* Gives NULL for a stream that is the calling thread. */
+static pond_status_t find_queue(pond_soft_device_t *soft, void *stream, pond_queue_t **out_queue) {
+  *out_queue = NULL;
+  if (!stream && pond_soft_has_threads(soft)) return POND_OK;
+  if (!stream || stream == soft->device.traits.per_thread) {
+    return find_special_queue(soft, stream, out_queue);
+  }
+  pond_queue_t **slot = slot_of(soft, stream);
+  if (!slot) return POND_INVALID_ARGUMENT;
+  if ((*slot)->forks != pond_forks) return pond_refuse_inherited_stream();
+  *out_queue = *slot;
+  return POND_OK;
+}
+
+/* ---- Who runs the work ---- */
+
+/* A queue's thread. It keeps the device open until the queue is closed and empty. */
+static void *drain(void *arg) {
+  pond_queue_t *queue = arg;
+  pond_device_t *device = &queue->soft->device;
+  pond_soft_device_t *soft = lock_device(device);
+  while (queue->open || queue->head) {
+    if (!pond_queue_step(queue)) {
+      pond_cond_wait(queue->head ? &soft->progress : &queue->changed, &soft->lock);
+    }
+  }
+  pond_queue_release(queue);
+  pond_unlock(&soft->lock);
+  pond_device_unref(device);
+  return NULL;
+}
+
+/* Returns whether anything finished. A wait that is over costs no step. */
+static bool advance(pond_queue_t *queue, size_t *steps) {
+  uint64_t before = queue->finished;
+  while (queue->head) {
+    bool costs = queue->head->kind != POND_WORK_WAIT;
+    if ((costs && *steps == 0) || !pond_queue_step(queue)) break;
+    *steps -= costs;
+  }
+  return queue->finished != before;
+}
+
+pond_status_t pond_soft_advance(pond_device_t *device, void *stream, size_t steps) {
+  pond_soft_device_t *soft = lock_device(device);
+  pond_queue_t *queue;
+  pond_status_t status = find_queue(soft, stream, &queue);
+  if (queue) {
+    queue->references++;
+    advance(queue, &steps);
+    pond_queue_release(queue);
+  }
+  return unlock_with(soft, status);
+}
+
+void pond_soft_advance_all(pond_device_t *device, size_t steps) {
+  pond_soft_device_t *soft = lock_device(device);
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (pond_queue_t *queue = soft->queues, *next; queue; queue = next) {
+      size_t turn = steps > 0, allowed = turn; /* the queues take turns */
+      queue->references++;
+      moved |= advance(queue, &turn);
+      steps -= allowed - turn;
+      next = queue->next;
+      pond_queue_release(queue);
+    }
+  }
+  pond_unlock(&soft->lock);
+}
+
+void pond_soft_deinit(pond_soft_device_t *soft) {
+  pond_soft_advance_all(&soft->device, SIZE_MAX);
+  for (pond_queue_t *queue = soft->queues, *next; queue; queue = next) {
+    next = queue->next;
+    pond_heap_free(queue);
+  }
+  pond_heap_free(soft->handles);
+}
+
+/* ---- Streams ---- */
+
+static pond_status_t open_queue(pond_soft_device_t *soft, void **out_stream) {
+  size_t index;
+  POND_TRY(find_unused_slot(soft, &index));
+  pond_queue_t *queue = pond_queue_create(soft);
+  if (!queue) return POND_OUT_OF_MEMORY;
+  if (pond_soft_has_threads(soft)) {
+    pond_status_t status = pond_thread_start(drain, queue);
+    if (status != POND_OK) {
+      pond_queue_release(queue);
+      return status;
+    }
+    queue->references++;
+    pond_device_ref(&soft->device);
+  }
+  soft->handles[index] = queue;
+  *out_stream = handle_at(soft, index);
+  return POND_OK;
+}
+
+pond_status_t pond_soft_stream_create(pond_device_t *device, void **out_stream) {
+  pond_soft_device_t *soft = lock_device(device);
+  return unlock_with(soft, open_queue(soft, out_stream));
+}
+
+pond_status_t pond_soft_stream_close(pond_device_t *device, void *stream) {
+  pond_soft_device_t *soft = lock_device(device);
+  pond_queue_t **slot = slot_of(soft, stream);
+  if (!slot) return unlock_with(soft, POND_INVALID_ARGUMENT);
+  (*slot)->open = false;
+  pond_cond_wake(&(*slot)->changed);
+  pond_queue_release(*slot);
+  *slot = NULL;
+  return unlock_with(soft, POND_OK);
+}
+
+void pond_soft_stream_destroy(pond_device_t *device, void *stream) {
+  pond_soft_stream_close(device, stream);
+}
+
+pond_status_t pond_soft_stream_identify(pond_device_t *device, void *stream, uint64_t *out_id) {
+  pond_soft_device_t *soft = lock_device(device);
+  pond_queue_t *queue;
+  pond_status_t status = find_queue(soft, stream, &queue);
+  *out_id = queue ? queue->id : 0;
+  return unlock_with(soft, status);
+}
+
+pond_status_t pond_soft_stream_query(pond_device_t *device, void *stream, bool *out_idle) {
+  pond_soft_device_t *soft = lock_device(device);
+  pond_queue_t *queue;
+  pond_status_t status = find_queue(soft, stream, &queue);
+  *out_idle = !queue || !queue->head;
+  return unlock_with(soft, status);
+}
+
+/* Callers rely on the work having run, so as with a driver this cannot be interrupted. */
+pond_status_t pond_soft_stream_synchronize(pond_device_t *device, void *stream) {
+  pond_queue_point_t fence = {0};
+  void *event = &fence;
+  POND_TRY(pond_soft_event_record(device, event, stream));
+  pond_interrupt_check_t check = pond_interrupt_check_swap(NULL);
+  pond_status_t status = pond_soft_event_wait_any(device, &event, 1);
+  pond_interrupt_check_swap(check);
+  pond_soft_device_t *soft = lock_device(device);
+  pond_queue_release(fence.queue);
+  return unlock_with(soft, status);
+}
+
+static pond_status_t submit(pond_device_t *device, void *stream, const pond_work_t *work) {
+  pond_soft_device_t *soft = (pond_soft_device_t *)device;
+  if (!stream && pond_soft_has_threads(soft)) {
+    pond_work_run(soft, work);
+    return POND_OK;
+  }
+  pond_lock(&soft->lock);
+  pond_queue_t *queue;
+  pond_status_t status = find_queue(soft, stream, &queue);
+  return unlock_with(soft, status == POND_OK ? pond_queue_submit(queue, work) : status);
+}
+
+pond_status_t pond_soft_stream_wait(pond_device_t *device, void *stream, void *event) {
+  const pond_queue_t *its = ((pond_queue_point_t *)event)->queue;
+  if (its && &its->soft->device != device) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "%p is not an event of %s.", event,
+                     device->traits.name);
+  }
+  if (!stream && device->traits.default_is_caller) {
+    return pond_soft_event_wait_any(device, &event, 1);
+  }
+  return submit(device, stream,
+                &(pond_work_t){.kind = POND_WORK_WAIT, .fence = *(pond_queue_point_t *)event});
+}
+
+pond_status_t pond_soft_launch(pond_device_t *device, void *stream, void (*function)(void *),
+                               void *arg) {
+  return submit(device, stream, &(pond_work_t){.kind = POND_WORK_CALL, .call = {function, arg}});
+}
+
+pond_status_t pond_soft_copy(pond_device_t *device, void *stream, void *to, const void *from,
+                             size_t size) {
+  return submit(device, stream,
+                &(pond_work_t){.kind = POND_WORK_COPY, .bytes = {to, from, size, 0}});
+}
+
+pond_status_t pond_soft_fill(pond_device_t *device, void *stream, void *to, uint8_t value,
+                             size_t size) {
+  return submit(device, stream,
+                &(pond_work_t){.kind = POND_WORK_FILL, .bytes = {to, NULL, size, value}});
+}
+
+/* ---- Events, which are fences ---- */
+
+pond_status_t pond_soft_event_create(pond_device_t *device, void **out_event) {
+  (void)device;
+  *out_event = pond_heap_alloc(sizeof(pond_queue_point_t));
+  return *out_event ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
+void pond_soft_event_destroy(pond_device_t *device, void *event) {
+  pond_soft_device_t *soft = lock_device(device);
+  pond_queue_release(((pond_queue_point_t *)event)->queue);
+  pond_unlock(&soft->lock);
+  pond_heap_free(event);
+}
+
+pond_status_t pond_soft_event_record(pond_device_t *device, void *event, void *stream) {
+  pond_soft_device_t *soft = lock_device(device);
+  pond_queue_point_t *fence = event;
+  pond_queue_t *queue;
+  pond_status_t status = find_queue(soft, stream, &queue);
+  if (status == POND_OK) {
+    if (queue) queue->references++;
+    pond_queue_release(fence->queue);
+    *fence = (pond_queue_point_t){queue, queue ? queue->submitted : 0};
+  }
+  return unlock_with(soft, status);
+}
+
+pond_status_t pond_soft_event_query(pond_device_t *device, void *event, bool *out_done) {
+  pond_soft_device_t *soft = lock_device(device);
+  *out_done = pond_queue_point_passed(event);
+  return unlock_with(soft, POND_OK);
+}
+
+pond_status_t pond_soft_event_wait_any(pond_device_t *device, void *const *events, size_t count) {
+  pond_soft_device_t *soft = lock_device(device);
+  return unlock_with(soft, pond_queue_wait_any(soft, events, count, POND_NEVER));
+}
+
+pond_status_t pond_soft_event_wait_until(pond_device_t *device, void *event, uint64_t deadline) {
+  pond_soft_device_t *soft = lock_device(device);
+  return unlock_with(soft, pond_queue_wait_any(soft, &event, 1, deadline));
+}
+
+pond_status_t pond_soft_gate_close(pond_device_t *device, void *stream, void **out_gate) {
+  pond_soft_device_t *soft = lock_device(device);
+  pond_queue_t *gate = pond_queue_create(soft);
+  if (gate) gate->submitted = 1;
+  pond_unlock(&soft->lock);
+  if (!gate) return POND_OUT_OF_MEMORY;
+  pond_status_t status = pond_soft_stream_wait(device, stream, &(pond_queue_point_t){gate, 1});
+  if (status != POND_OK) pond_soft_gate_open(device, gate);
+  *out_gate = gate;
+  return status;
+}
+
+void pond_soft_gate_open(pond_device_t *device, void *gate) {
+  pond_soft_device_t *soft = lock_device(device);
+  ((pond_queue_t *)gate)->finished = 1;
+  pond_queue_release(gate);
+  pond_cond_wake(&soft->progress);
+  pond_unlock(&soft->lock);
+}

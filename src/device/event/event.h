@@ -1,0 +1,93 @@
+/* Events, as the layers above see them.
+ *
+ * An event is a *leaf*, which is a point on a timeline or is completed by hand, or a *join* of
+ * leaves. Joining flattens, and leaves out what no longer matters, so no chain of dependent events
+ * grows deep or keeps its past alive. */
+#ifndef POND_DEVICE_EVENT_EVENT_H
+#define POND_DEVICE_EVENT_EVENT_H
+
+#include <millpond/event.h>
+
+#include "device/timeline/watch.h"
+
+typedef enum { POND_EVENT_MANUAL, POND_EVENT_POINT, POND_EVENT_JOIN } pond_event_kind_t;
+
+enum { POND_PENDING = -1 };
+
+struct pond_event_t {
+  pond_count_t references;
+  pond_event_kind_t kind;
+  _Atomic int outcome; /* of a leaf: POND_PENDING, or a status that never changes again */
+  char *message;       /* set before a failed outcome; NULL if there is none */
+  union {
+    struct {
+      uint64_t serial;      /* of its creation, so that joins report failures in a fixed order */
+      pond_count_t handles; /* those of the references that are the program's */
+      pond_cond_t completed;
+      pond_watch_t *watches; /* the latest first */
+    } manual;
+    struct {
+      pond_point_t point;          /* holds its timeline, and keeps its mark */
+      _Atomic(pond_mark_t *) lent; /* once the program has asked for the native event */
+    };
+    struct {
+      size_t count;
+      pond_event_t **leaves;
+      bool recorded; /* by a poisoned stream; the first leaf is the point */
+    } join;
+  };
+};
+
+/* An event that has succeeded. It is not counted, and can be released like any other. */
+extern pond_event_t pond_event_succeeded;
+
+/* The library's own references, which do not keep a manual event from being abandoned. */
+static inline pond_event_t *pond_event_ref(pond_event_t *event) {
+  if (event != &pond_event_succeeded) pond_count_up(&event->references);
+  return event;
+}
+void pond_event_unref(pond_event_t *event);
+
+/* Returns an event for a point, which takes over the keeping of its mark, or NULL. */
+pond_event_t *pond_event_at(pond_point_t point);
+
+/* The leaves of an event. A leaf is its own only one, for which this needs its address. */
+static inline pond_event_t *const *pond_event_leaves(pond_event_t *const *event,
+                                                     size_t *out_count) {
+  bool is_join = (*event)->kind == POND_EVENT_JOIN;
+  *out_count = is_join ? (*event)->join.count : 1;
+  return is_join ? (*event)->join.leaves : event;
+}
+
+/* A leaf's outcome or POND_PENDING: as far as is known, or after asking the driver. A point whose
+ * device is lost is done, with that error, and so is one whose work stayed behind at a fork. */
+static inline int pond_leaf_peek(pond_event_t *leaf) {
+  int outcome = atomic_load(&leaf->outcome);
+  if (outcome != POND_PENDING || leaf->kind != POND_EVENT_POINT) return outcome;
+  if (leaf->point.position <= pond_timeline_reached(leaf->point.timeline)) return POND_OK;
+  return pond_timeline_is_inherited(leaf->point.timeline) ? POND_FAILED_PRECONDITION : outcome;
+}
+int pond_leaf_poll(pond_event_t *leaf);
+
+/* The first failure that is known among an event's leaves, with the last error set; or POND_OK. */
+pond_status_t pond_event_outcome(pond_event_t *event);
+
+/* Blocks until every leaf is done, whatever their outcomes. */
+pond_status_t pond_event_await(pond_event_t *event, uint64_t deadline);
+
+/* pond_event_wait() for a caller that cannot give up: it has no timeout and is not interrupted. */
+pond_status_t pond_event_wait_uninterrupted(pond_event_t *event);
+
+/* Waits for leaves in turn, and then calls `done`. It is embedded in its owner, who keeps the
+ * leaves until then, so listening cannot fail. */
+typedef struct pond_listener_t {
+  void (*done)(struct pond_listener_t *listener);
+  pond_event_t *const *leaves;
+  size_t count;
+  pond_watch_t watch;
+} pond_listener_t;
+
+/* Call it with the first three fields set and no lock held. `done` may run before it returns. */
+void pond_listen(pond_listener_t *listener);
+
+#endif

@@ -1,0 +1,180 @@
+#include "device/event/event_set.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/heap.h"
+#include "base/status.h"
+#include "device/core/device.h"
+
+static uint64_t age(const pond_event_t *leaf) {
+  return leaf->kind == POND_EVENT_MANUAL ? leaf->manual.serial : 0;
+}
+
+static int by_age(const void *a, const void *b) {
+  uint64_t x = age(*(pond_event_t *const *)a), y = age(*(pond_event_t *const *)b);
+  return (x > y) - (x < y);
+}
+
+static size_t capacity_of(const pond_event_set_t *set) {
+  return set->spilled ? set->capacity : POND_EVENT_SET_INLINE;
+}
+
+static void compact(pond_event_set_t *set, bool ask_driver) {
+  pond_event_t **items = pond_event_set_items(set);
+  uint32_t sorted = set->points + 1;
+  while (sorted < set->count && age(items[sorted - 1]) <= age(items[sorted])) sorted++;
+  if (sorted < set->count) {
+    qsort(items + set->points, set->count - set->points, sizeof(pond_event_t *), by_age);
+  }
+  uint32_t kept = 0, points = 0;
+  bool failed = false;
+  for (uint32_t i = 0; i < set->count; i++) {
+    pond_event_t *leaf = items[i];
+    int outcome = ask_driver ? pond_leaf_poll(leaf) : pond_leaf_peek(leaf);
+    bool matters = outcome == POND_PENDING || (outcome != POND_OK && !failed);
+    if (matters && (kept == 0 || items[kept - 1] != leaf)) {
+      failed |= outcome != POND_PENDING;
+      points += i < set->points;
+      items[kept++] = leaf;
+    } else {
+      pond_event_unref(leaf);
+    }
+  }
+  set->count = kept;
+  set->points = points;
+}
+
+/* It grows unless compacting leaves it half empty, so each leaf pays for one compaction at most. */
+bool pond_event_set_reserve(pond_event_set_t *set, size_t extra) {
+  if (set->count + extra <= capacity_of(set)) return true;
+  compact(set, true);
+  size_t capacity = 2 * (set->count + extra);
+  if (capacity <= capacity_of(set)) return true;
+  pond_event_t **items =
+      capacity <= UINT32_MAX ? pond_heap_alloc(capacity * sizeof(pond_event_t *)) : NULL;
+  if (!items) return set->count + extra <= capacity_of(set);
+  memcpy(items, pond_event_set_items(set), set->count * sizeof(pond_event_t *));
+  pond_heap_free(set->spilled);
+  set->spilled = items;
+  set->capacity = (uint32_t)capacity;
+  return true;
+}
+
+/* Returns whether the set has a pending point of the same timeline, and now the later of the two.
+ */
+static bool supersede(pond_event_set_t *set, pond_event_t *leaf) {
+  pond_event_t **items = pond_event_set_items(set);
+  for (uint32_t i = 0; i < set->points; i++) {
+    if (items[i]->point.timeline != leaf->point.timeline || pond_leaf_peek(items[i]) > POND_OK)
+      continue;
+    if (items[i]->point.position < leaf->point.position) {
+      pond_event_unref(items[i]);
+      items[i] = pond_event_ref(leaf);
+    }
+    return true;
+  }
+  return false;
+}
+
+static bool add_leaf(pond_event_set_t *set, pond_event_t *leaf) {
+  int outcome = pond_leaf_peek(leaf);
+  bool is_point = leaf->kind == POND_EVENT_POINT && outcome == POND_PENDING;
+  if (outcome == POND_OK || (is_point && supersede(set, leaf))) return true;
+  if (!pond_event_set_reserve(set, 1)) return false;
+  pond_event_t **items = pond_event_set_items(set);
+  uint32_t at = set->count++;
+  if (is_point) {
+    items[at] = items[set->points];
+    at = set->points++;
+  }
+  items[at] = pond_event_ref(leaf);
+  return true;
+}
+
+static bool add_leaves(pond_event_set_t *set, pond_event_t *const *leaves, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    if (!add_leaf(set, leaves[i])) return false;
+  }
+  return true;
+}
+
+bool pond_event_set_add(pond_event_set_t *set, pond_event_t *event) {
+  size_t count;
+  pond_event_t *const *leaves = pond_event_leaves(&event, &count);
+  return add_leaves(set, leaves, count);
+}
+
+bool pond_event_set_add_all(pond_event_set_t *set, pond_event_set_t *others) {
+  return add_leaves(set, pond_event_set_items(others), others->count);
+}
+
+bool pond_leaf_is_fallible(pond_event_t *leaf, const pond_device_t *device) {
+  int outcome = pond_leaf_peek(leaf);
+  if (outcome != POND_PENDING || leaf->kind == POND_EVENT_MANUAL) return outcome != POND_OK;
+  const pond_device_t *its = leaf->point.timeline->device;
+  return its != device && its->traits.can_be_lost;
+}
+
+bool pond_event_set_add_fallible(pond_event_set_t *set, pond_event_t *event,
+                                 const pond_device_t *device) {
+  size_t count;
+  pond_event_t *const *leaves = pond_event_leaves(&event, &count);
+  for (size_t i = 0; i < count; i++) {
+    if (pond_leaf_is_fallible(leaves[i], device) && !add_leaf(set, leaves[i])) return false;
+  }
+  return true;
+}
+
+void pond_event_set_forget(pond_event_set_t *set, const pond_event_t *earlier,
+                           const pond_event_t *later) {
+  pond_event_t **items = pond_event_set_items(set);
+  for (uint32_t i = 0; i < set->points && later->kind == POND_EVENT_POINT; i++) {
+    if (items[i] != earlier) continue;
+    pond_event_unref(items[i]);
+    items[i] = items[--set->points];
+    items[set->points] = items[--set->count];
+    return;
+  }
+}
+
+void pond_event_set_clear(pond_event_set_t *set) {
+  if (set->count == 0 && !set->spilled) return;
+  pond_event_t **items = pond_event_set_items(set);
+  for (uint32_t i = 0; i < set->count; i++) pond_event_unref(items[i]);
+  if (set->spilled) pond_heap_free(set->spilled);
+  *set = (pond_event_set_t){0};
+}
+
+pond_event_t *pond_event_set_join(pond_event_set_t *set, pond_event_t *recorded) {
+  compact(set, false);
+  pond_event_t **items = pond_event_set_items(set);
+  if (set->count == 0) return pond_event_ref(recorded ? recorded : &pond_event_succeeded);
+  if (set->count == 1 && set->points == 1 && !recorded) return pond_event_ref(items[0]);
+
+  pond_event_t *join = pond_heap_alloc(sizeof *join + (set->count + 1) * sizeof(pond_event_t *));
+  if (!join) return NULL;
+  atomic_init(&join->references, 1);
+  join->kind = POND_EVENT_JOIN;
+  join->join.leaves = (pond_event_t **)(join + 1);
+  join->join.recorded = recorded != NULL;
+  if (recorded) join->join.leaves[join->join.count++] = pond_event_ref(recorded);
+  for (uint32_t i = 0; i < set->count; i++) {
+    join->join.leaves[join->join.count++] = pond_event_ref(items[i]);
+  }
+  return join;
+}
+
+pond_status_t pond_event_join(size_t count, pond_event_t *const *events, pond_event_t **out_event) {
+  POND_REQUIRE_OUT(out_event);
+  if (count > 0) POND_REQUIRE(events);
+  for (size_t i = 0; i < count; i++) {
+    if (!events[i]) return POND_FAIL(POND_INVALID_ARGUMENT, "%s: event %zu is NULL.", __func__, i);
+  }
+  pond_event_set_t set = {0};
+  size_t added = 0;
+  while (added < count && pond_event_set_add(&set, events[added])) added++;
+  if (added == count) *out_event = pond_event_set_join(&set, NULL);
+  pond_event_set_clear(&set);
+  return *out_event ? POND_OK : POND_OUT_OF_MEMORY;
+}

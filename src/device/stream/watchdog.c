@@ -1,0 +1,112 @@
+#include "device/stream/watchdog.h"
+
+#include <sys/resource.h>
+
+#include "base/fork.h"
+#include "device/core/device.h"
+#include "device/stream/gate.h"
+
+/* Patience is in ticks. A process that compiles a kernel, pins memory or loads data may keep the
+ * driver or a gate closed for longer, but it takes many page faults meanwhile. */
+enum { PATIENCE = 30, FEW_FAULTS = 64, CAUSES_AT_A_TIME = 64 };
+
+_Atomic uint64_t pond_watchdog_tick = 1000000000;
+
+static pond_mutex_t lock; /* guards the next two */
+static bool running, wanted;
+static atomic_bool nudging;      /* a thread is making the round of the GPUs */
+static _Atomic uintptr_t nudged; /* the address of the one that it is at */
+
+static void lock_for_fork(void) { pond_lock(&lock); }
+static void resume_parent(void) { pond_unlock(&lock); }
+
+static void resume_child(void) {
+  running = false;
+  atomic_store(&nudging, false);
+  pond_unlock(&lock);
+}
+
+POND_AT_FORK(POND_RANK_LEAF, lock_for_fork, resume_parent, resume_child)
+
+static void *nudge_all(void *arg) {
+  (void)arg;
+  for (pond_device_t *gpu; (gpu = pond_gates_next_gpu(atomic_load(&nudged)));) {
+    atomic_store(&nudged, (uintptr_t)gpu);
+    gpu->ops->nudge(gpu);
+    pond_device_unref(gpu);
+  }
+  atomic_store(&nudged, 0);
+  atomic_store(&nudging, false);
+  return NULL;
+}
+
+static void *fail_event(void *event) {
+  pond_event_complete(event, POND_FAILED_PRECONDITION,
+                      "The GPU's driver was waiting for a stream that waited for this event, so "
+                      "the event was failed to end the deadlock. CUDA does that to load a kernel: "
+                      "launch each kernel once beforehand, or set CUDA_MODULE_LOADING=EAGER.");
+  pond_event_unref(event);
+  return NULL;
+}
+
+/* Each gets a thread, since its callbacks may block in the driver until all gates are open. */
+static void fail_causes(uintptr_t gpu) {
+  pond_event_t *events[CAUSES_AT_A_TIME];
+  for (size_t i = pond_gates_list_causes(gpu, events, CAUSES_AT_A_TIME); i-- > 0;) {
+    if (pond_thread_start(fail_event, events[i]) != POND_OK) pond_event_unref(events[i]);
+  }
+}
+
+static long count_faults(void) {
+  struct rusage usage = {0};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
+static bool is_any_gpu_held_up(void) {
+  pond_device_t *gpu = pond_gates_next_gpu(0);
+  if (gpu) pond_device_unref(gpu);
+  return gpu != NULL;
+}
+
+/* A gate may have closed since the watchdog looked. If none has, it counts as ended. */
+static bool is_wanted(void) {
+  pond_lock(&lock);
+  bool answer = running = wanted;
+  wanted = false;
+  pond_unlock(&lock);
+  return answer;
+}
+
+static void *watch(void *arg) {
+  (void)arg;
+  for (unsigned quiet_ticks = 0;;) {
+    long faults = count_faults();
+    pond_sleep(atomic_load(&pond_watchdog_tick));
+    if (!is_any_gpu_held_up()) {
+      if (!is_wanted()) return NULL;
+      quiet_ticks = 0;
+    } else if (!atomic_exchange(&nudging, true)) {
+      quiet_ticks = 0;
+      if (pond_thread_start(nudge_all, NULL) != POND_OK) atomic_store(&nudging, false);
+    } else {
+      pond_gates_open_overdue();
+      bool quiet = count_faults() - faults < FEW_FAULTS;
+      if (quiet_ticks < PATIENCE) quiet_ticks = quiet ? quiet_ticks + 1 : 0;
+      if (quiet_ticks == PATIENCE) fail_causes(atomic_load(&nudged));
+    }
+  }
+}
+
+/* If no thread can be had, the next gate tries again. */
+void pond_watchdog_start(void) {
+  pond_lock(&lock);
+  bool start = !running;
+  running = true;
+  wanted = !start;
+  pond_unlock(&lock);
+  if (!start || pond_thread_start(watch, NULL) == POND_OK) return;
+  pond_lock(&lock);
+  running = false;
+  pond_unlock(&lock);
+}

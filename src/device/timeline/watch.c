@@ -1,0 +1,139 @@
+#include "device/timeline/watch.h"
+
+#include "base/interrupt.h"
+#include "device/core/device.h"
+#include "device/timeline/fence.h"
+
+static _Thread_local unsigned running_here;
+
+static bool is_before(const pond_watch_t *a, const pond_watch_t *b) {
+  return a->position != b->position ? a->position < b->position : a->serial < b->serial;
+}
+
+/* Of two skew heaps, either of which may be empty. */
+static pond_watch_t *merge(pond_watch_t *a, pond_watch_t *b) {
+  pond_watch_t *root, **link = &root;
+  while (a && b) {
+    pond_watch_t *first = is_before(a, b) ? a : b;
+    b = first == a ? b : a;
+    a = first->other;
+    first->other = first->next;
+    *link = first;
+    link = &first->next;
+  }
+  *link = a ? a : b;
+  return root;
+}
+
+/* The caller of these two holds the timeline's lock. */
+
+static pond_status_t poll_for(pond_timeline_t *timeline, uint64_t position, bool *out_reached) {
+  *out_reached = position <= pond_timeline_reached(timeline);
+  pond_status_t status = *out_reached ? POND_OK : pond_timeline_poll_locked(timeline, position);
+  *out_reached = position <= pond_timeline_reached(timeline);
+  return status;
+}
+
+static pond_watch_t *take_due(pond_timeline_t *timeline) {
+  pond_watch_t *watch = timeline->first_watch;
+  if (!watch) return NULL;
+  bool reached;
+  bool failed = poll_for(timeline, watch->position, &reached) == POND_DEVICE_ERROR;
+  if (!reached && !(failed && pond_device_is(timeline->device, POND_DEVICE_LOST))) return NULL;
+  timeline->first_watch = merge(watch->next, watch->other);
+  return watch;
+}
+
+/* The runner polls once more after each watch, in the same hold of the lock in which it gives up.
+ * So a thread that finds it at work can leave, knowing that its news will not be missed. */
+void pond_watches_run(pond_timeline_t *timeline) {
+  pond_lock(&timeline->lock);
+  for (pond_watch_t *watch; !timeline->running_watch && (watch = take_due(timeline));) {
+    timeline->running_watch = watch->position;
+    pond_unlock(&timeline->lock);
+    running_here++;
+    watch->run(watch);
+    running_here--;
+    atomic_fetch_sub(&timeline->device->watch_count, 1);
+    pond_lock(&timeline->lock);
+    timeline->running_watch = 0;
+    pond_cond_wake(&timeline->watch_ended);
+  }
+  pond_unlock(&timeline->lock);
+}
+
+void pond_watches_run_all(pond_device_t *device) {
+  if (atomic_load(&device->watch_count) == 0) return;
+  for (pond_timeline_t *timeline = NULL; (timeline = pond_timeline_next(device, timeline));) {
+    pond_watches_run(timeline);
+  }
+}
+
+pond_status_t pond_watches_settle(pond_timeline_t *timeline) {
+  if (atomic_load(&timeline->device->watch_count) == 0) return POND_OK;
+  uint64_t reached = pond_timeline_reached(timeline);
+  pond_watches_run(timeline);
+  if (running_here) return POND_OK; /* it might be waiting for itself */
+  pond_lock(&timeline->lock);
+  pond_status_t status = POND_OK;
+  while (status == POND_OK && timeline->running_watch && timeline->running_watch <= reached) {
+    status = pond_wait_on(&timeline->watch_ended, &timeline->lock, timeline->device, POND_NEVER);
+  }
+  pond_unlock(&timeline->lock);
+  return status;
+}
+
+static bool keep_monitoring(pond_device_t *device) {
+  pond_lock(&device->lock);
+  bool needed = device->monitored = atomic_load(&device->watch_count) > 0;
+  pond_unlock(&device->lock);
+  return needed;
+}
+
+static void *monitor(void *arg) {
+  pond_device_t *device = arg;
+  for (uint64_t pause = POND_SHORTEST_PAUSE; keep_monitoring(device);) {
+    pond_sleep(pause);
+    size_t before = atomic_load(&device->watch_count);
+    pond_fence_for_watches(device);
+    pond_watches_run_all(device);
+    bool quiet = atomic_load(&device->watch_count) == before;
+    pause = quiet ? pond_longer_pause(pause) : POND_SHORTEST_PAUSE;
+  }
+  pond_device_unref(device);
+  return NULL;
+}
+
+/* If no thread can be started, watches wait for the next one added, or for a synchronize. */
+static void start_monitor(pond_device_t *device) {
+  pond_lock(&device->lock);
+  bool failed = false;
+  if (!device->monitored && atomic_load(&device->watch_count)) {
+    failed = pond_thread_start(monitor, pond_device_ref(device)) != POND_OK;
+    device->monitored = !failed;
+  }
+  pond_unlock(&device->lock);
+  if (failed) pond_device_unref(device);
+}
+
+/* The count goes up before the poll. So work that the poll finds unfinished sees the count when it
+ * does finish, and runs the watches. */
+bool pond_watch_add(pond_watch_t *watch, pond_point_t point) {
+  /* Once the watch is listed, another thread may run it and let go of the timeline. */
+  pond_timeline_t *timeline = pond_timeline_retain_with_device(point.timeline);
+  pond_device_t *device = timeline->device;
+  atomic_fetch_add(&device->watch_count, 1);
+  pond_lock(&timeline->lock);
+  bool reached;
+  poll_for(timeline, point.position, &reached);
+  if (reached) {
+    atomic_fetch_sub(&device->watch_count, 1);
+  } else {
+    *watch = (pond_watch_t){watch->run, point.position, timeline->watches_added++, NULL, NULL};
+    timeline->first_watch = merge(timeline->first_watch, watch);
+  }
+  pond_unlock(&timeline->lock);
+  if (!reached && !device->traits.reports_progress) start_monitor(device);
+  pond_timeline_release_with_device(timeline);
+  return !reached;
+}

@@ -1,0 +1,30 @@
+/* Watches: code that runs when a timeline reaches a position.
+ *
+ * They run one at a time for each timeline, in order of position, with no lock held. On `host` and
+ * `sim` the thread that finished the work runs them. A GPU tells nobody, and its own callbacks may
+ * not call the driver, so there a thread polls for as long as any watch is waiting. */
+#ifndef POND_DEVICE_TIMELINE_WATCH_H
+#define POND_DEVICE_TIMELINE_WATCH_H
+
+#include "device/timeline/timeline.h"
+
+/* Embedded in its owner, so that adding one cannot fail. */
+typedef struct pond_watch_t {
+  /* May free the watch, or add it again. It also runs if the device is lost. */
+  void (*run)(struct pond_watch_t *watch);
+  uint64_t position, serial;
+  struct pond_watch_t *next, *other; /* a timeline keeps its watches in a skew heap */
+} pond_watch_t;
+
+/* Returns false, and adds nothing, if the point has been reached. Otherwise another thread may run
+ * the watch before this returns. Until it has run, its owner holds the timeline. */
+bool pond_watch_add(pond_watch_t *watch, pond_point_t point);
+
+/* Runs the watches that are due, unless another thread is doing so. */
+void pond_watches_run(pond_timeline_t *timeline);
+void pond_watches_run_all(pond_device_t *device);
+
+/* The same, and waits for that other thread too, as far as the timeline is known to have got. */
+pond_status_t pond_watches_settle(pond_timeline_t *timeline);
+
+#endif
