@@ -62,8 +62,10 @@ extern PyMethodDef buffer_functions[], explain_functions[], hook_functions[], po
 void origin_prepare(PyObject *prefixes);
 pond_tag_t origin_find(void);
 
-/* Has a thread that a stalled recording holds up let go of the GIL, and heed signals. If it cannot,
- * it sets an exception. */
-bool stalls_prepare(void);
+/* Finds how Python takes signals. If it cannot, it sets an exception. */
+bool signals_prepare(void);
+
+/* Has a thread that a stalled recording holds up let go of the GIL, and heed signals. */
+void stalls_prepare(void);
 
 #endif

@@ -10,6 +10,8 @@
 #include <pthread.h>
 #include <signal.h>
 
+#include "signals.h"
+
 static _Thread_local call_t *current;
 static PyObject *get_handler, *default_handler;
 
@@ -37,7 +39,11 @@ static bool will_raise_keyboard_interrupt(void) {
  * holder is waiting. */
 static bool check(pond_device_t *device, bool signalled) {
   static bool hook_interrupted;
+  static unsigned last_count;
   if (!Py_IsInitialized()) return false;
+  unsigned count = signals_count().ctrl_c;
+  if (count != last_count) signalled = true;
+  last_count = count;
   if (current) return current->type || run_handlers(current);
   if (!(signalled || hook_interrupted) || !device) return false;
   return hook_interrupted = will_raise_keyboard_interrupt();

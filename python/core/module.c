@@ -93,7 +93,9 @@ PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
   PyMethodDef *tables[] = {functions,      buffer_functions, explain_functions,
                            hook_functions, pool_functions,   stream_functions};
-  PyObject *module = interrupts_prepare() && stalls_prepare() ? PyModule_Create(&definition) : NULL;
+  stalls_prepare();
+  PyObject *module =
+      interrupts_prepare() && signals_prepare() ? PyModule_Create(&definition) : NULL;
   if (!module) return NULL;
 #ifdef Py_GIL_DISABLED
   PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);

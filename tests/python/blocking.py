@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import os
 import signal
-import threading
 
 import pytest
 
@@ -33,14 +32,21 @@ def busy(stream):
     stream.synchronize()
 
 
-def send_soon(number=signal.SIGINT):
+# Sends a signal to a task once the main thread of its parent sleeps, however loaded the machine is.
+SENDER = """
+sleep 0.02
+until grep -q '^State:.S' /proc/$PPID/status; do sleep 0.01; done
+kill -$1 $2
+"""
+
+
+def send_soon(number=signal.SIGINT, thread=None):
     """By another process, since a hook may wait with the GIL held."""
-    command = f"sleep 0.05; kill -{int(number)} {os.getpid()}"
-    sender = os.posix_spawnp("sh", ["sh", "-c", command], os.environ)
-    threading.Thread(target=os.waitpid, args=(sender, 0)).start()
+    receiver = thread.native_id if thread else os.getpid()
+    os.posix_spawnp("sh", ["sh", "-c", SENDER, "sh", str(int(number)), str(receiver)], os.environ)
 
 
-def assert_interrupted(call, *args):
-    send_soon()
+def assert_interrupted(call, *args, thread=None):
     with pytest.raises(KeyboardInterrupt):
+        send_soon(thread=thread)
         call(*args)

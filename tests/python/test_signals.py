@@ -85,6 +85,7 @@ def test_a_handler_runs_during_the_wait_and_decides_whether_it_goes_on():
 @pytest.mark.parametrize("library", ["numpy", "torch"])
 def test_ctrl_c_ends_a_hooked_request(library):
     import importlib
+    import threading
 
     from blocking import assert_interrupted, busy
 
@@ -97,6 +98,10 @@ def test_ctrl_c_ends_a_hooked_request(library):
         pool.free(block, stream)
         assert_interrupted(lambda: module.empty(48 * MIB, dtype=module.uint8))
         assert_interrupted(lambda: module.zeros(48 * MIB, dtype=module.uint8))
+        # A signal that another thread takes breaks no sleep, like one that comes between two.
+        other = threading.Thread(target=threading.Event().wait, daemon=True)
+        other.start()
+        assert_interrupted(lambda: module.zeros(48 * MIB, dtype=module.uint8), thread=other)
     assert module.ones(48 * MIB, dtype=module.uint8)[-1] == 1
 
 
