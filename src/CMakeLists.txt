@@ -4,6 +4,7 @@ find_package(Threads REQUIRED)
 add_library(millpond_objects OBJECT
   base/abi.c base/bytes.c base/fork.c base/heap.c base/map.c base/poison.c base/status.c base/tag.c
   base/thread.c base/vm.c
+  base/assert.c base/clock.c base/lock.c base/thread_state.c
   base/fork_lock.c base/interrupt.c base/plugin.c
   source/lender.c source/pages.c source/region.c source/source.c
   pool/alloc.c pool/assemble.c pool/bins.c pool/busy.c pool/checks.c pool/free.c pool/graph.c pool/idle.c

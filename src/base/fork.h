@@ -1,5 +1,8 @@
 /* Surviving fork(). A lock that another thread holds at that moment would stay locked in the child
- * for good, so each layer takes its shared locks beforehand. */
+ * for good, so the forking thread takes every shared lock beforehand.
+ *
+ * The library has one fork handler, which walks a table in the order of ranks. A file enters its
+ * own locks in the table with one of the macros below. */
 #ifndef POND_BASE_FORK_H
 #define POND_BASE_FORK_H
 
@@ -7,24 +10,36 @@
 
 #include "base/thread.h"
 
-/* The order of locks: a thread that holds one takes only those of lower ranks. */
-#define POND_RANK_LEAF 201
-#define POND_RANK_DEVICE 202
-#define POND_RANK_POOL 203
-#define POND_RANK_BUFFER 204
-#define POND_RANK_RUNTIME 205
+typedef struct pond_fork_entry_t {
+  pond_mutex_t *mutex; /* held across the fork, if not NULL */
+  void (*prepare)(void), (*in_parent)(void), (*in_child)(void); /* each may be NULL */
+  struct pond_fork_entry_t *next;
+} pond_fork_entry_t;
 
-/* Registers a file's handlers. Those registered last prepare first, and resume last. */
-#define POND_AT_FORK(rank, prepare, in_parent, in_child)               \
-  __attribute__((constructor(rank))) static void register_fork(void) { \
-    pthread_atfork(prepare, in_parent, in_child);                      \
+/* Only while the library is being loaded. */
+void pond_fork_table_add(pond_rank_t rank, pond_fork_entry_t *entry);
+
+#define POND_FORK_NAME(line) enter_in_fork_table_##line
+#define POND_FORK_ENTRY(line, rank, ...)                  \
+  POND_AT_LOAD static void POND_FORK_NAME(line)(void) {   \
+    static pond_fork_entry_t entry = {__VA_ARGS__, NULL}; \
+    pond_fork_table_add(rank, &entry);                    \
   }
 
-/* The same for a file that only has one lock to hold. */
-#define POND_LOCK_AT_FORK(rank, mutex)                           \
-  static void lock_for_fork(void) { pond_lock(&(mutex)); }       \
-  static void unlock_after_fork(void) { pond_unlock(&(mutex)); } \
-  POND_AT_FORK(rank, lock_for_fork, unlock_after_fork, unlock_after_fork)
+/* Holds a static mutex across the fork. */
+#define POND_LOCK_AT_FORK(rank, mutex) POND_FORK_ENTRY(__LINE__, rank, &(mutex), NULL, NULL, NULL)
+
+/* The same, and runs `in_child` while it is still held, to forget the threads that are gone. */
+#define POND_LOCK_AT_FORK_AND_RESET(rank, mutex, in_child) \
+  POND_FORK_ENTRY(__LINE__, rank, &(mutex), NULL, NULL, in_child)
+
+/* For the locks of many objects. `prepare` may take mutexes of `rank` or later ones in any order,
+ * and the other two release them. Earlier ranks prepare first, and resume last. */
+#define POND_AT_FORK(rank, prepare, in_parent, in_child) \
+  POND_FORK_ENTRY(__LINE__, rank, NULL, prepare, in_parent, in_child)
+
+/* Runs a function that takes no lock, before any of the child's other handlers. */
+#define POND_IN_FORKED_CHILD(function) POND_AT_FORK(POND_RANK_COUNT, NULL, NULL, function)
 
 /* How many forks lie between the program's start and this process. An object that notes it can
  * tell later that it is inherited, and that the threads which it knew are gone. */

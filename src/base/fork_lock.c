@@ -1,6 +1,6 @@
 #include "base/fork_lock.h"
 
-static pond_mutex_t list_lock; /* taken before any that it lists */
+static pond_mutex_t list_lock = POND_MUTEX(POND_RANK_FORK_LIST);
 static pond_fork_lock_t *list;
 
 void pond_fork_lock_add(pond_fork_lock_t *lock, pond_mutex_t *mutex,
@@ -36,7 +36,7 @@ static void resume_child(void) {
   unlock_after_fork();
 }
 
-POND_AT_FORK(POND_RANK_RUNTIME, lock_for_fork, unlock_after_fork, resume_child)
+POND_AT_FORK(POND_RANK_FORK_LIST, lock_for_fork, unlock_after_fork, resume_child)
 
 void pond_stripes_each(pond_stripes_t *stripes, void (*action)(pond_mutex_t *mutex)) {
   for (size_t i = 0; i < POND_STRIPES; i++) action(&stripes->at[i].mutex);

@@ -39,9 +39,13 @@ static inline size_t pond_stripe_of(const void *object) {
 /* Locks or unlocks them all. Whoever holds several takes them in this order. */
 void pond_stripes_each(pond_stripes_t *stripes, void (*action)(pond_mutex_t *mutex));
 
-#define POND_STRIPES_AT_FORK(rank, stripes)                                           \
-  static void lock_for_fork(void) { pond_stripes_each(&(stripes), pond_lock); }       \
-  static void unlock_after_fork(void) { pond_stripes_each(&(stripes), pond_unlock); } \
-  POND_AT_FORK(rank, lock_for_fork, unlock_after_fork, unlock_after_fork)
+/* Gives them their rank when the library is loaded, and holds them across fork(). */
+#define POND_STRIPES_AT_FORK(rank, stripes)                                                  \
+  POND_AT_LOAD static void rank_stripes(void) {                                              \
+    for (size_t i = 0; i < POND_STRIPES; i++) pond_mutex_init(&(stripes).at[i].mutex, rank); \
+  }                                                                                          \
+  static void lock_stripes(void) { pond_stripes_each(&(stripes), pond_lock); }               \
+  static void unlock_stripes(void) { pond_stripes_each(&(stripes), pond_unlock); }           \
+  POND_AT_FORK(rank, lock_stripes, unlock_stripes, unlock_stripes)
 
 #endif

@@ -11,46 +11,44 @@ enum {
   PAUSES_PER_WAIT = 64,
 };
 
-static _Thread_local pond_interrupt_check_t check_here;
-static _Thread_local uint64_t next_check;
-_Thread_local uint64_t pond_interruptions;
-
 pond_interrupt_check_t pond_interrupt_check_swap(pond_interrupt_check_t check) {
-  pond_interrupt_check_t old = check_here;
-  check_here = check;
+  pond_interrupt_check_t old = pond_thread()->interrupt_check;
+  pond_thread()->interrupt_check = check;
   return old;
 }
 
-bool pond_is_interruptible(void) { return check_here != NULL; }
+bool pond_is_interruptible(void) { return pond_thread()->interrupt_check != NULL; }
 
 pond_status_t pond_interrupted_since(uint64_t since) {
-  if (since == pond_interruptions) return POND_OK;
+  if (since == pond_thread()->interruptions) return POND_OK;
   return POND_FAIL(POND_INTERRUPTED, "The wait was interrupted.");
 }
 
 static bool is_check_due(uint64_t now) {
-  return check_here && (pond_signalled || now >= next_check);
+  return pond_thread()->interrupt_check &&
+         (pond_thread()->signalled || now >= pond_thread()->next_interrupt_check);
 }
 
 /* After an interruption the check stays due, so that the call's further waits end at once. */
 static pond_status_t run_check(pond_device_t *device) {
-  bool signalled = pond_signalled;
-  pond_signalled = false;
-  if (check_here(device, signalled)) {
-    next_check = 0;
-    return pond_interrupted_since(pond_interruptions++);
+  bool signalled = pond_thread()->signalled;
+  pond_thread()->signalled = false;
+  if (pond_thread()->interrupt_check(device, signalled)) {
+    pond_thread()->next_interrupt_check = 0;
+    return pond_interrupted_since(pond_thread()->interruptions++);
   }
-  next_check = pond_time_now() + CHECK_EVERY;
+  pond_thread()->next_interrupt_check = pond_time_now() + CHECK_EVERY;
   return POND_OK;
 }
 
 pond_status_t pond_wait_on(pond_cond_t *cond, pond_mutex_t *mutex, pond_device_t *device,
                            uint64_t deadline) {
-  if (!check_here) return pond_cond_wait_until(cond, mutex, deadline) ? POND_OK : POND_TIMED_OUT;
+  if (!pond_thread()->interrupt_check)
+    return pond_cond_wait_until(cond, mutex, deadline) ? POND_OK : POND_TIMED_OUT;
   uint64_t now = pond_time_now();
   if (now >= deadline) return POND_TIMED_OUT;
   if (!is_check_due(now)) {
-    pond_cond_wait_until(cond, mutex, pond_min(deadline, next_check));
+    pond_cond_wait_until(cond, mutex, pond_min(deadline, pond_thread()->next_interrupt_check));
     return POND_OK;
   }
   pond_unlock(mutex);

@@ -11,7 +11,7 @@ bool pond_is_interruptible(void);
 
 /* For a call that goes on after a wait that failed: note the count of this thread's interruptions
  * at its start, and before failing ask whether there has been another `since`. */
-extern _Thread_local uint64_t pond_interruptions;
+#define pond_interruptions (pond_thread()->interruptions)
 pond_status_t pond_interrupted_since(uint64_t since);
 
 /* Each is one round of a loop that waits. POND_OK means "look again", POND_TIMED_OUT comes with no

@@ -3,8 +3,9 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
-#include "base/fork.h"
+#include "base/compiler.h"
 
 static const char *path; /* of the plugin; NULL if this code cannot be unloaded */
 
@@ -19,7 +20,7 @@ static bool can_be_unloaded(const struct link_map *object) {
   return *object->l_name != '\0';
 }
 
-__attribute__((constructor(POND_RANK_LEAF))) static void find_plugin(void) {
+POND_AT_LOAD static void find_plugin(void) {
   Dl_info info;
   void *object;
   if (!dladdr1((const void *)&path, &info, &object, RTLD_DL_LINKMAP) || !can_be_unloaded(object))
@@ -28,7 +29,7 @@ __attribute__((constructor(POND_RANK_LEAF))) static void find_plugin(void) {
   has_last_act = pthread_key_create(&last_act, (void (*)(void *))(void (*)(void))dlclose) == 0;
 }
 
-__attribute__((destructor(POND_RANK_LEAF))) static void return_key(void) {
+POND_AT_UNLOAD static void return_key(void) {
   if (has_last_act) pthread_key_delete(last_act);
 }
 

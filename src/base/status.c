@@ -5,22 +5,22 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/thread_state.h"
 
-static _Thread_local char last_error[1024];
-
-const char *pond_last_error(void) { return last_error; }
+const char *pond_last_error(void) { return pond_thread()->last_error; }
 
 void pond_error_set(const char *format, ...) {
-  char text[sizeof last_error];
+  pond_thread_t *thread = pond_thread();
+  char text[sizeof thread->last_error];
   va_list args;
   va_start(args, format);
   vsnprintf(text, sizeof text, format, args);
   va_end(args);
   /* It may quote users' text, of which only lines and tabs may act on a terminal. */
-  char *to = last_error;
+  char *to = thread->last_error, *end = to + sizeof text;
   for (const char *from = text; *from;) {
     size_t length = *from == '\n' || *from == '\t' ? 1 : pond_text_plain_length(from);
-    if (to + (length ? length : sizeof "\\xNN" - 1) >= last_error + sizeof last_error) break;
+    if (to + (length ? length : sizeof "\\xNN" - 1) >= end) break;
     to = length ? mempcpy(to, from, length) : pond_text_put_byte(to, *from);
     from += length ? length : 1;
   }

@@ -19,8 +19,8 @@ typedef struct {
 
 typedef _Atomic(entry_t *) slot_t;
 
-pond_mutex_t pond_tags_lock;
-POND_LOCK_AT_FORK(POND_RANK_LEAF, pond_tags_lock)
+pond_mutex_t pond_tags_lock = POND_MUTEX(POND_RANK_TAGS);
+POND_LOCK_AT_FORK(POND_RANK_TAGS, pond_tags_lock)
 
 static _Atomic(slot_t *) chunks[CHUNKS];
 static pond_map_t by_name;
@@ -28,7 +28,6 @@ static pond_tag_t last_library, last_tag = POND_MOST_LIBRARIES;
 
 atomic_bool pond_tags_are_used;
 static _Atomic pond_tag_t fallback;
-static _Thread_local pond_tag_t here;
 
 static entry_t *entry_of(pond_tag_t tag) {
   slot_t *chunk = tag / CHUNK < CHUNKS ? atomic_load(&chunks[tag / CHUNK]) : NULL;
@@ -107,7 +106,7 @@ pond_status_t pond_tag_create_library(const char *name, pond_tag_t *out_tag) {
 }
 
 pond_tag_t pond_tag_current(void) {
-  pond_tag_t tag = here;
+  pond_tag_t tag = pond_thread()->tag;
   return tag ? tag : atomic_load_explicit(&fallback, memory_order_relaxed);
 }
 
@@ -117,8 +116,8 @@ static void note_use(pond_tag_t tag) {
 
 pond_tag_t pond_tag_swap(pond_tag_t tag) {
   note_use(tag);
-  pond_tag_t old = here;
-  here = tag;
+  pond_tag_t old = pond_thread()->tag;
+  pond_thread()->tag = tag;
   return old;
 }
 

@@ -237,7 +237,7 @@ pond_status_t pond_buffer_add_use(pond_buffer_t *buffer, pond_event_t *event) {
   POND_REQUIRE(event);
   lock_set_t locks = {0};
   pond_buffer_walk(buffer, add_lock, &locks);
-  each_lock(&locks, pond_lock);
+  each_lock(&locks, pond_lock_same_rank);
   pond_status_t status = pond_buffer_walk(buffer, make_room_for_use, event);
   if (status == POND_OK) pond_buffer_walk(buffer, add_use, event);
   each_lock(&locks, pond_unlock);

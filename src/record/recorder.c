@@ -366,8 +366,5 @@ static void resume_child(void) {
   pond_unlock(&lock);
 }
 
-__attribute__((constructor(POND_RANK_LEAF))) static void register_session(void) {
-  pthread_atfork(lock_session, unlock_session, resume_child);
-}
-
-POND_LOCK_AT_FORK(POND_RANK_RUNTIME, control_lock)
+POND_AT_FORK(POND_RANK_RECORDER, lock_session, unlock_session, resume_child)
+POND_LOCK_AT_FORK(POND_RANK_RECORD_CONTROL, control_lock)

@@ -14,7 +14,7 @@ typedef struct pond_maker_t {
 
 static _Thread_local thread_t this_thread;
 static pond_mutex_t waits_lock; /* guards every `waits_for`; taken after an owner's lock */
-POND_LOCK_AT_FORK(POND_RANK_LEAF, waits_lock)
+POND_LOCK_AT_FORK(POND_RANK_ONCE_WAITS, waits_lock)
 
 /* It lives on its thread's stack, under the owner's lock. */
 typedef struct pond_waiter_t {

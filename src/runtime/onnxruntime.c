@@ -10,7 +10,7 @@
 #include "runtime/onnxruntime_abi.h"
 
 static pond_mutex_t setup_lock;
-POND_LOCK_AT_FORK(POND_RANK_RUNTIME + 1, setup_lock)
+POND_LOCK_AT_FORK(POND_RANK_ONNXRUNTIME, setup_lock)
 
 static pond_pool_t *pool;
 static pond_alloc_options_t options = {.struct_size = sizeof options};

@@ -158,7 +158,7 @@ static void clear(pond_resource_manager_t *manager, const char *container) {
   }
 }
 
-__attribute__((constructor(POND_RANK_RUNTIME))) static void list_platform_managers(void) {
+POND_AT_LOAD static void list_platform_managers(void) {
   for (size_t i = 0; i < POND_PLATFORM_COUNT; i++) {
     pond_fork_lock_add(&platform_managers[i].at_fork, &platform_managers[i].lock, resume_child);
   }

@@ -1,0 +1,47 @@
+/* The order of all the library's locks. A thread that holds one may take only those further down
+ * this list. Checked builds verify that at every lock, and fork() takes them all in this order. */
+#ifndef POND_BASE_RANK_H
+#define POND_BASE_RANK_H
+
+typedef enum {
+  POND_RANK_NONE, /* a mutex that was only zeroed */
+
+  /* Runtime and recorder. */
+  POND_RANK_ONNXRUNTIME,    /* setting up its allocator */
+  POND_RANK_DEFAULTS,       /* the default pools */
+  POND_RANK_RECORD_CONTROL, /* starting and stopping a recording */
+  POND_RANK_FORK_LIST,      /* the list of the locks of the next rank */
+  POND_RANK_RUNTIME,        /* one tracker, compile cache or resource manager */
+
+  /* Hooks. */
+  POND_RANK_HOOK_GRAPHS,  /* the list of graphs that hooks have found */
+  POND_RANK_HOOK_GRAPH,   /* one of those graphs */
+  POND_RANK_HOOK_STREAMS, /* the streams that one hook has imported */
+
+  /* Buffers. */
+  POND_RANK_BUFFER, /* a stripe of buffers */
+
+  /* Pools. */
+  POND_RANK_THREAD_CACHES, /* parting a thread cache from its pool */
+  POND_RANK_REGISTRY,      /* the list of pools */
+  POND_RANK_POOL,
+  POND_RANK_THREAD_CACHE,
+
+  /* Devices. */
+  POND_RANK_OPEN_DEVICES, /* the list of them */
+  POND_RANK_DEVICE,
+  POND_RANK_TIMELINE,
+  POND_RANK_BACKEND, /* one device's software queues, or its GPU state */
+  POND_RANK_LEAF,    /* locks that have yet to get a rank of their own */
+
+  /* Any layer may take these, with any lock above held. */
+  POND_RANK_SOURCES,    /* the list of sources */
+  POND_RANK_TAGS,       /* the table of tags, and their tallies */
+  POND_RANK_RECORDER,   /* the recording's queue of rows */
+  POND_RANK_ONCE_WAITS, /* which thread waits for which creator */
+  POND_RANK_HEAP,
+
+  POND_RANK_COUNT
+} pond_rank_t;
+
+#endif

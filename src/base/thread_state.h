@@ -1,0 +1,70 @@
+/* All that the library keeps for each thread.
+ *
+ * Its only thread-local variable is the pointer to this. That one is initial-exec, so reading it is
+ * a load and never calls malloc(), and it is small enough for dlopen() to find room for. A layer
+ * that needs something for each thread adds a member here. */
+#ifndef POND_BASE_THREAD_STATE_H
+#define POND_BASE_THREAD_STATE_H
+
+#include <millpond/interrupt.h>
+#include <millpond/tag.h>
+#include <millpond/verdict.h>
+#include <stdalign.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/compiler.h"
+#include "base/rank.h"
+
+enum { POND_CACHES_PER_THREAD = 8, POND_MOST_AT_THREAD_END = 4 };
+
+/* It starts as all zeros but for `serial`, and lasts until the thread is gone, so the destructors
+ * of the program's own thread-local data can still call the library. */
+typedef struct pond_thread_t {
+  /* Pools. What every request reads comes first. */
+  alignas(64) struct pond_thread_cache_t *caches[POND_CACHES_PER_THREAD];
+  unsigned cache_misses;
+  unsigned busy_pools; /* those that it is working on outside their locks */
+  pond_tag_t origin;   /* where in the program its current request comes from */
+  const struct pond_reclaim_frame_t *reclaiming; /* the pools for which it is reclaiming memory */
+
+  /* Devices. */
+
+  /* Runtime. */
+  const struct pond_thread_t *waits_for; /* the thread whose creator it is waiting for */
+
+  /* Base. */
+  uint64_t serial; /* never 0, and no other thread ever has the same */
+  pond_tag_t tag;
+  bool signalled; /* a signal's handler has broken one of its sleeps */
+  pond_interrupt_check_t interrupt_check;
+  uint64_t next_interrupt_check, interruptions;
+  void (*at_end[POND_MOST_AT_THREAD_END])(void);
+  void *plugin_hold; /* kept until those have run */
+  bool has_ended;    /* they have */
+#ifdef POND_CHECKED
+  uint64_t held_ranks; /* a bit for each rank of which it holds a mutex */
+  uint32_t held_counts[POND_RANK_COUNT];
+#endif
+  pond_rank_t fork_rank; /* the rank whose fork handlers it is running, if any */
+
+  /* Reports of failure, kept here so that making one allocates nothing. */
+  pond_verdict_t last_verdict;
+  char last_error[1024];
+} pond_thread_t;
+
+extern _Thread_local pond_thread_t *pond_thread_pointer;
+__attribute__((cold, returns_nonnull)) pond_thread_t *pond_thread_attach(void);
+
+/* The calling thread's state. It takes no lock, uses no heap and cannot fail. */
+POND_INLINE pond_thread_t *pond_thread(void) {
+  pond_thread_t *thread = pond_thread_pointer;
+  return POND_LIKELY(thread) ? thread : pond_thread_attach();
+}
+
+static inline uint64_t pond_thread_serial(void) { return pond_thread()->serial; }
+
+/* For the fork handler: the caller has a new thread ID, and the other threads are gone. */
+void pond_thread_states_after_fork_child(void);
+
+#endif
