@@ -2,7 +2,7 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
 add_library(millpond_objects OBJECT
-  base/abi.c base/bytes.c base/fork.c base/heap.c base/map.c base/poison.c base/status.c base/tag.c
+  base/abi.c base/address_map.c base/bytes.c base/fork.c base/heap.c base/map.c base/poison.c base/status.c base/tag.c
   base/thread.c base/vm.c
   base/assert.c base/clock.c base/lock.c base/thread_state.c
   base/fork_lock.c base/interrupt.c base/plugin.c

@@ -3,6 +3,7 @@
 #define MILLPOND_DEVICE_H
 
 #include <millpond/status.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -55,5 +56,14 @@ POND_API pond_status_t pond_device_allow_peer(pond_device_t *device, pond_device
  * themselves, as CuPy does, which covers all memory but mapped pages. It succeeds if there are no
  * peers. */
 POND_API pond_status_t pond_device_allow_peers(pond_device_t *device);
+
+/* Whether `address` is among those that the "host" device has taken from the kernel for pools,
+ * whether or not a block is there now. It is true for every block of such a pool, and false for
+ * whatever another allocator has given out, so it tells which of the two a pointer goes back to.
+ * A GPU's pinned memory, and memory that the program lends to a pool, do not count.
+ *
+ * Any value may be passed. It takes no lock and no memory, so a malloc() or a signal handler may
+ * call it. */
+POND_API bool pond_host_owns(const void *address);
 
 #endif

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/address_map.h"
 #include "base/bytes.h"
 #include "base/heap.h"
 #include "base/poison.h"
@@ -30,6 +31,11 @@ static pond_status_t host_reserve(pond_device_t *device, uint64_t size, uint64_t
     refused("reserve addresses for", size);
     return POND_OUT_OF_MEMORY; /* whatever the code: Valgrind's is EINVAL */
   }
+  if (!pond_address_map_add(*out_address, size)) {
+    refused("give the map of addresses room for", size);
+    pond_vm_unreserve((void *)*out_address, size);
+    return POND_OUT_OF_MEMORY;
+  }
   pond_memory_add_roots(*out_address, size);
   return POND_OK;
 }
@@ -37,8 +43,11 @@ static pond_status_t host_reserve(pond_device_t *device, uint64_t size, uint64_t
 static void host_unreserve(pond_device_t *device, uint64_t address, uint64_t size) {
   (void)device;
   pond_memory_remove_roots(address, size);
+  pond_address_map_remove(address, size); /* first, since anyone may map the addresses next */
   pond_vm_unreserve((void *)address, size);
 }
+
+bool pond_host_owns(const void *address) { return pond_address_map_contains((uintptr_t)address); }
 
 static pond_status_t host_page_create(pond_device_t *device, uint64_t size, pond_page_t *out_page) {
   (void)device, (void)size;
@@ -52,7 +61,7 @@ static void host_page_destroy(pond_device_t *device, pond_page_t page, uint64_t 
 }
 
 /* Pages go one by one, since kernels before 6.17 cannot move a range that was itself put together
- * by moves. Only idle pages move, so where the kernel cannot  a
+ * by moves. Only idle pages move, so where the kernel cannot move one, a
  * fresh page serves as well, and costs only its faults. So it does in a process that is short of
  * mappings, since each moved page is one, and so is each hole that it leaves. */
 static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t size,
