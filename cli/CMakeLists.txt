@@ -22,7 +22,7 @@ file(CONFIGURE OUTPUT page.inc CONTENT "${page}\n")
 
 # Everything but main(), so that tests can link it.
 add_library(millpond_command STATIC
-  checker.c command.c command_devices.c command_replay.c command_report.c host_memory.c json.c
+  checker.c command.c command_devices.c command_replay.c command_report.c json.c
   ledger.c marks.c options.c progress.c replay.c report/sketch.c run.c size.c spool.c summary.c
   what_if.c)
 target_include_directories(millpond_command PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,12 +1,12 @@
 #include "options.h"
 
 #include <getopt.h>
+#include <millpond/size.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "shown.h"
-#include "size.h"
 
 void options_print_help(void) {
   puts(
@@ -44,8 +44,8 @@ __attribute__((format(printf, 1, 2))) static bool refuse(const char *format, ...
 }
 
 static bool take_capacity(options_t *options, const char *text) {
-  const char *problem = size_parse(text, &options->capacity_bytes);
-  if (problem) return refuse("--capacity '%s' %s", text, problem);
+  if (pond_size_parse(text, 0, &options->capacity_bytes) != POND_OK)
+    return refuse("--capacity %s", pond_last_error());
   return options->capacity_bytes > 0 || refuse("--capacity must be at least one byte");
 }
 

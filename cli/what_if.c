@@ -2,12 +2,12 @@
 
 #include <inttypes.h>
 #include <millpond/sim.h>
+#include <millpond/size.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "host_memory.h"
 #include "progress.h"
 #include "shown.h"
 
@@ -47,7 +47,7 @@ static pond_status_t open_target(const options_t *options, target_t *target) {
 /* Marks make every page resident, so a large trace must meet a limit before it meets the kernel's
  * OOM killer. A small one gets none, since a limit changes what the pool does. */
 static void stay_in_ram(target_t *target, uint64_t peak_live_bytes) {
-  uint64_t available = host_memory_read(NULL, NULL).available_bytes;
+  uint64_t available = pond_host_available_bytes();
   if (peak_live_bytes < available / 2) return;
   available -= available / 16;
   if (available < REPLAY_PAGE) available = REPLAY_PAGE; /* 0 would be no limit */

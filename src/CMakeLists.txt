@@ -18,6 +18,7 @@ add_library(millpond_objects OBJECT
   record/file.c record/gzip.c record/outlet.c record/queue.c record/recorder.c
   record/warning.c
   runtime/cache.c runtime/cache_open.c runtime/once.c runtime/onnxruntime.c
+  runtime/defaults.c runtime/host_memory.c runtime/size.c
   runtime/resources.c runtime/scope.c
   runtime/tracker.c runtime/tracker_memory.c)
 set_source_files_properties(runtime/onnxruntime.c PROPERTIES COMPILE_OPTIONS -fexceptions)

@@ -29,6 +29,7 @@
 #include <millpond/scope.h>
 #include <millpond/shape.h>
 #include <millpond/sim.h>
+#include <millpond/size.h>
 #include <millpond/source.h>
 #include <millpond/status.h>
 #include <millpond/stream.h>

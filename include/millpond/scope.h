@@ -5,14 +5,18 @@
 #include <millpond/pool.h>
 
 /* Lends the device's default pool, and creates it on first use. The pool and its device then last
- * as long as the process; pond_pool_release() leaves it alone. */
+ * as long as the process; pond_pool_release() leaves it alone.
+ *
+ * Its limit, idle time and headroom come from the environment, as docs/options.md describes.
+ * Errors: POND_INVALID_ARGUMENT, naming the variable, if one of those has a bad value. */
 POND_API pond_status_t pond_default_pool(pond_device_t *device, pond_pool_t **out_pool);
 
-/* The same for its pool of pinned memory, which has the default options. */
+/* The same for its pool of pinned memory, which takes only the limit from there. */
 POND_API pond_status_t pond_default_pinned_pool(pond_device_t *device, pond_pool_t **out_pool);
 
 /* Each sets what the default pool will be, in place of any earlier setting: a new pool with these
- * options, or `pool`, which a successful call takes over from the caller.
+ * options, or `pool`, which a successful call takes over from the caller. The environment sets
+ * nothing of such a pool.
  * Errors: POND_FAILED_PRECONDITION once the default pool has been used, or for a released pool. */
 POND_API pond_status_t pond_default_pool_configure(pond_device_t *device,
                                                    const pond_pool_options_t *options);

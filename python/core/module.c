@@ -1,6 +1,5 @@
 /* The module itself, and what all its functions share: errors, capsules and numbers. */
 #include "core.h"
-#include "host_memory.h"
 #include "size.h"
 
 #include <stdio.h>
@@ -66,10 +65,9 @@ int to_address(PyObject *number, void *out_address) {
 
 FUNCTION(parse_size) {
   const char *text;
-  uint64_t bytes;
-  if (!PyArg_ParseTuple(args, "s", &text)) return NULL;
-  const char *fault = size_parse(text, &bytes);
-  if (fault) return PyErr_Format(PyExc_ValueError, "'%s' %s", text, fault);
+  uint64_t whole, bytes;
+  if (!PyArg_ParseTuple(args, "sO&", &text, to_uint64, &whole)) return NULL;
+  if (!succeeded(pond_size_parse(text, whole, &bytes))) return NULL;
   return PyLong_FromUnsignedLongLong(bytes);
 }
 
@@ -80,9 +78,8 @@ FUNCTION(format_size) {
 }
 
 FUNCTION(host_memory) {
-  const char *groups = NULL, *root = NULL;
-  if (!PyArg_ParseTuple(args, "|yy", &groups, &root)) return NULL;
-  return PyLong_FromUnsignedLongLong(host_memory_read(groups, root).total_bytes);
+  if (!PyArg_ParseTuple(args, "")) return NULL;
+  return PyLong_FromUnsignedLongLong(pond_host_total_bytes());
 }
 
 static PyMethodDef functions[] = {ENTRY(parse_size), ENTRY(format_size), ENTRY(host_memory), {0}};

@@ -12,14 +12,6 @@ FUNCTION(pool_default) {
              : NULL;
 }
 
-/* Asks for plain regions in a default pool that has not been used yet. */
-FUNCTION(pool_default_to_plain_regions) {
-  pond_device_t *device;
-  pond_pool_options_t options = {.struct_size = sizeof options, .flags = POND_POOL_PLAIN_REGIONS};
-  if (!PyArg_ParseTuple(args, "O&", to_device, &device)) return NULL;
-  return NONE_IF(CALL(pond_default_pool_configure(device, &options)));
-}
-
 FUNCTION(pool_create) {
   pond_device_t *device;
   pond_pool_t *pool;
@@ -41,7 +33,6 @@ FUNCTION(pool_create) {
 SETTER(pool_trim)
 SETTER(pool_set_limit)
 SETTER(pool_set_headroom)
-SETTER(pool_prefer_headroom)
 SETTER(pool_set_idle_time)
 
 FUNCTION(pool_reset_peaks) {
@@ -88,18 +79,8 @@ FUNCTION(pool_stats) {
 }
 
 PyMethodDef pool_functions[] = {
-    ENTRY(pool_default),
-    ENTRY(pool_default_to_plain_regions),
-    ENTRY(pool_create),
-    ENTRY(pool_trim),
-    ENTRY(pool_set_limit),
-    ENTRY(pool_set_headroom),
-    ENTRY(pool_prefer_headroom),
-    ENTRY(pool_set_idle_time),
-    ENTRY(pool_reset_peaks),
-    ENTRY(pool_alloc),
-    ENTRY(pool_free),
-    ENTRY(pool_record_use),
-    ENTRY(pool_stats),
-    {0},
+    ENTRY(pool_default),     ENTRY(pool_create),       ENTRY(pool_trim),
+    ENTRY(pool_set_limit),   ENTRY(pool_set_headroom), ENTRY(pool_set_idle_time),
+    ENTRY(pool_reset_peaks), ENTRY(pool_alloc),        ENTRY(pool_free),
+    ENTRY(pool_record_use),  ENTRY(pool_stats),        {0},
 };

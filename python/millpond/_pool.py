@@ -1,24 +1,18 @@
 """Pools, and the default one of each device."""
 
 import builtins
-import contextlib
 import os
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from millpond import _core, _limits, _numpy, _verdict
 from millpond._buffer import Buffer
-from millpond._errors import FailedPreconditionError, InvalidArgumentError
-from millpond._settings import is_on
-from millpond._sizes import Size, host_memory, to_bytes
+from millpond._errors import InvalidArgumentError
+from millpond._sizes import Size, to_bytes
 from millpond._stream import Stream
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
-
-IDLE_SECONDS = 4
-MOST_HEADROOM = 512 << 20
 
 
 class Stats(NamedTuple):
@@ -87,8 +81,8 @@ class Pool:
 
     def _adopt(self, device: "_core.Device", handle: "_core.Pool", pinned: bool = False) -> Self:
         self._handle = handle
-        self.device, _, self._platform, _, capacity = _core.device_info(device)
-        self._capacity = host_memory() if pinned or self.device == "host" else capacity
+        self.device, _, _, _, capacity = _core.device_info(device)
+        self._capacity = _core.host_memory() if pinned or self.device == "host" else capacity
         return self
 
     def stats(self) -> Stats:
@@ -175,13 +169,6 @@ class Pool:
 default_pools: dict[str, Pool] = {}
 
 
-def _apply(variable: str, default: Size | None, setter: Callable[[Any], None]) -> None:
-    try:
-        setter(os.environ.get(variable) or default)
-    except ValueError as error:
-        raise InvalidArgumentError(f"{variable}: {error}") from None
-
-
 def _take_limit(pool: Pool, limit: str) -> None:
     try:
         pool._cap(limit)
@@ -197,27 +184,15 @@ def limit_everywhere(limit: str) -> None:
     for name in pools.keys() - _limits.asked.keys():
         _take_limit(pools[name], limit)
     _limits.Everywhere.limit = limit
-    for pool in pools.values():
-        if pool._platform in ("cuda", "hip"):
-            default_pool(pool.device, pinned=True)  # as in _set_up()
     _limits.check_all()
 
 
-def _set_up(pool: Pool, pinned: bool) -> None:
+def _restore_limit(pool: Pool, pinned: bool) -> None:
+    """The library has read the environment, which may no longer say what was asked for."""
     if not pinned and pool.device in _limits.asked:  # by the process that started this one
         pool.set_limit(_limits.asked[pool.device] or None)
     elif limit := _limits.everywhere():
         _take_limit(pool, limit)
-    if pinned:
-        return
-    if pool.device == "host":
-        _apply("MILLPOND_IDLE_TIME", IDLE_SECONDS, lambda s: pool.set_idle_time(float(s) or None))
-    elif pool._platform in ("cuda", "hip"):
-        _core.pool_prefer_headroom(pool._handle, min(MOST_HEADROOM, pool._capacity // 64))
-        if os.environ.get("MILLPOND_HEADROOM"):
-            _apply("MILLPOND_HEADROOM", None, pool.set_headroom)
-        if _limits.everywhere():  # PyTorch's hook reaches that pool without Python
-            default_pool(pool.device, pinned=True)
 
 
 def default_pool(device: str = "host", *, pinned: bool = False) -> Pool:
@@ -231,11 +206,8 @@ def default_pool(device: str = "host", *, pinned: bool = False) -> Pool:
         name = _core.device_info(opened)[0] + suffix
         if name in default_pools:
             return default_pools[name]
-        if not pinned and is_on("MILLPOND_PLAIN_REGIONS"):
-            with contextlib.suppress(FailedPreconditionError):  # another thread was first
-                _core.pool_default_to_plain_regions(opened)
         fresh = Pool.__new__(Pool)._adopt(opened, _core.pool_default(opened, pinned), pinned)
-        _set_up(fresh, pinned)
+        _restore_limit(fresh, pinned)
         pool = default_pools.setdefault(name, fresh)
     return pool
 

@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "device/device.h"
 #include "pool/access.h"
-#include "pool/observer.h"
+#include "runtime/defaults.h"
 
 /* A device's default pool. An unused one is empty and costs the device nothing, so configuring
  * simply creates it early. These are never freed, and their pools keep the devices open. */
@@ -18,19 +18,19 @@ typedef struct default_t {
   struct default_t *next;
 } default_t;
 
-static pond_mutex_t defaults_lock;
+static pond_mutex_t defaults_lock = POND_MUTEX(POND_RANK_DEFAULTS);
 static default_t *defaults;
-POND_LOCK_AT_FORK(POND_RANK_RUNTIME, defaults_lock)
+POND_LOCK_AT_FORK(POND_RANK_DEFAULTS, defaults_lock)
 
-/* Caller holds defaults_lock. */
 static default_t *find_default(const pond_device_t *device, bool pinned) {
+  POND_ASSERT_HELD(&defaults_lock);
   default_t *entry = defaults;
   while (entry && (pond_pool_device(entry->pool) != device || entry->pinned != pinned))
     entry = entry->next;
   return entry;
 }
 
-/* Caller holds defaults_lock. `*pool` becomes the one that the caller must release, if any. */
+/* `*pool` becomes the one that the caller must release, if any. */
 static pond_status_t install(pond_pool_t **pool, bool pinned) {
   pond_device_t *device = pond_pool_device(*pool);
   default_t *entry = find_default(device, pinned);
@@ -82,28 +82,26 @@ pond_status_t pond_default_pool_configure(pond_device_t *device,
   return status;
 }
 
-static pond_status_t create_default(pond_device_t *device, bool pinned, pond_pool_t **out_pool) {
-  pond_pool_options_t options = {.struct_size = sizeof options};
-  if (pinned) POND_TRY(pond_source_create(device, POND_MEMORY_PINNED, &options.source));
-  pond_status_t status = pond_pool_create(device, &options, out_pool);
-  pond_source_release(options.source);
-  return status;
+/* Lends the default pool, if there is one, which counts as its use. */
+static pond_pool_t *use_default(const pond_device_t *device, bool pinned) {
+  default_t *entry = find_default(device, pinned);
+  if (!entry) return NULL;
+  entry->used = true;
+  return entry->pool;
 }
 
 static pond_status_t lend_default(pond_device_t *device, bool pinned, pond_pool_t **out_pool) {
-  pond_before_pool_create(); /* which may take the recorder's lock, and that ranks with ours */
-  pond_pool_t *spare = NULL;
-  pond_status_t status = POND_OK;
   pond_lock(&defaults_lock);
-  if (!find_default(device, pinned)) {
-    status = create_default(device, pinned, &spare);
-    if (status == POND_OK) status = install(&spare, pinned);
-  }
-  default_t *entry = find_default(device, pinned);
-  if (entry) {
-    entry->used = true;
-    *out_pool = entry->pool;
-  }
+  *out_pool = use_default(device, pinned);
+  pond_unlock(&defaults_lock);
+  if (*out_pool) return POND_OK;
+
+  /* Creating calls the driver, so it is done unlocked, and another thread may be first. */
+  pond_pool_t *spare;
+  POND_TRY(pond_defaults_create_pool(device, pinned, &spare));
+  pond_lock(&defaults_lock);
+  pond_status_t status = find_default(device, pinned) ? POND_OK : install(&spare, pinned);
+  *out_pool = use_default(device, pinned);
   pond_unlock(&defaults_lock);
   pond_pool_release(spare);
   return status;

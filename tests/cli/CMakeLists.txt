@@ -1,6 +1,6 @@
 find_package(ZLIB REQUIRED)
 
-foreach(subject checker host_memory json marks size trace)
+foreach(subject checker json marks size trace)
   millpond_test(cli_${subject} test_${subject}.c)
   target_link_libraries(cli_${subject}_test PRIVATE millpond_command)
 endforeach()

@@ -5,7 +5,6 @@ import threading
 import pytest
 
 import millpond
-from millpond._sizes import host_memory
 
 
 def test_a_failure_carries_its_verdict():
@@ -29,13 +28,8 @@ def test_a_bad_limit_is_refused(limit):
         millpond.Pool("sim", limit)
 
 
-def test_a_percentage_is_of_the_container(tmp_path):
-    (tmp_path / "groups").write_text("0::/pod/job\n")
-    (tmp_path / "pod/job").mkdir(parents=True)
-    (tmp_path / "pod/job/memory.max").write_text("max\n")
-    (tmp_path / "pod/memory.max").write_text("1000000\n")
-    assert host_memory(tmp_path / "groups", tmp_path) == 1_000_000
-    assert millpond.Pool(limit="50%").stats().limit_bytes == host_memory() // 2
+def test_a_percentage_on_the_host_is_of_what_the_process_may_use():
+    assert millpond.Pool(limit="50%").stats().limit_bytes == millpond._core.host_memory() // 2
 
 
 def test_a_blocking_call_lets_other_threads_run():

@@ -10,7 +10,6 @@ import pytest
 from conftest import run
 
 import millpond
-from millpond._sizes import host_memory
 
 MIB = 1 << 20
 TOO_MUCH = "import numpy; numpy.empty(256 << 20, 'u1')"
@@ -293,29 +292,3 @@ def test_pytorchs_own_limit_in_the_environment_holds():
     millpond.install("torch")
     with pytest.raises(torch.OutOfMemoryError):
         torch.empty(torch.cuda.mem_get_info()[1] // 2, dtype=torch.uint8, device="cuda")
-
-
-NO_LIMIT = "9223372036854771712"
-
-
-@pytest.mark.parametrize(
-    ("groups", "files"),
-    [
-        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.high": "4096", "a/memory.max": "8192"}),
-        ("0::/", {"memory.max": "4096", "memory.high": "max"}),
-        ("0::/docker/c/job", {"job/memory.max": "4096", "memory.max": "8192"}),
-        ("4:memory:/docker/c\n0::/", {"memory/memory.limit_in_bytes": "4096"}),
-        (
-            "3:cpu:/x\n4:memory:/ecs/task/c",
-            {
-                "memory/memory.limit_in_bytes": NO_LIMIT,
-                "memory/memory.stat": "rss 1\nhierarchical_memory_limit 4096\nswap 2",
-            },
-        ),
-    ],
-)
-def test_a_containers_limit_is_found(tmp_path, groups, files):
-    for name, text in (files | {"groups": groups}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    assert host_memory(tmp_path / "groups", tmp_path) == 4096

@@ -4,7 +4,9 @@ foreach(topic cache forks resources)
   target_link_options(${topic}_test PRIVATE LINKER:--wrap=pond_cond_wait_until)
 endforeach()
 
-millpond_test(scopes test_scopes.c)
-target_link_libraries(scopes_test PRIVATE millpond_support)
+foreach(topic defaults host_memory scopes size)
+  millpond_test(${topic} test_${topic}.c)
+  target_link_libraries(${topic}_test PRIVATE millpond_support)
+endforeach()
 
 add_subdirectory(tracker)

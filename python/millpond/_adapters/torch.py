@@ -35,7 +35,9 @@ def _mark_step(optimizer: Any, *_: object) -> None:
 
 
 def _prepare_gpu(ordinal: int) -> None:
+    """The shim opens these two pools. Those that Python knows follow a limit that changes."""
     default_pool(f"cuda:{ordinal}")
+    default_pool(f"cuda:{ordinal}", pinned=True)
 
 
 def shims() -> list[str]:

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "host_memory.h"
-#include "testing.h"
+#include "runtime/host_memory.h"
+#include "support/testing.h"
 
 static void write_file(const char *name, const char *text) {
   char path[256];
@@ -24,7 +24,7 @@ static void write_file(const char *name, const char *text) {
 
 static void check(const char *groups, const char *root, uint64_t total, uint64_t available) {
   write_file("groups", groups);
-  host_memory_t memory = host_memory_read("groups", root);
+  pond_host_memory_t memory = pond_host_memory_read("groups", root);
   assert_int_equal(memory.total_bytes, total);
   assert_int_equal(memory.available_bytes, available);
 }
@@ -60,7 +60,7 @@ static void without_groups_there_is_the_machine(void **state) {
   (void)state;
   write_file("groups", "\nnonsense\n1:memory\n0::\n0::/gone\n");
   for (int i = 0; i < 2; i++) {
-    host_memory_t memory = host_memory_read(i ? "groups" : "none", "none");
+    pond_host_memory_t memory = pond_host_memory_read(i ? "groups" : "none", "none");
     assert_int_equal(memory.total_bytes, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
     assert_true(memory.available_bytes > 0 && memory.available_bytes <= memory.total_bytes);
   }

@@ -1,0 +1,109 @@
+#include "runtime/defaults.h"
+
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "base/status.h"
+#include "device/device.h"
+#include "runtime/size.h"
+
+#define DEFAULT_IDLE_MILLISECONDS 4000
+#define MOST_DEFAULT_HEADROOM (512 * POND_MIB)
+
+typedef struct {
+  uint64_t capacity; /* of a device's own memory; 0 for the host's, which is read on demand */
+  uint64_t limit_bytes, flags, idle_milliseconds, headroom_bytes;
+  bool headroom_is_strict;
+} settings_t;
+
+static pond_status_t read_size(const settings_t *settings, const char *text, uint64_t *out_bytes) {
+  uint64_t whole = settings->capacity ? settings->capacity : pond_host_total_bytes();
+  return pond_size_parse(text, whole, out_bytes);
+}
+
+static pond_status_t read_limit(settings_t *settings, const char *text) {
+  POND_TRY(read_size(settings, text, &settings->limit_bytes));
+  if (settings->limit_bytes > 0) return POND_OK;
+  return POND_FAIL(POND_INVALID_ARGUMENT, "A limit of nothing fits nothing; unset it for none.");
+}
+
+static pond_status_t read_headroom(settings_t *settings, const char *text) {
+  settings->headroom_is_strict = true;
+  return read_size(settings, text, &settings->headroom_bytes);
+}
+
+static pond_status_t read_idle_time(settings_t *settings, const char *text) {
+  double seconds;
+  if (!pond_number_parse(text, "", &seconds) || !(seconds >= 0 && seconds < 1e9))
+    return POND_FAIL(POND_INVALID_ARGUMENT, "'%s' is not a number of seconds, or 0", text);
+  uint64_t milliseconds =
+      (uint64_t)(seconds * 1000 + 0.5); /* NOLINT(bugprone-incorrect-roundings) */
+  settings->idle_milliseconds = seconds > 0 ? pond_max(milliseconds, 1) : 0;
+  return POND_OK;
+}
+
+static pond_status_t read_plain_regions(settings_t *settings, const char *text) {
+  static const char *const words[][2] = {
+      {"1", "0"}, {"true", "false"}, {"yes", "no"}, {"on", "off"}};
+  for (size_t i = 0; i < sizeof words / sizeof words[0]; i++) {
+    bool is_on = pond_text_is_word(text, words[i][0]);
+    if (is_on) settings->flags |= POND_POOL_PLAIN_REGIONS;
+    if (is_on || pond_text_is_word(text, words[i][1])) return POND_OK;
+  }
+  return POND_FAIL(POND_INVALID_ARGUMENT, "'%s' is neither 1 nor 0", text);
+}
+
+/* An empty variable counts as unset. A set-uid program heeds none. */
+static pond_status_t read_variable(settings_t *settings, const char *name,
+                                   pond_status_t (*read)(settings_t *, const char *text)) {
+  const char *text = secure_getenv(name);
+  pond_status_t status = text && *text ? read(settings, text) : POND_OK;
+  return status == POND_OK ? status : POND_FAIL(status, "%s: %s", name, pond_last_error());
+}
+
+static pond_status_t read_settings(const pond_device_t *device, bool pinned, settings_t *settings) {
+  pond_platform_t platform = device->traits.platform;
+  bool is_host_memory = pinned || platform == POND_PLATFORM_HOST;
+  *settings = (settings_t){.capacity = is_host_memory ? 0 : device->traits.capacity};
+  POND_TRY(read_variable(settings, "MILLPOND_LIMIT", read_limit));
+  if (pinned) return POND_OK;
+
+  POND_TRY(read_variable(settings, "MILLPOND_PLAIN_REGIONS", read_plain_regions));
+  if (platform == POND_PLATFORM_HOST) {
+    settings->idle_milliseconds = DEFAULT_IDLE_MILLISECONDS;
+    POND_TRY(read_variable(settings, "MILLPOND_IDLE_TIME", read_idle_time));
+  }
+  if (platform == POND_PLATFORM_CUDA || platform == POND_PLATFORM_HIP) {
+    settings->headroom_bytes = pond_min(MOST_DEFAULT_HEADROOM, settings->capacity / 64);
+    POND_TRY(read_variable(settings, "MILLPOND_HEADROOM", read_headroom));
+  }
+  return POND_OK;
+}
+
+/* Gives a pool the settings that are not among its options. */
+static pond_status_t apply(const settings_t *settings, pond_pool_t *pool) {
+  if (settings->idle_milliseconds)
+    POND_TRY(pond_pool_set_idle_time(pool, settings->idle_milliseconds));
+  if (!settings->headroom_bytes) return POND_OK;
+  return settings->headroom_is_strict ? pond_pool_set_headroom(pool, settings->headroom_bytes)
+                                      : pond_pool_prefer_headroom(pool, settings->headroom_bytes);
+}
+
+pond_status_t pond_defaults_create_pool(pond_device_t *device, bool pinned,
+                                        pond_pool_t **out_pool) {
+  settings_t settings;
+  POND_TRY(read_settings(device, pinned, &settings));
+  pond_pool_options_t options = {
+      .struct_size = sizeof options, .limit_bytes = settings.limit_bytes, .flags = settings.flags};
+  if (pinned) POND_TRY(pond_source_create(device, POND_MEMORY_PINNED, &options.source));
+  pond_pool_t *pool;
+  pond_status_t status = pond_pool_create(device, &options, &pool);
+  pond_source_release(options.source);
+  if (status == POND_OK) status = apply(&settings, pool);
+  if (status == POND_OK) {
+    *out_pool = pool;
+  } else {
+    pond_pool_release(pool);
+  }
+  return status;
+}

@@ -1,0 +1,84 @@
+/* What the environment gives the default pools. Each case has a process, and so pools, of its own.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "support/child.h"
+
+static pond_device_t *open_device(const char *name) {
+  pond_device_t *device;
+  child_check(pond_device_open(name, &device) == POND_OK);
+  return device;
+}
+
+static pond_pool_t *default_pool(const char *device) {
+  pond_pool_t *pool;
+  child_check(pond_default_pool(open_device(device), &pool) == POND_OK);
+  return pool;
+}
+
+static void take_a_limit(void) {
+  setenv("MILLPOND_LIMIT", "25%", 1);
+  pond_device_t *sim = open_device("sim");
+  pond_pool_t *pinned;
+  child_check(pond_default_pinned_pool(sim, &pinned) == POND_OK);
+  child_check(pool_stats(default_pool("sim")).limit_bytes == device_info(sim).capacity_bytes / 4);
+  child_check(pool_stats(default_pool("host")).limit_bytes == pond_host_total_bytes() / 4);
+  child_check(pool_stats(pinned).limit_bytes == pond_host_total_bytes() / 4);
+  setenv("MILLPOND_LIMIT", "", 1);
+  child_check(pool_stats(default_pool("sim:1")).limit_bytes == 0);
+}
+
+TEST(a_percentage_is_of_the_memory_that_each_pool_holds) { assert_child_succeeds(take_a_limit); }
+
+static void make_pools_by_hand(void) {
+  setenv("MILLPOND_LIMIT", "64MiB", 1);
+  child_check(pool_stats(new_pool(open_device("sim"), 0)).limit_bytes == 0);
+  child_check(pond_default_pool_configure(open_device("sim"), NULL) == POND_OK);
+  child_check(pool_stats(default_pool("sim")).limit_bytes == 0);
+}
+
+TEST(the_programs_own_pools_are_left_alone) { assert_child_succeeds(make_pools_by_hand); }
+
+/* The child's alarm ends it if the pages stay. */
+static void leave_pages_idle(void) {
+  setenv("MILLPOND_IDLE_TIME", "1e-2", 1);
+  pond_pool_t *pool = default_pool("host");
+  child_check(pond_pool_free(pool, new_block(pool, 64 * MIB, NULL), NULL) == POND_OK);
+  while (pool_stats(pool).committed_bytes > 0) usleep(1000);
+}
+
+TEST(idle_pages_of_the_host_go_back) { assert_child_succeeds(leave_pages_idle); }
+
+static void give_bad_values(void) {
+  static const struct {
+    const char *variable, *value, *message;
+  } cases[] = {
+      {"MILLPOND_LIMIT", "lots", "MILLPOND_LIMIT: 'lots' is not a size"},
+      {"MILLPOND_LIMIT", "0%", "MILLPOND_LIMIT: A limit of nothing"},
+      {"MILLPOND_IDLE_TIME", "4s", "MILLPOND_IDLE_TIME: '4s' is not a number of seconds"},
+      {"MILLPOND_IDLE_TIME", "-1", "MILLPOND_IDLE_TIME: '-1' is not"},
+      {"MILLPOND_IDLE_TIME", "nan", "MILLPOND_IDLE_TIME: 'nan' is not"},
+      {"MILLPOND_PLAIN_REGIONS", "2", "MILLPOND_PLAIN_REGIONS: '2' is neither 1 nor 0"},
+  };
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    setenv(cases[i].variable, cases[i].value, 1);
+    pond_pool_t *pool;
+    child_check(pond_default_pool(open_device("host"), &pool) == POND_INVALID_ARGUMENT && !pool);
+    child_check(strstr(pond_last_error(), cases[i].message));
+    unsetenv(cases[i].variable);
+  }
+  child_check(default_pool("host"));
+}
+
+TEST(a_bad_value_is_named_and_makes_no_pool) { assert_child_succeeds(give_bad_values); }
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_percentage_is_of_the_memory_that_each_pool_holds),
+      cmocka_unit_test(the_programs_own_pools_are_left_alone),
+      cmocka_unit_test(idle_pages_of_the_host_go_back),
+      cmocka_unit_test(a_bad_value_is_named_and_makes_no_pool),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
