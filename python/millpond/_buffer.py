@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from millpond import _core, _foreign_streams
+from millpond import _core, _defaults, _foreign_streams
 from millpond._errors import FailedPreconditionError, InvalidArgumentError
 from millpond._stream import Stream
 
@@ -82,17 +82,15 @@ class Buffer:
             raise BufferError(str(error)) from None
 
     def _copy(self, stream: Stream, *, to_host: bool) -> "Buffer":
-        from millpond._pool import default_pool  # which imports this module
-
         if not to_host:
-            pool, home = default_pool(self.device, pinned=self._pinned), stream
+            pool, home = _defaults.open_pool(self.device, self._pinned), stream
         else:
-            pool, home = default_pool(), Stream.borrow("host")
+            pool, home = _defaults.open_pool("host"), Stream.borrow("host")
             # A driver may block in a copy to the host, where Ctrl-C cannot reach it.
             _core.buffer_wait(self._handle)
             stream.record().wait()
         return Buffer(
-            _core.buffer_duplicate(pool._handle, home._handle, self._handle, stream._handle)
+            _core.buffer_duplicate(pool.handle, home._handle, self._handle, stream._handle)
         )
 
     def __repr__(self) -> str:

@@ -22,8 +22,9 @@ def _is_pytorchs_current(ordinal: int, native: int) -> bool:
 
 
 def lasts_while_held(cupy_stream: Any, ordinal: int) -> bool:
+    """CuPy knows the device of a stream that it made, and not of one from `from_external`."""
     is_external = isinstance(cupy_stream, sys.modules["cupy.cuda"].ExternalStream)
-    if not is_external and getattr(cupy_stream, "_foreign_stream_ref", None) is None:
+    if not is_external and cupy_stream.device_id >= 0:
         return True
     return cupy_stream.ptr <= PER_THREAD or _is_pytorchs_current(ordinal, cupy_stream.ptr)
 

@@ -8,10 +8,11 @@ import os
 import sys
 
 from millpond import _imports, _limits, _subprocesses, _workers
+from millpond._defaults import limit_everywhere
 from millpond._errors import Error, InvalidArgumentError, UnavailableError
 from millpond._locks import new_lock
 from millpond._notices import insist, tell
-from millpond._pool import default_pool, default_pools, limit_everywhere
+from millpond._pool import default_pool, default_pools
 from millpond._record import start_from_environment
 from millpond._settings import is_on
 
@@ -203,9 +204,9 @@ def _inherit(
     if limit and not os.environ.get("MILLPOND_LIMIT"):
         os.environ["MILLPOND_LIMIT"] = limit
     _limits.asked.update(limits)  # for the pools that are still to be opened
-    for device in limits.keys() & default_pools.keys():
+    for device in limits.keys() & default_pools().keys():
         try:
-            default_pools[device].set_limit(limits[device] or None)
+            default_pool(device).set_limit(limits[device] or None)
         except Error as error:  # a pool of workers would start this one again for ever
             insist(f"This worker does not have its parent's limit. {error}")
     if by_launcher:

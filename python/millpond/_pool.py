@@ -1,15 +1,14 @@
 """Pools, and the default one of each device."""
 
 import builtins
-import os
-import sys
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple
 
-from millpond import _core, _limits, _numpy, _verdict
+from millpond import _core, _defaults, _limits, _verdict
 from millpond._buffer import Buffer
 from millpond._errors import InvalidArgumentError
 from millpond._sizes import Size, to_bytes
 from millpond._stream import Stream
+from millpond._tiny_arrays import TinyArrays
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -47,24 +46,6 @@ def _native(stream: Stream | None) -> "_core.Stream | None":
     return stream._handle if stream else None
 
 
-class TinyArrays:
-    """The few freed blocks that the NumPy hook keeps, which a pool counts as live."""
-
-    keeping = not os.environ.get("MILLPOND_RECORD") and not os.environ.get("MILLPOND_DEBUG")
-    keeping &= getattr(sys, "_is_gil_enabled", lambda: True)()
-
-    @classmethod
-    def flush(cls) -> None:
-        _numpy.keep(cls.keeping)
-
-    @classmethod
-    def stop(cls) -> None:
-        """From now on each block matters, for its tag or in a recording."""
-        if cls.keeping:
-            cls.keeping = False
-            cls.flush()
-
-
 class Pool:
     """Blocks of one device's memory. Where a stream is None, it is the device's default one.
 
@@ -76,14 +57,11 @@ class Pool:
         self, device: str = "host", limit: Size | None = None, *, plain_regions: bool = False
     ) -> None:
         opened = _core.device_open(device)
-        self._adopt(opened, _core.pool_create(opened, plain_regions))
+        self._adopt(_defaults.RawPool.of(_core.pool_create(opened, plain_regions), opened))
         self.set_limit(limit)
 
-    def _adopt(self, device: "_core.Device", handle: "_core.Pool", pinned: bool = False) -> Self:
-        self._handle = handle
-        self.device, _, _, _, capacity = _core.device_info(device)
-        self._capacity = _core.host_memory() if pinned or self.device == "host" else capacity
-        return self
+    def _adopt(self, raw: _defaults.RawPool) -> None:
+        self._raw, self._handle, self.device = raw, raw.handle, raw.device
 
     def stats(self) -> Stats:
         """Its figures now."""
@@ -108,25 +86,17 @@ class Pool:
     def trim(self, keep: Size = 0) -> None:
         """Returns idle memory at once, until at most `keep` of it remains."""
         TinyArrays.flush()
-        _core.pool_trim(self._handle, to_bytes(keep, self._capacity))
+        _core.pool_trim(self._handle, to_bytes(keep, self._raw.capacity))
 
     def set_limit(self, limit: Size | None) -> None:
         """Caps what it holds, as bytes, "24GiB" or "80%". None removes the cap."""
-        size = self._cap(limit)
-        if default_pools.get(self.device) is self:
+        size = self._raw.set_limit(limit)
+        if _defaults.opened.get(self.device) is self._raw:
             _limits.note(self.device, size)
-
-    def _cap(self, limit: Size | None) -> int:
-        size = 0 if limit is None else to_bytes(limit, self._capacity)
-        if limit is not None and size == 0:
-            raise InvalidArgumentError("A limit of nothing fits nothing; None removes the limit.")
-        TinyArrays.flush()
-        _core.pool_set_limit(self._handle, size)
-        return size
 
     def set_headroom(self, headroom: Size) -> None:
         """Leaves this much of a GPU free, for NCCL, cuDNN and kernels."""
-        _core.pool_set_headroom(self._handle, to_bytes(headroom, self._capacity))
+        _core.pool_set_headroom(self._handle, to_bytes(headroom, self._raw.capacity))
 
     def set_idle_time(self, seconds: float | None) -> None:
         """On the host, returns pages that are not needed within this time. None is never."""
@@ -166,50 +136,28 @@ class Pool:
         return f"<millpond.Pool on {self.device}>"
 
 
-default_pools: dict[str, Pool] = {}
+_wrappers: dict[_defaults.RawPool, Pool] = {}
 
 
-def _take_limit(pool: Pool, limit: str) -> None:
-    try:
-        pool._cap(limit)
-    except ValueError as error:
-        raise InvalidArgumentError(f"MILLPOND_LIMIT: {error}") from None
+def _wrap(raw: _defaults.RawPool) -> Pool:
+    """Each default pool has one Python object."""
+    if raw not in _wrappers:
+        pool = Pool.__new__(Pool)
+        pool._adopt(raw)
+        _wrappers.setdefault(raw, pool)
+    return _wrappers[raw]
 
 
-def limit_everywhere(limit: str) -> None:
-    """Keeps a new value of MILLPOND_LIMIT, and gives it to the pools that are open already."""
-    if limit in ("", _limits.Everywhere.limit):
-        return
-    pools = dict(default_pools)
-    for name in pools.keys() - _limits.asked.keys():
-        _take_limit(pools[name], limit)
-    _limits.Everywhere.limit = limit
-    _limits.check_all()
-
-
-def _restore_limit(pool: Pool, pinned: bool) -> None:
-    """The library has read the environment, which may no longer say what was asked for."""
-    if not pinned and pool.device in _limits.asked:  # by the process that started this one
-        pool.set_limit(_limits.asked[pool.device] or None)
-    elif limit := _limits.everywhere():
-        _take_limit(pool, limit)
+def default_pools() -> dict[str, Pool]:
+    """Those that are open, by names such as "cuda:0" and "cuda:0/pinned"."""
+    return {name: _wrap(raw) for name, raw in dict(_defaults.opened).items()}
 
 
 def default_pool(device: str = "host", *, pinned: bool = False) -> Pool:
     """The pool that all the hooked libraries share on a device, or its pool of pinned memory."""
     if not isinstance(device, str):
         raise TypeError(f'A device is a name such as "host" or "cuda:0", not {device!r}.')
-    suffix = "/pinned" if pinned else ""
-    pool = default_pools.get(device + suffix)
-    if pool is None:
-        opened = _core.device_open(device)
-        name = _core.device_info(opened)[0] + suffix
-        if name in default_pools:
-            return default_pools[name]
-        fresh = Pool.__new__(Pool)._adopt(opened, _core.pool_default(opened, pinned), pinned)
-        _restore_limit(fresh, pinned)
-        pool = default_pools.setdefault(name, fresh)
-    return pool
+    return _wrap(_defaults.open_pool(device, pinned))
 
 
 def stats(device: str = "host") -> Stats:
@@ -224,7 +172,7 @@ def explain(device: str = "host") -> _verdict.Verdict:
 
 def trim(device: str | None = None) -> None:
     """Returns idle memory at once: of one device's default pool, or of all that are in use."""
-    for pool in [default_pool(device)] if device else list(default_pools.values()):
+    for pool in [default_pool(device)] if device else default_pools().values():
         pool.trim()
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from millpond import _core
 from millpond._errors import FailedPreconditionError, UnavailableError
-from millpond._pool import TinyArrays
+from millpond._tiny_arrays import TinyArrays
 from millpond._wrapping import replace
 
 _LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")

@@ -28,7 +28,7 @@ def _summarise(process: int) -> None:
         return
     size = _core.format_size
     lines = [f"hooked {', '.join(_install.hooked) or 'nothing: no supported library ran'}"]
-    for name, pool in _pool.default_pools.items():
+    for name, pool in _pool.default_pools().items():
         stats = pool.stats()
         if stats.allocations or stats.failures:
             limit = f" of a limit of {size(stats.limit_bytes)}" if stats.limit_bytes else ""

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 
 from millpond import _core
-from millpond._pool import TinyArrays
+from millpond._tiny_arrays import TinyArrays
 
 _outer = contextvars.ContextVar("millpond.tag", default=0)
 

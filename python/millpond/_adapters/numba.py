@@ -108,7 +108,7 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
 
     def get_memory_info(self) -> Any:
         free, total = driver.driver.cuMemGetInfo()
-        if pool := default_pools.get(f"cuda:{self.context.device.id}"):
+        if pool := default_pools().get(f"cuda:{self.context.device.id}"):
             account = pool.explain()
             free += account.idle_bytes + account.pending_bytes
         return cuda.MemoryInfo(free=free, total=total)
@@ -142,13 +142,13 @@ def _spare_the_pools_context() -> None:
 
     @functools.wraps(reset)
     def reset_numbas_part(device: Any) -> None:
-        if not any(name.startswith("cuda") for name in list(default_pools)):
+        if not any(name.startswith("cuda") for name in default_pools()):
             reset(device)
             return
         if (context := device.primary_context) is not None:
             context.reset()
             device.primary_context = None
-        if f"cuda:{device.id}" in default_pools:
+        if f"cuda:{device.id}" in default_pools():
             hook_of("numba", device.id).trim()
 
     driver.Device.reset = reset_numbas_part

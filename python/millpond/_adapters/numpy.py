@@ -10,7 +10,7 @@ import numpy
 from millpond import _limits, _numpy, _verdict
 from millpond._adapters import require_version
 from millpond._errors import FailedPreconditionError, UnavailableError
-from millpond._pool import TinyArrays
+from millpond._tiny_arrays import TinyArrays
 
 _REPLACED = "NumPy has been given another data handler."
 
