@@ -1,8 +1,18 @@
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+# The tests need only cmocka. One that needs more is skipped where that is missing, and prints a
+# line that begins with "Skipped: " to say why.
+find_path(CMOCKA_INCLUDE cmocka.h REQUIRED)
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+add_library(cmocka UNKNOWN IMPORTED GLOBAL)
+set_target_properties(cmocka PROPERTIES
+  IMPORTED_LOCATION ${CMOCKA_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${CMOCKA_INCLUDE})
 include(${PROJECT_SOURCE_DIR}/cmake/vendor_headers.cmake)
 
-enable_language(CXX)
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+endif()
+
 if(MILLPOND_SANITIZE MATCHES thread)
   add_compile_definitions(UNDER_TSAN)
 elseif(MILLPOND_SANITIZE MATCHES address)
@@ -15,10 +25,16 @@ endif()
 function(millpond_test name)
   add_executable(${name}_test ${ARGN})
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(${name}_test PRIVATE millpond::millpond_static PkgConfig::cmocka)
+  target_link_libraries(${name}_test PRIVATE millpond::millpond_static cmocka)
   add_test(NAME ${name} COMMAND ${name}_test)
   # Poisoning would keep pools off the paths that users get. The conformance suite runs with it.
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT MILLPOND_DEBUG=0)
+endfunction()
+
+# Stands in the list of tests for one that cannot be built here.
+function(millpond_skip_test name reason)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: ${reason}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
 endfunction()
 
 # A test of one platform, whose exit status 77 says that there is none. GPUs are the double's,
@@ -32,7 +48,7 @@ function(millpond_device_test name platform)
       set_tests_properties(${name}_waits PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
     endif()
   elseif(platform MATCHES "cuda|hip")
-    add_test(NAME ${name} COMMAND sh -c "echo 'No ${platform} headers for the double.'; exit 77")
+    millpond_skip_test(${name} "the driver double for ${platform} needs its vendor's headers.")
   else()
     add_test(NAME ${name} COMMAND ${ARGN})
   endif()

@@ -65,7 +65,7 @@ int main(int argc, char **argv) {
   pond_device_t *device;
   pond_status_t status = pond_device_open(argv[1], &device);
   if (status == POND_UNAVAILABLE) {
-    printf("Skipped all of %s: %s\n", argv[1], pond_last_error());
+    printf("Skipped: the conformance suite on %s. %s\n", argv[1], pond_last_error());
     return 77;
   }
   OK(status);

@@ -4,8 +4,9 @@
 set -euo pipefail
 if ! result=$("$1" --device "$2" --json 2>&1); then
   echo "$result"
-  [[ $result == *"did not load:"* || $result == *"No OpenCL device"* ]] && exit 77
-  exit 1
+  [[ $result == *"did not load:"* || $result == *"No OpenCL device"* ]] || exit 1
+  echo "Skipped: the example runtime on $2, which is absent."
+  exit 77
 fi
 echo "$result"
 field() { sed -nE "s/.*\"$1\": ([^,}]+).*/\1/p" <<<"$result"; }

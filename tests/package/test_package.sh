@@ -34,16 +34,20 @@ prefix=$scratch/prefix
 lib=$prefix/$libdir
 strict=(-std=c11 -Wall -Wextra -Wpedantic -Werror)
 
-export PKG_CONFIG_PATH=$lib/pkgconfig
-expect "pkg-config has the version" "$version" "$(pkg-config --modversion millpond)"
-read -ra shared_flags <<<"$(pkg-config --cflags --libs millpond)"
-read -ra static_flags <<<"$(pkg-config --cflags --libs --static millpond)"
-mkdir pkg-config
-"$CC" "${strict[@]}" "$consumer/main.c" "${shared_flags[@]}" -Wl,-rpath,"$lib" -o pkg-config/shared
-"$CC" "${strict[@]}" "$consumer/main.c" "${static_flags[@]/#-lmillpond/-l:libmillpond.a}" \
-  -o pkg-config/static
-expect_to_work pkg-config/shared libmillpond.so.0
-expect_to_work pkg-config/static
+if command -v pkg-config >/dev/null; then
+  export PKG_CONFIG_PATH=$lib/pkgconfig
+  expect "pkg-config has the version" "$version" "$(pkg-config --modversion millpond)"
+  read -ra shared_flags <<<"$(pkg-config --cflags --libs millpond)"
+  read -ra static_flags <<<"$(pkg-config --cflags --libs --static millpond)"
+  mkdir pkg-config
+  "$CC" "${strict[@]}" "$consumer/main.c" "${shared_flags[@]}" -Wl,-rpath,"$lib" -o pkg-config/shared
+  "$CC" "${strict[@]}" "$consumer/main.c" "${static_flags[@]/#-lmillpond/-l:libmillpond.a}" \
+    -o pkg-config/static
+  expect_to_work pkg-config/shared libmillpond.so.0
+  expect_to_work pkg-config/static
+else
+  echo "Skipped: building against the package by pkg-config, which is missing."
+fi
 
 "$CMAKE" -S "$consumer" -B find_package -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
 "$CMAKE" --build find_package
@@ -51,7 +55,8 @@ expect_to_work find_package/shared libmillpond.so.0
 expect_to_work find_package/static
 
 for compiler in "gcc -std=c11 -xc" "clang -std=c11 -xc" "g++ -std=c++17 -xc++" "clang++ -std=c++17 -xc++"; do
-  command -v "${compiler%% *}" >/dev/null || { echo "skipped: there is no $compiler"; continue; }
+  command -v "${compiler%% *}" >/dev/null ||
+    { echo "Skipped: compiling each header with ${compiler%% *}, which is missing."; continue; }
   for header in "$prefix"/include/millpond/*.h; do
     echo "#include <millpond/${header##*/}>
           int main(void) { return 0; }" | $compiler "${strict[@]:1}" -I"$prefix/include" -fsyntax-only -
@@ -66,7 +71,7 @@ if command -v bindgen >/dev/null && rustc --version &>/dev/null; then
     -L "$lib" -l millpond -C link-arg=-Wl,-rpath,"$lib"
   expect_to_work ./rust libmillpond.so.0
 else
-  echo "skipped: there is no bindgen, or no rustc"
+  echo "Skipped: using the package from Rust needs bindgen and rustc."
 fi
 
 # Preprocessing drops the comments, which also name functions.

@@ -2,7 +2,7 @@
 # and its blocking for a software stream (gate.c).
 add_library(millpond_support OBJECT gate.c heap_spy.c rig.c testing.c)
 target_include_directories(millpond_support PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(millpond_support PUBLIC millpond::millpond_static PkgConfig::cmocka)
+target_link_libraries(millpond_support PUBLIC millpond::millpond_static cmocka)
 foreach(function heap_alloc heap_free heap_alloc_table heap_free_table queue_wait_any)
   target_link_options(millpond_support INTERFACE LINKER:--wrap=pond_${function})
 endforeach()

@@ -45,7 +45,7 @@ TEST(an_ordinal_past_the_last_says_how_many_there_are) {
 
 int main(void) {
   if (pond_device_open("opencl", &device) != POND_OK) {
-    printf("Skipped: %s\n", pond_last_error());
+    printf("Skipped: the tests of OpenCL. %s\n", pond_last_error());
     return 77;
   }
   cl = pond_cl_of(device);
