@@ -55,4 +55,11 @@ const char *failure_of(Function function) {
   }
 }
 
+// For a deleter, which cannot throw. Only misuse, such as a second free, fails there.
+template <class Function>
+void warn_on_failure(Function function) noexcept {
+  const char *failure = failure_of(function);
+  if (failure) TORCH_WARN("A block could not be freed. ", failure);
+}
+
 }  // namespace millpond

@@ -14,7 +14,12 @@ c10::DeleterFnPtr earlier_deleter;
 void free_block(void *ptr) {
   if (!ptr) return;
   c10::profiledCPUMemoryReporter().Delete(ptr);
-  if (pond_pool_free(pool, ptr, nullptr) == POND_INVALID_ARGUMENT) earlier_deleter(ptr);
+  pond_status_t status = pond_pool_free(pool, ptr, nullptr);
+  if (status == POND_INVALID_ARGUMENT && !pond_host_owns(ptr)) {
+    earlier_deleter(ptr);
+  } else if (status != POND_OK) {
+    warn_on_failure([status] { check(status); });
+  }
 }
 
 struct CpuAllocator final : c10::Allocator {

@@ -70,13 +70,6 @@ inline void follow(c10::CachingAllocator::Stat &stat, int64_t value, int64_t &ri
   if (value < stat.current) stat.decrease(size_t(stat.current - value));
 }
 
-// For a deleter, which cannot throw. Only misuse, such as a second free, fails there.
-template <class Function>
-void warn_on_failure(Function function) noexcept {
-  const char *failure = failure_of(function);
-  if (failure) TORCH_WARN("A block could not be freed. ", failure);
-}
-
 void install_pinned_allocator();
 
 }  // namespace millpond

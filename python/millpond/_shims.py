@@ -77,7 +77,8 @@ def _compile(shim: str, target: Path) -> None:
         output = Path(folder, target.name)
         command = [
             *compiler,
-            *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-w"),
+            *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"),
+            *("-Wall", "-Wextra"),
             f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
             *(f"-I{get_include()}", f"-isystem{root / 'include'}", "-o", str(output)),
             *(str(_SOURCES / source) for source in sources),

@@ -269,3 +269,36 @@ def test_finding_lines_does_not_deadlock_on_a_lock_of_pytorchs():
         while sampler.is_alive():
             torch.default_generator.manual_seed(0)
     assert "(sample)" in pathlib.Path("run.csv").read_text()
+
+
+def test_pytorchs_deleter_refuses_a_second_free_and_passes_other_memory_on():
+    import subprocess
+    import sys
+    from pathlib import Path
+
+    import torch
+
+    root = Path(torch.__file__).parent
+    Path("probe.cc").write_text(
+        "#include <c10/core/CPUAllocator.h>\n"
+        'extern "C" void *take(size_t n) { return c10::GetCPUAllocator()->raw_allocate(n); }\n'
+        'extern "C" void give(void *ptr) { c10::GetCPUAllocator()->raw_deallocate(ptr); }'
+    )
+    flags = [f"-I{root}/include", f"-L{root}/lib", "-lc10"]
+    subprocess.run(["c++", "-std=c++20", "-shared", "-fPIC", "probe.cc", *flags], check=True)
+    code = """
+import ctypes, millpond, torch
+probe = ctypes.CDLL("./a.out")
+probe.take.restype, probe.give.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+earlier = probe.take(64 << 20)  # which glibc unmaps at its free
+millpond.install("torch.cpu")
+ours = probe.take(4096)
+probe.give(ours)
+probe.give(ours)
+probe.give(earlier)
+print(ctypes.CDLL(None).msync(ctypes.c_void_p((earlier + (1 << 20)) & -65536), 4096, 1))
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "-1\n"), result.stderr
+    assert result.stderr.count("could not be freed") == 1
+    assert "freed already" in result.stderr
