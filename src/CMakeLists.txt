@@ -4,7 +4,7 @@ find_package(Threads REQUIRED)
 add_library(millpond_objects OBJECT
   base/abi.c base/address_map.c base/bytes.c base/fork.c base/heap.c base/map.c base/poison.c base/status.c base/tag.c
   base/thread.c base/vm.c
-  base/assert.c base/clock.c base/lock.c base/thread_state.c
+  base/assert.c base/clock.c base/lock.c base/slab.c base/thread_state.c
   base/fork_lock.c base/interrupt.c base/plugin.c
   source/lender.c source/pages.c source/region.c source/source.c
   pool/alloc.c pool/assemble.c pool/bins.c pool/busy.c pool/checks.c pool/free.c pool/graph.c pool/idle.c
@@ -22,7 +22,6 @@ add_library(millpond_objects OBJECT
   runtime/resources.c runtime/scope.c
   runtime/tracker.c runtime/tracker_memory.c)
 set_source_files_properties(runtime/onnxruntime.c PROPERTIES COMPILE_OPTIONS -fexceptions)
-set_source_files_properties(base/heap.c PROPERTIES COMPILE_OPTIONS -fno-builtin-malloc)
 target_include_directories(millpond_objects PRIVATE . ../include)
 target_compile_options(millpond_objects PRIVATE -fno-plt -fno-semantic-interposition)
 

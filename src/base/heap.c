@@ -1,13 +1,24 @@
 #include "base/heap.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/bytes.h"
+#include "base/poison.h"
+#include "base/slab.h"
 #include "base/status.h"
 #include "base/vm.h"
 
-enum { CACHE_LINE = 64, LARGEST_CACHED = 1024 };
+enum { CACHE_LINE = 64 };
+
+/* A sanitizer or Valgrind must see the records as malloc()'s blocks, to find misuse and leaks of
+ * them, and to follow the program's pointers that they hold. */
+static bool uses_libc(void) {
+  static _Atomic enum { UNKNOWN, OURS, LIBC } heap;
+  if (POND_LIKELY(atomic_load_explicit(&heap, memory_order_relaxed) == OURS)) return false;
+  if (heap == UNKNOWN) heap = pond_malloc_is_watched() ? LIBC : OURS;
+  return heap == LIBC;
+}
 
 static void *checked(void *memory, size_t size) {
   if (!memory) {
@@ -16,35 +27,55 @@ static void *checked(void *memory, size_t size) {
   return memory;
 }
 
-/* glibc's calloc() passes over the per-thread cache that makes small blocks fast. The compiler
- * would turn malloc() and memset() back into it, so the build tells it not to. */
 void *pond_heap_alloc(size_t size) {
-  if (size > LARGEST_CACHED) return checked(calloc(1, size), size);
-  void *memory = malloc(size);
-  return checked(memory ? memset(memory, 0, size) : NULL, size);
+  return checked(uses_libc() ? calloc(1, size) : pond_slab_alloc(size), size);
 }
 
-void pond_heap_free(void *memory) { free(memory); }
+void pond_heap_free(void *memory) {
+  if (uses_libc()) {
+    free(memory);
+  } else if (memory) {
+    pond_slab_free(memory);
+  }
+}
+
+/* ---- Tables ---- */
+
+/* The word before the table points to the block that it is in. */
+static void *alloc_aligned(size_t size) {
+  if (uses_libc()) {
+    void *memory = aligned_alloc(CACHE_LINE, pond_round_up(size, CACHE_LINE));
+    return memory ? memset(memory, 0, size) : NULL;
+  }
+  void *block = pond_slab_alloc(size + CACHE_LINE);
+  if (!block) return NULL;
+  void **table = (void **)pond_round_up((uintptr_t)block + sizeof block, CACHE_LINE);
+  table[-1] = block;
+  return table;
+}
+
+static void *alloc_huge(size_t size) {
+  void *memory = pond_vm_reserve(size, POND_VM_HUGE_PAGE);
+  if (!memory) return NULL;
+  if (!pond_vm_commit(memory, size)) {
+    pond_vm_unreserve(memory, size);
+    return NULL;
+  }
+  pond_vm_prefer_huge_pages(memory, size);
+  return memory;
+}
 
 void *pond_heap_alloc_table(size_t size) {
-  if (size < POND_VM_HUGE_PAGE) {
-    void *memory = aligned_alloc(CACHE_LINE, pond_round_up(size, CACHE_LINE));
-    return checked(memory ? memset(memory, 0, size) : NULL, size);
-  }
-  size = pond_round_up(size, POND_VM_HUGE_PAGE);
-  void *memory = pond_vm_reserve(size, POND_VM_HUGE_PAGE);
-  if (memory && !pond_vm_commit(memory, size)) {
-    pond_vm_unreserve(memory, size);
-    memory = NULL;
-  }
-  if (memory) pond_vm_prefer_huge_pages(memory, size);
-  return checked(memory, size);
+  if (size < POND_VM_HUGE_PAGE) return checked(alloc_aligned(size), size);
+  return checked(alloc_huge(pond_round_up(size, POND_VM_HUGE_PAGE)), size);
 }
 
 void pond_heap_free_table(void *memory, size_t size) {
-  if (size < POND_VM_HUGE_PAGE) {
-    free(memory);
-  } else {
+  if (size >= POND_VM_HUGE_PAGE) {
     pond_vm_unreserve(memory, pond_round_up(size, POND_VM_HUGE_PAGE));
+  } else if (uses_libc()) {
+    free(memory);
+  } else if (memory) {
+    pond_slab_free(((void **)memory)[-1]);
   }
 }

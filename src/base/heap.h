@@ -1,4 +1,7 @@
-/* The library's own heap. All its records come from here, so tests can make any of them fail. */
+/* The library's own heap. All its records come from here, so tests can make any of them fail.
+ *
+ * It may be called with any lock held. It does not use malloc(), unless a sanitizer or Valgrind is
+ * watching that. */
 #ifndef POND_BASE_HEAP_H
 #define POND_BASE_HEAP_H
 

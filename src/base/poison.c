@@ -11,6 +11,8 @@ __attribute__((weak, visibility("default"))) void __lsan_register_root_region(co
                                                                               size_t size);
 __attribute__((weak, visibility("default"))) void __lsan_unregister_root_region(const void *address,
                                                                                 size_t size);
+__attribute__((weak, visibility("default"))) int __sanitizer_get_ownership(
+    const volatile void *address);
 /* NOLINTEND(*-reserved-identifier,cert-dcl*) */
 
 enum { IS_VALGRIND = 0x1001, MAKE_INACCESSIBLE = 0x4D430000, MAKE_DEFINED = 0x4D430002 };
@@ -42,6 +44,8 @@ static uint64_t ask_valgrind(uint64_t request, uint64_t address, uint64_t size) 
 bool pond_memory_is_watched(void) {
   return __asan_poison_memory_region || ask_valgrind(IS_VALGRIND, 0, 0);
 }
+
+bool pond_malloc_is_watched(void) { return __sanitizer_get_ownership || pond_memory_is_watched(); }
 
 void pond_memory_poison(uint64_t address, uint64_t size) {
   if (__asan_poison_memory_region) __asan_poison_memory_region((void *)address, size);

@@ -9,6 +9,9 @@
 /* Whether either is watching this process. Otherwise the rest do nothing. */
 bool pond_memory_is_watched(void);
 
+/* Whether either, or another sanitizer, has replaced malloc(). */
+bool pond_malloc_is_watched(void);
+
 void pond_memory_poison(uint64_t address, uint64_t size);
 void pond_memory_unpoison(uint64_t address, uint64_t size);
 

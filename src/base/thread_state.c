@@ -8,10 +8,11 @@
 #include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "base/vm.h"
 
 enum { BATCH = 64 };
 
@@ -67,9 +68,8 @@ static pond_thread_t *take_vacant(batch_t *batches, uint64_t owner) {
 }
 
 static bool add_batch(void) {
-  batch_t *batch =
-      mmap(NULL, sizeof *batch, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (batch == MAP_FAILED) return false;
+  batch_t *batch = pond_vm_map(sizeof *batch);
+  if (!batch) return false;
   batch_t *next = first.next;
   do {
     batch->next = next;
@@ -99,7 +99,7 @@ pond_thread_t *pond_thread_attach(void) {
 #ifdef POND_TSAN
   AnnotateBenignRaceSized(__FILE__, __LINE__, state, sizeof *state, "its last thread is gone");
 #endif
-  memset(state, 0, sizeof *state);
+  memset(state, 0, offsetof(pond_thread_t, heap_cache));
   state->serial = atomic_fetch_add(&last_serial, 1) + 1;
   errno = error;
   return pond_thread_pointer = state;
@@ -108,8 +108,12 @@ pond_thread_t *pond_thread_attach(void) {
 static void keep_only_callers(batch_t *batches) {
   for (batch_t *batch = batches; batch; batch = batch->next) {
     for (size_t i = 0; i < BATCH; i++) {
-      if (!batch->owners[i]) continue;
-      batch->owners[i] = &batch->states[i] == pond_thread_pointer ? caller_as_owner() : 0;
+      if (&batch->states[i] == pond_thread_pointer) {
+        batch->owners[i] = caller_as_owner();
+      } else if (batch->owners[i]) {
+        batch->owners[i] = 0;
+        batch->states[i].heap_cache = (pond_heap_cache_t){0}; /* it may be half changed */
+      }
     }
   }
 }

@@ -18,6 +18,13 @@
 
 enum { POND_CACHES_PER_THREAD = 8, POND_MOST_AT_THREAD_END = 4 };
 
+/* Free blocks of the library's heap, for each size class up to 1 KiB (base/slab.c). */
+enum { POND_CACHED_CLASSES = 37 };
+typedef struct {
+  struct pond_free_block_t *blocks[POND_CACHED_CLASSES];
+  uint8_t counts[POND_CACHED_CLASSES];
+} pond_heap_cache_t;
+
 /* It starts as all zeros but for `serial`, and lasts until the thread is gone, so the destructors
  * of the program's own thread-local data can still call the library. */
 typedef struct pond_thread_t {
@@ -51,6 +58,10 @@ typedef struct pond_thread_t {
   /* Reports of failure, kept here so that making one allocates nothing. */
   pond_verdict_t last_verdict;
   char last_error[1024];
+
+  /* It comes last because it alone is not cleared: a new thread inherits it from one that is gone.
+   */
+  pond_heap_cache_t heap_cache;
 } pond_thread_t;
 
 extern _Thread_local pond_thread_t *pond_thread_pointer;

@@ -26,6 +26,11 @@ uint64_t pond_vm_capacity(void) {
 
 size_t pond_vm_page_size(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 
+void *pond_vm_map(size_t size) {
+  void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return address == MAP_FAILED ? NULL : address;
+}
+
 void *pond_vm_reserve(size_t size, size_t alignment) {
   char *padded = map_inaccessible(NULL, size + alignment, 0);
   if (padded == MAP_FAILED) return NULL;

@@ -16,6 +16,9 @@ size_t pond_vm_page_size(void);
 /* This kernel's own: 32 MiB with pages of 16 KiB, and 512 MiB with pages of 64 KiB. */
 size_t pond_vm_huge_page_size(void);
 
+/* Maps zeros that can be written at once; NULL if it cannot. Unreserve them afterwards. */
+void *pond_vm_map(size_t size);
+
 /* Takes addresses that cannot be touched yet; NULL if there are none. */
 void *pond_vm_reserve(size_t size, size_t alignment);
 void pond_vm_unreserve(void *address, size_t size);
