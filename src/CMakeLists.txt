@@ -15,7 +15,7 @@ add_library(millpond_objects OBJECT
   buffer/buffer.c buffer/copy.c buffer/create.c buffer/dlpack.c buffer/hold.c buffer/launch.c
   buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
   base/text.c
-  record/file.c record/gzip.c record/outlet.c record/queue.c record/recorder.c
+  record/file.c record/gzip.c record/sink.c record/queue.c record/recorder.c
   record/warning.c
   runtime/cache.c runtime/cache_open.c runtime/once.c runtime/onnxruntime.c
   runtime/defaults.c runtime/host_memory.c runtime/size.c

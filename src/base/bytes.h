@@ -10,6 +10,9 @@
 static inline uint64_t pond_min(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline uint64_t pond_max(uint64_t a, uint64_t b) { return a > b ? a : b; }
 
+/* As qsort() wants. */
+static inline int pond_compare(uint64_t a, uint64_t b) { return a < b ? -1 : a > b ? 1 : 0; }
+
 /* a - b, or 0 where that would be negative. */
 static inline uint64_t pond_excess(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 

@@ -5,6 +5,7 @@ static pond_fork_lock_t *list;
 
 void pond_fork_lock_add(pond_fork_lock_t *lock, pond_mutex_t *mutex,
                         void (*resume_child)(pond_fork_lock_t *lock)) {
+  pond_mutex_init(mutex, POND_RANK_RUNTIME);
   pond_lock(&list_lock);
   *lock = (pond_fork_lock_t){mutex, resume_child, list, &list};
   if (list) list->link = &lock->next;

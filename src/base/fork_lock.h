@@ -1,5 +1,4 @@
-/* Locks of single objects that are held across fork(), so that the child finds each object whole.
- */
+/* Locks of single objects that are held across fork(), so that the child finds each one whole. */
 #ifndef POND_BASE_FORK_LOCK_H
 #define POND_BASE_FORK_LOCK_H
 
@@ -17,7 +16,7 @@ typedef struct pond_fork_lock_t {
   struct pond_fork_lock_t *next, **link;
 } pond_fork_lock_t;
 
-/* Call them with no lock held. No thread may hold two listed locks. */
+/* Adding also initialises the mutex. */
 void pond_fork_lock_add(pond_fork_lock_t *lock, pond_mutex_t *mutex,
                         void (*resume_child)(pond_fork_lock_t *lock));
 void pond_fork_lock_remove(pond_fork_lock_t *lock);

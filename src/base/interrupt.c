@@ -24,35 +24,36 @@ pond_status_t pond_interrupted_since(uint64_t since) {
   return POND_FAIL(POND_INTERRUPTED, "The wait was interrupted.");
 }
 
-static bool is_check_due(uint64_t now) {
-  return pond_thread()->interrupt_check &&
-         (pond_thread()->signalled || now >= pond_thread()->next_interrupt_check);
+static bool is_check_due(const pond_thread_t *thread, uint64_t now) {
+  return thread->interrupt_check && (thread->signalled || now >= thread->next_interrupt_check);
 }
 
 /* After an interruption the check stays due, so that the call's further waits end at once. */
-static pond_status_t run_check(pond_device_t *device) {
-  bool signalled = pond_thread()->signalled;
-  pond_thread()->signalled = false;
-  if (pond_thread()->interrupt_check(device, signalled)) {
-    pond_thread()->next_interrupt_check = 0;
-    return pond_interrupted_since(pond_thread()->interruptions++);
+static pond_status_t run_check(pond_thread_t *thread, pond_device_t *device) {
+  bool signalled = thread->signalled;
+  thread->signalled = false;
+  if (thread->interrupt_check(device, signalled)) {
+    thread->next_interrupt_check = 0;
+    return pond_interrupted_since(thread->interruptions++);
   }
-  pond_thread()->next_interrupt_check = pond_time_now() + CHECK_EVERY;
+  thread->next_interrupt_check = pond_time_now() + CHECK_EVERY;
   return POND_OK;
 }
 
 pond_status_t pond_wait_on(pond_cond_t *cond, pond_mutex_t *mutex, pond_device_t *device,
                            uint64_t deadline) {
-  if (!pond_thread()->interrupt_check)
+  POND_ASSERT_HELD(mutex);
+  pond_thread_t *thread = pond_thread();
+  if (!thread->interrupt_check)
     return pond_cond_wait_until(cond, mutex, deadline) ? POND_OK : POND_TIMED_OUT;
   uint64_t now = pond_time_now();
   if (now >= deadline) return POND_TIMED_OUT;
-  if (!is_check_due(now)) {
-    pond_cond_wait_until(cond, mutex, pond_min(deadline, pond_thread()->next_interrupt_check));
+  if (!is_check_due(thread, now)) {
+    pond_cond_wait_until(cond, mutex, pond_min(deadline, thread->next_interrupt_check));
     return POND_OK;
   }
   pond_unlock(mutex);
-  pond_status_t status = run_check(device);
+  pond_status_t status = run_check(thread, device);
   pond_lock(mutex);
   return status;
 }
@@ -60,7 +61,7 @@ pond_status_t pond_wait_on(pond_cond_t *cond, pond_mutex_t *mutex, pond_device_t
 pond_status_t pond_wait_to_poll(uint64_t began, pond_device_t *device, uint64_t deadline) {
   uint64_t now = pond_time_now();
   if (now >= deadline) return POND_TIMED_OUT;
-  if (is_check_due(now)) return run_check(device);
+  if (is_check_due(pond_thread(), now)) return run_check(pond_thread(), device);
   if (deadline == POND_NEVER && now - began < LONGEST_SPIN) return POND_OK;
   uint64_t pause = pond_min((now - began) / PAUSES_PER_WAIT, POND_LONGEST_PAUSE);
   pond_sleep(pond_min(pause, deadline - now));

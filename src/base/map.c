@@ -1,5 +1,6 @@
 #include "base/map.h"
 
+#include "base/assert.h"
 #include "base/heap.h"
 
 static pond_map_node_t **bucket_of(const pond_map_t *map, uint64_t hash) {
@@ -22,6 +23,7 @@ bool pond_map_reserve(pond_map_t *map, size_t extra) {
 }
 
 void pond_map_insert(pond_map_t *map, pond_map_node_t *node) {
+  POND_ASSERT(map->size > 0);
   pond_map_node_t **bucket = bucket_of(map, node->hash);
   node->next = *bucket;
   *bucket = node;

@@ -16,7 +16,7 @@ void pond_error_set(const char *format, ...) {
   va_start(args, format);
   vsnprintf(text, sizeof text, format, args);
   va_end(args);
-  /* It may quote users' text, of which only lines and tabs may act on a terminal. */
+  /* It may quote users' text, so all control codes but newlines and tabs are escaped. */
   char *to = thread->last_error, *end = to + sizeof text;
   for (const char *from = text; *from;) {
     size_t length = *from == '\n' || *from == '\t' ? 1 : pond_text_plain_length(from);

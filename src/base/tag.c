@@ -43,13 +43,15 @@ const char *pond_tag_name(pond_tag_t tag) {
 
 pond_tally_t *pond_tag_tally(pond_tag_t tag) {
   static pond_tally_t untagged;
+  POND_ASSERT_HELD(&pond_tags_lock);
   entry_t *entry = entry_of(tag);
   return entry ? &entry->tally : &untagged;
 }
 
-/* Caller holds the lock. `last` counts the tags of one kind. */
+/* `last` is the newest tag of one kind, libraries or others, and `most` is the highest allowed. */
 static pond_status_t intern(const char *name, pond_tag_t *last, pond_tag_t most,
                             pond_tag_t *out_tag) {
+  POND_ASSERT_HELD(&pond_tags_lock);
   uint64_t hash = most;
   for (const char *at = name; *at; at++) hash = pond_hash_number(hash + (unsigned char)*at);
   for (pond_map_node_t *node = NULL; (node = pond_map_find(&by_name, hash, node));) {

@@ -9,7 +9,7 @@
 #include "base/compiler.h"
 #include "base/thread.h"
 
-enum { POND_MOST_LIBRARIES = 255 }; /* which are the tags up to this number */
+enum { POND_MOST_LIBRARIES = 255 }; /* the tags up to this number are libraries */
 
 extern atomic_bool pond_tags_are_used;
 

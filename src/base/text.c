@@ -4,14 +4,14 @@
 #include <string.h>
 
 /* Control codes, the separators of lines, and the marks that turn the rest of a line around. */
-static bool acts(uint32_t code) {
+static bool is_control(uint32_t code) {
   return code < 0x20 || (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) ||
          (code >= 0x2066 && code <= 0x2069);
 }
 
 size_t pond_text_plain_length(const char *text) {
   const unsigned char *bytes = (const unsigned char *)text;
-  if (bytes[0] < 0x80) return !acts(bytes[0]);
+  if (bytes[0] < 0x80) return is_control(bytes[0]) ? 0 : 1;
   if (bytes[0] < 0xc0 || bytes[0] >= 0xf8) return 0;
   size_t length = bytes[0] < 0xe0 ? 2 : bytes[0] < 0xf0 ? 3 : 4;
   uint32_t code = bytes[0] & (0x7fU >> length);
@@ -21,7 +21,7 @@ size_t pond_text_plain_length(const char *text) {
   }
   static const uint32_t least_code[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
   bool is_valid = code >= least_code[length] && code <= 0x10ffff && code >> 11 != 0xd800 >> 11;
-  return is_valid && !acts(code) ? length : 0;
+  return is_valid && !is_control(code) ? length : 0;
 }
 
 char *pond_text_put_byte(char *at, char byte) {

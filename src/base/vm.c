@@ -70,8 +70,7 @@ bool pond_vm_move(void *from, void *to, size_t size) {
 
 bool pond_vm_last_move_failed(void) { return atomic_load(&last_move_failed); }
 
-/* Each is 0 if the file cannot be read. */
-
+/* Returns 0 if the file cannot be read. */
 static uint64_t read_number(const char *path) {
   char text[32] = "";
   int file = open(path, O_RDONLY | O_CLOEXEC);
@@ -81,13 +80,16 @@ static uint64_t read_number(const char *path) {
   return got ? strtoull(text, NULL, 10) : 0;
 }
 
+/* Returns 0 if the file cannot be read. */
 static uint64_t count_lines(const char *path) {
   char text[4096];
   uint64_t lines = 0;
   int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) return 0;
   for (ssize_t size; (size = read(file, text, sizeof text)) > 0;) {
-    while (size > 0) lines += text[--size] == '\n';
+    for (ssize_t i = 0; i < size; i++) {
+      if (text[i] == '\n') lines++;
+    }
   }
   close(file);
   return lines;

@@ -13,7 +13,8 @@
 uint64_t pond_vm_capacity(void);
 
 size_t pond_vm_page_size(void);
-/* This kernel's own: 32 MiB with pages of 16 KiB, and 512 MiB with pages of 64 KiB. */
+/* The size of this kernel's huge pages: 32 MiB with pages of 16 KiB, and 512 MiB with pages of 64
+ * KiB. */
 size_t pond_vm_huge_page_size(void);
 
 /* Maps zeros that can be written at once; NULL if it cannot. Unreserve them afterwards. */
@@ -34,7 +35,7 @@ bool pond_vm_discard(void *address, size_t size);
 /* Moves the pages behind a committed range to reserved addresses, without copying or faulting.
  * `from` stays committed and reads as zeros, so no other thread's mmap can take it. */
 bool pond_vm_move(void *from, void *to, size_t size);
-/* They all do before Linux 5.7, and under gVisor or Valgrind. */
+/* Every move fails before Linux 5.7, and under gVisor or Valgrind. */
 bool pond_vm_last_move_failed(void);
 
 /* Whether the process has used half of the mappings that the kernel allows it. Counting them is

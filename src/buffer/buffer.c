@@ -27,6 +27,8 @@ pond_buffer_t *pond_buffer_new(pond_device_t *device, pond_shape_t *shape, void 
 
 void pond_buffer_set_definition(pond_buffer_t *buffer, pond_event_t *written,
                                 pond_event_t *definition) {
+  POND_ASSERT(pond_holds(pond_buffer_mutex(buffer)) || buffer->references == 1);
+  POND_ASSERT(!buffer->definition);
   buffer->definition = pond_event_ref(definition);
   buffer->written = written == definition ? written : pond_event_ref(written);
 }
@@ -38,8 +40,8 @@ pond_status_t pond_buffer_check(const pond_buffer_t *buffer) {
                    pond_shape_text(buffer->shape).text);
 }
 
-/* Caller holds the lock. */
 static pond_status_t check_open(const pond_buffer_t *buffer) {
+  POND_ASSERT_HELD(pond_buffer_mutex(buffer));
   POND_TRY(pond_buffer_check(buffer));
   if (buffer->exclusive != POND_DONATE) return POND_OK;
   return POND_FAIL(POND_FAILED_PRECONDITION, "The buffer %s is being donated by an open launch.",
@@ -69,7 +71,7 @@ pond_buffer_t *pond_buffer_retain(pond_buffer_t *buffer) {
 pond_status_t pond_buffer_share(pond_buffer_t *buffer) {
   pond_buffer_lock(buffer);
   pond_status_t status = check_open(buffer);
-  buffer->sharers += status == POND_OK;
+  if (status == POND_OK) buffer->sharers++;
   pond_buffer_unlock(buffer);
   if (status == POND_OK) pond_buffer_retain(buffer);
   return status;
@@ -78,42 +80,49 @@ pond_status_t pond_buffer_share(pond_buffer_t *buffer) {
 void pond_buffer_unshare(pond_buffer_t *buffer) {
   if (!buffer) return;
   pond_buffer_lock(buffer);
+  POND_ASSERT(buffer->sharers > 0);
   buffer->sharers--;
   pond_buffer_unlock(buffer);
   pond_buffer_release(buffer);
 }
 
-/* After a failure the buffer still has its pool, and so can try again. If the program has freed the
- * block itself, it must not: the address may be another's by then. */
+/* If the free fails, the buffer keeps its pool so that it can try again. The exception is a block
+ * that the program has freed itself, since by the next try its address may be another block's. */
 static void free_block(pond_buffer_t *buffer) {
   pond_event_set_t *uses = &buffer->uses;
-  pond_status_t status = pond_pool_free_after(buffer->tenure.pool, buffer->address,
+  pond_status_t status = pond_pool_free_after(buffer->release_action.pool, buffer->address,
                                               pond_event_set_items(uses), uses->points);
-  if (status == POND_OK || status == POND_INVALID_ARGUMENT) buffer->tenure.pool = NULL;
+  if (status == POND_OK || status == POND_INVALID_ARGUMENT) buffer->release_action.pool = NULL;
 }
 
 static bool retry_free(pond_cleanup_t *retry, bool closing) {
-  (void)closing; /* never, since the pool keeps the device open for as long as it has a block */
+  POND_ASSERT(!closing); /* a pool keeps its device open for as long as it has a block */
   pond_buffer_t *buffer = POND_CONTAINER(retry, pond_buffer_t, retry);
   free_block(buffer);
-  if (buffer->tenure.pool) return false;
+  if (buffer->release_action.pool) return false;
   pond_heap_free(buffer);
   return true;
+}
+
+static void call_program(const pond_buffer_t *buffer) {
+  POND_ASSERT_NO_LOCKS();
+  const pond_release_action_t *action = &buffer->release_action;
+  if (action->deleter) action->deleter(buffer->address, action->deleter_arg);
+  if (buffer->on_delete) buffer->on_delete(buffer->on_delete_arg);
 }
 
 static void destroy(pond_listener_t *dying) {
   pond_buffer_t *buffer = POND_CONTAINER(dying, pond_buffer_t, dying);
   pond_device_t *device = buffer->device;
-  if (buffer->tenure.pool) free_block(buffer);
-  if (buffer->tenure.deleter) buffer->tenure.deleter(buffer->address, buffer->tenure.deleter_arg);
-  if (buffer->on_delete) buffer->on_delete(buffer->on_delete_arg);
-  if (buffer->tenure.staged_table) pond_heap_free(buffer->tenure.staged_table);
+  if (buffer->release_action.pool) free_block(buffer);
+  if (buffer->release_action.deleter || buffer->on_delete) call_program(buffer);
+  if (buffer->release_action.staged_table) pond_heap_free(buffer->release_action.staged_table);
   if (buffer->allocation.timeline) pond_timeline_release(buffer->allocation.timeline);
   pond_event_set_clear(&buffer->uses);
   if (buffer->written != buffer->definition) pond_event_unref(buffer->written);
   pond_event_unref(buffer->definition);
   pond_shape_release(buffer->shape);
-  if (buffer->tenure.pool) {
+  if (buffer->release_action.pool) {
     buffer->retry = (pond_cleanup_t){.run = retry_free};
     pond_device_defer(device, &buffer->retry);
   } else {
@@ -143,7 +152,7 @@ static pond_status_t outlast_definition(pond_buffer_t *part, void *arg) {
   pond_buffer_unlock(part);
   if (!definition) return POND_OK;
   pond_buffer_lock(whole);
-  pond_buffer_note_use(whole, definition);
+  pond_buffer_note_use_may_unlock(whole, definition);
   pond_buffer_unlock(whole);
   return POND_OK;
 }
@@ -151,20 +160,21 @@ static pond_status_t outlast_definition(pond_buffer_t *part, void *arg) {
 void pond_buffer_release(pond_buffer_t *buffer) {
   if (!buffer || !pond_count_down(&buffer->references)) return;
   if (buffer->on_delete) pond_buffer_walk(buffer, outlast_definition, buffer);
-  /* These have every use of this buffer among their own. */
+  POND_ASSERT(buffer->readers == 0 && !buffer->exclusive);
+  /* Each use of this buffer was also added to its parent and its elements, so they can go now. */
   pond_buffer_unshare(buffer->parent);
   for (size_t i = 0; i < pond_buffer_element_count(buffer); i++) {
     pond_buffer_unshare(buffer->elements[i]);
   }
   /* A block goes back at once if it can, so that the next work on its stream can have it. */
-  pond_tenure_t *tenure = &buffer->tenure;
-  if (tenure->pool && pool_can_follow(buffer)) free_block(buffer);
+  pond_release_action_t *action = &buffer->release_action;
+  if (action->pool && pool_can_follow(buffer)) free_block(buffer);
 
   buffer->dying.done = destroy;
-  if (tenure->pool || tenure->deleter || buffer->on_delete) {
+  if (action->pool || action->deleter || buffer->on_delete) {
     buffer->dying.leaves = pond_event_set_items(&buffer->uses);
     buffer->dying.count = buffer->uses.count;
-  } else if (tenure->staged_table && buffer->definition) {
+  } else if (action->staged_table && buffer->definition) {
     buffer->dying.leaves = pond_event_leaves(&buffer->written, &buffer->dying.count);
   }
   pond_listen(&buffer->dying);
@@ -188,11 +198,20 @@ pond_status_t pond_buffer_on_delete(pond_buffer_t *buffer, void (*callback)(void
 
 /* ---- Events ---- */
 
-void pond_buffer_note_use(pond_buffer_t *buffer, pond_event_t *event) {
+void pond_buffer_note_use_may_unlock(pond_buffer_t *buffer, pond_event_t *event) {
+  POND_ASSERT_HELD(pond_buffer_mutex(buffer));
   if (pond_event_set_add(&buffer->uses, event)) return;
   pond_buffer_unlock(buffer);
+  POND_ASSERT_NO_LOCKS();
   pond_event_wait_uninterrupted(event);
   pond_buffer_lock(buffer);
+}
+
+void pond_buffer_define_new(pond_buffer_t *buffer, pond_event_t *use, pond_event_t *definition) {
+  pond_buffer_lock(buffer);
+  pond_buffer_note_use_may_unlock(buffer, use);
+  pond_buffer_set_definition(buffer, use, definition);
+  pond_buffer_unlock(buffer);
 }
 
 /* A use goes to all the buffers involved or to none, so they are locked together. */
@@ -226,7 +245,8 @@ static pond_status_t make_room_for_use(pond_buffer_t *buffer, void *arg) {
   return pond_event_set_reserve(&buffer->uses, count) ? POND_OK : POND_OUT_OF_MEMORY;
 }
 
-/* Only a buffer that is in the tuple twice can lack room, and then it has the use already. */
+/* Room has been made. Adding can fail only for a buffer that is in the tuple twice, and then the
+ * first visit has added the use. */
 static pond_status_t add_use(pond_buffer_t *buffer, void *event) {
   pond_event_set_add(&buffer->uses, event);
   return POND_OK;
@@ -278,10 +298,10 @@ static pond_status_t add_flags(pond_buffer_t *buffer, void *arg) {
   return pond_buffer_check(buffer);
 }
 
-static pond_memory_kind_t memory_kind_of(pond_buffer_t *buffer) {
+pond_memory_kind_t pond_buffer_memory_kind(const pond_buffer_t *buffer) {
   while (buffer->parent) buffer = buffer->parent;
   pond_buffer_lock(buffer); /* or a donation could take the pool away */
-  pond_pool_t *pool = buffer->tenure.pool;
+  pond_pool_t *pool = buffer->release_action.pool;
   pond_memory_kind_t kind = pool ? pond_pool_kind(pool) : POND_MEMORY_DEVICE;
   pond_buffer_unlock(buffer);
   return kind;
@@ -296,7 +316,7 @@ pond_status_t pond_buffer_get_info(pond_buffer_t *buffer, pond_buffer_info_t *in
       .address = buffer->address,
       .size = buffer->shape->info.bytes,
       .ownership = buffer->ownership,
-      .memory_kind = memory_kind_of(buffer),
+      .memory_kind = pond_buffer_memory_kind(buffer),
   };
   POND_TRY(pond_buffer_walk(buffer, add_flags, &ours.flags));
   return POND_RESULT_WRITE(info, &ours);

@@ -8,13 +8,13 @@
 #include "buffer/shape.h"
 #include "device/device.h"
 
-/* What giving the memory back takes. Donation moves it to the output. */
+/* How a buffer's memory is given back. A donation moves this to the output. */
 typedef struct {
   pond_pool_t *pool; /* set only with an address */
   void (*deleter)(void *address, void *arg);
   void *deleter_arg;
   uint64_t *staged_table; /* the host's copy of a tuple's table, which a stream reads */
-} pond_tenure_t;
+} pond_release_action_t;
 
 struct pond_buffer_t {
   pond_count_t references;
@@ -37,18 +37,19 @@ struct pond_buffer_t {
   pond_access_t exclusive; /* POND_WRITE or POND_DONATE while an open launch does that, else 0 */
   size_t readers;          /* open launches that read it */
   size_t sharers;          /* places in tuples, views and DLPack exports */
-  /* NULL while undefined. A tuple's is that of its table, and a view's is its parent's. */
+  /* Done once the contents are valid; NULL while the buffer is undefined. For a tuple it covers
+   * only the table. A view has none, and uses its parent's. */
   pond_event_t *definition;
-  pond_event_t *written; /* the part of it that readers wait for; the rest only carries errors */
-  pond_event_set_t uses; /* all that the memory must outlast: the definition too */
-  pond_tenure_t tenure;
+  pond_event_t
+      *written; /* what readers wait for: `definition` without the events that only carry errors */
+  pond_event_set_t uses; /* all the work that the memory must outlast, writers included */
+  pond_release_action_t release_action;
   void (*on_delete)(void *arg);
   void *on_delete_arg;
 
   union {
-    pond_listener_t dying;
-    pond_cleanup_t
-        retry; /* once it is dead, while its pool lacks the heap to take the block back */
+    pond_listener_t dying; /* waits for the uses, after the last reference has gone */
+    pond_cleanup_t retry;  /* frees the block later, if its pool had no heap to take it back */
   };
   pond_buffer_t *elements[]; /* of a tuple */
 };
@@ -56,12 +57,16 @@ struct pond_buffer_t {
 /* Buffers share their locks, so never lock one while another is locked. */
 extern pond_stripes_t pond_buffer_locks;
 
+static inline pond_mutex_t *pond_buffer_mutex(const pond_buffer_t *buffer) {
+  return &pond_buffer_locks.at[pond_stripe_of(buffer)].mutex;
+}
+
 static inline void pond_buffer_lock(const pond_buffer_t *buffer) {
-  pond_lock(&pond_buffer_locks.at[pond_stripe_of(buffer)].mutex);
+  pond_lock(pond_buffer_mutex(buffer));
 }
 
 static inline void pond_buffer_unlock(const pond_buffer_t *buffer) {
-  pond_unlock(&pond_buffer_locks.at[pond_stripe_of(buffer)].mutex);
+  pond_unlock(pond_buffer_mutex(buffer));
 }
 
 static inline size_t pond_buffer_element_count(const pond_buffer_t *buffer) {
@@ -71,18 +76,8 @@ static inline size_t pond_buffer_element_count(const pond_buffer_t *buffer) {
 /* Returns an undefined buffer that borrows `address`, with no elements yet, or NULL. */
 pond_buffer_t *pond_buffer_new(pond_device_t *device, pond_shape_t *shape, void *address);
 
-/* Reads the program's pond_memory_t, and checks that it can hold `shape`. */
-pond_status_t pond_memory_read(pond_memory_t *ours, const pond_memory_t *theirs,
-                               const pond_shape_t *shape);
-
-/* Checks that memory which names a pool is a block of that pool. */
-pond_status_t pond_memory_check_block(const pond_memory_t *memory);
-
-/* Wrapping in two steps. The first makes a buffer that only borrows, and so can be released with
- * no effect. The second cannot fail, and makes it adopt the memory if that says how to free it. */
-pond_status_t pond_buffer_borrow(const pond_memory_t *memory, pond_shape_t *shape,
-                                 pond_buffer_t **out_buffer);
-void pond_buffer_adopt(pond_buffer_t *buffer, const pond_memory_t *memory);
+/* The kind of the pool that its memory came from, or POND_MEMORY_DEVICE if it came from none. */
+pond_memory_kind_t pond_buffer_memory_kind(const pond_buffer_t *buffer);
 
 /* Returns the error that a donated buffer gives, or POND_OK. */
 pond_status_t pond_buffer_check(const pond_buffer_t *buffer);
@@ -93,9 +88,9 @@ void pond_buffer_unshare(pond_buffer_t *buffer);
 
 /* Adds a use to this buffer alone, whose lock the caller holds. With no memory to note it, it drops
  * the lock and waits for the event instead. */
-void pond_buffer_note_use(pond_buffer_t *buffer, pond_event_t *event);
+void pond_buffer_note_use_may_unlock(pond_buffer_t *buffer, pond_event_t *event);
 
-/* Caller holds the lock, or the only reference. */
+/* Defines an undefined buffer. The caller holds its lock, or the only reference. */
 void pond_buffer_set_definition(pond_buffer_t *buffer, pond_event_t *written,
                                 pond_event_t *definition);
 
@@ -105,9 +100,5 @@ void pond_buffer_define_new(pond_buffer_t *buffer, pond_event_t *use, pond_event
 /* Visits a buffer, then the parents of a view or the elements of a tuple, until a visit fails. */
 pond_status_t pond_buffer_walk(pond_buffer_t *buffer,
                                pond_status_t (*visit)(pond_buffer_t *buffer, void *arg), void *arg);
-
-/* pond_launch_begin() for copies, whose buffers may be on any device that `stream` can reach. */
-pond_status_t pond_launch_begin_copy(pond_stream_t *stream, size_t count,
-                                     pond_argument_t *arguments, pond_launch_t **out_launch);
 
 #endif

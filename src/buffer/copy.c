@@ -3,9 +3,10 @@
 
 #include "base/status.h"
 #include "buffer/buffer.h"
+#include "buffer/launch.h"
 #include "device/device.h"
 
-/* One end of a copy: a buffer, or else host memory, which is consumed array by array. */
+/* A copy in progress. If one of its ends is host memory, `host` advances with each array. */
 typedef struct {
   pond_stream_t *stream;
   char *host;

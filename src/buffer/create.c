@@ -1,11 +1,12 @@
 /* The ways to make a buffer: allocating, wrapping, viewing and gathering into a tuple. */
+#include "buffer/create.h"
+
 #include <inttypes.h>
 
 #include "base/abi.h"
 #include "base/bytes.h"
 #include "base/heap.h"
 #include "base/status.h"
-#include "buffer/buffer.h"
 #include "device/device.h"
 #include "pool/access.h"
 
@@ -19,20 +20,13 @@ static pond_status_t publish(pond_buffer_t *buffer, pond_status_t status,
   return status;
 }
 
-void pond_buffer_define_new(pond_buffer_t *buffer, pond_event_t *use, pond_event_t *definition) {
-  pond_buffer_lock(buffer);
-  pond_buffer_note_use(buffer, use);
-  pond_buffer_set_definition(buffer, use, definition);
-  pond_buffer_unlock(buffer);
-}
-
 /* ---- From a pool ---- */
 
 static pond_status_t allocate(pond_buffer_t *buffer, pond_pool_t *pool, pond_stream_t *stream) {
   buffer->ownership = POND_OWNED;
   POND_TRY(pond_pool_alloc(pool, buffer->shape->info.bytes, stream, &buffer->address));
   if (!buffer->address) return POND_OK;
-  buffer->tenure.pool = pool;
+  buffer->release_action.pool = pool;
   if (pond_stream_is_caller(stream)) return POND_OK;
   pond_timeline_t *timeline;
   POND_TRY(pond_stream_enter(stream, &timeline));
@@ -50,7 +44,7 @@ static pond_status_t write_table(pond_buffer_t *tuple, pond_pool_t *pool, pond_s
     pond_buffer_set_definition(tuple, &pond_event_succeeded, &pond_event_succeeded);
     return POND_OK;
   }
-  uint64_t *table = tuple->tenure.staged_table = pond_heap_alloc(count * sizeof *table);
+  uint64_t *table = tuple->release_action.staged_table = pond_heap_alloc(count * sizeof *table);
   if (!table) return POND_OUT_OF_MEMORY;
   for (size_t i = 0; i < count; i++) table[i] = (uintptr_t)tuple->elements[i]->address;
 
@@ -201,9 +195,9 @@ pond_status_t pond_buffer_borrow(const pond_memory_t *memory, pond_shape_t *shap
 
 void pond_buffer_adopt(pond_buffer_t *buffer, const pond_memory_t *memory) {
   if (memory->pool || memory->deleter) buffer->ownership = POND_ADOPTED;
-  buffer->tenure.pool = buffer->address ? memory->pool : NULL;
-  buffer->tenure.deleter = memory->deleter;
-  buffer->tenure.deleter_arg = memory->deleter_arg;
+  buffer->release_action.pool = buffer->address ? memory->pool : NULL;
+  buffer->release_action.deleter = memory->deleter;
+  buffer->release_action.deleter_arg = memory->deleter_arg;
 }
 
 static pond_status_t require_array(const pond_shape_t *shape, const char *role) {

@@ -7,7 +7,6 @@
 #include "buffer/buffer.h"
 #include "buffer/dlpack_abi.h"
 #include "device/device.h"
-#include "pool/access.h"
 
 static const struct {
   uint8_t code, bits;
@@ -61,9 +60,7 @@ enum {
 
 /* The type for a buffer's kind of memory, or else for its platform's own; 0 if there is neither. */
 static int32_t device_type_of(const pond_buffer_t *buffer) {
-  while (buffer->parent) buffer = buffer->parent;
-  pond_pool_t *pool = buffer->tenure.pool;
-  pond_memory_kind_t kind = pool ? pond_pool_kind(pool) : POND_MEMORY_DEVICE;
+  pond_memory_kind_t kind = pond_buffer_memory_kind(buffer);
   int32_t type = 0;
   for (size_t i = 0; i < DEVICE_COUNT; i++) {
     if (devices[i].platform != buffer->device->traits.platform) continue;
@@ -78,21 +75,21 @@ typedef struct {
   struct DLManagedTensorVersioned versioned;
   struct DLManagedTensor legacy;
   pond_buffer_t *buffer; /* shared */
-  /* The consumer's work, or NULL. It is made beforehand, since the deleter cannot fail, and gets
-   * its position there. */
+  /* Stands for the consumer's work, or is NULL. The deleter sets its position, but must not fail,
+   * so the event is allocated at the export. */
   pond_event_t *use;
   int64_t dimensions[]; /* and then the strides */
 } export_t;
 
 static pond_status_t note_use(pond_buffer_t *buffer, void *event) {
   pond_buffer_lock(buffer);
-  pond_buffer_note_use(buffer, event);
+  pond_buffer_note_use_may_unlock(buffer, event);
   pond_buffer_unlock(buffer);
   return POND_OK;
 }
 
-/* A GPU's stream may be gone by now, unless someone has it as long-lived. Then it cannot be named,
- * and the use is all the device's work. */
+/* Sets the use to all that the consumer's stream has queued. A GPU's stream may have been destroyed
+ * by now, unless someone holds it as long-lived. In that case the use is all the device's work. */
 static void place_use(pond_point_t *use) {
   pond_timeline_t *own = use->timeline, *any = atomic_load(&own->device->any_stream);
   if (!own->device->traits.shares_events || pond_timeline_has_stream(own)) {
@@ -259,8 +256,7 @@ static pond_status_t open_device(const pond_dl_tensor_t *tensor, const pond_stre
                                  pond_device_t **out_device) {
   size_t i = 0;
   while (i < DEVICE_COUNT && devices[i].type != tensor->device_type) i++;
-  /* Anyone may use the type that is for extensions, so only a stream can say that it means `sim`.
-   */
+  /* Anyone may use the type for extensions, so only a stream can say that it means `sim`. */
   if (i == DEVICE_COUNT || tensor->device_id < 0 ||
       (devices[i].type == POND_DL_EXTENSION && !stream)) {
     return POND_FAIL(POND_INVALID_ARGUMENT, "The tensor's device (type %d, id %d) is unknown.",
@@ -281,7 +277,7 @@ static pond_status_t open_device(const pond_dl_tensor_t *tensor, const pond_stre
   return POND_OK;
 }
 
-/* `memory` has its deleter, and gets the rest. */
+/* The caller has set the flags and the deleter of `memory`. This sets its other fields. */
 static pond_status_t wrap(const pond_dl_tensor_t *tensor, pond_shape_t *shape,
                           pond_stream_t *stream, pond_memory_t *memory,
                           pond_buffer_t **out_buffer) {

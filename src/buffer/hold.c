@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bytes.h"
 #include "base/heap.h"
 #include "base/status.h"
 
@@ -32,7 +33,7 @@ static pond_status_t append(pond_hold_t *hold, pond_held_t held) {
 }
 
 /* Lists a buffer and all that it involves. A donation's outputs are made now, in the same nesting,
- * so that committing cannot fail; `out_output` is the place in the enclosing one. */
+ * so that committing cannot fail. For an element, `out_output` is its place in the output tuple. */
 /* NOLINTNEXTLINE(misc-no-recursion): it follows the nesting of a shape, which is bounded */
 static pond_status_t flatten(pond_hold_t *hold, pond_held_t held, pond_shape_t *output_shape,
                              pond_buffer_t **out_output) {
@@ -49,7 +50,7 @@ static pond_status_t flatten(pond_hold_t *hold, pond_held_t held, pond_shape_t *
                                   buffer->address);
     if (!held.output) return POND_OUT_OF_MEMORY;
     held.output->ownership = buffer->ownership;
-    held.output->sharers = held.nested;
+    held.output->sharers = held.nested ? 1 : 0;
     hold->held[hold->count - 1].output = held.output;
     if (out_output) *out_output = held.output;
   }
@@ -86,8 +87,8 @@ static pond_status_t flatten_argument(pond_hold_t *hold, size_t index,
 
 static int by_buffer(const void *a, const void *b) {
   const pond_held_t *x = a, *y = b;
-  if (x->buffer != y->buffer) return (uintptr_t)x->buffer > (uintptr_t)y->buffer ? 1 : -1;
-  return (x->argument > y->argument) - (x->argument < y->argument);
+  if (x->buffer != y->buffer) return pond_compare((uintptr_t)x->buffer, (uintptr_t)y->buffer);
+  return pond_compare(x->argument, y->argument);
 }
 
 static const char *as_passed(const pond_held_t *held) {
@@ -117,13 +118,14 @@ static const char *obstacle_to_donation(const pond_held_t *held) {
   if (buffer->ownership == POND_BORROWED) return "is borrowed";
   if (buffer->read_only) return "is read-only";
   if (buffer->foreign) return "is shared with the runtime that it was imported from";
-  if (buffer->sharers > held->nested) return "is shared with a tuple, a view or a DLPack export";
+  size_t own_places = held->nested ? 1 : 0; /* in the tuple that is being donated */
+  if (buffer->sharers > own_places) return "is shared with a tuple, a view or a DLPack export";
   return buffer->readers ? "is being read by an open launch" : NULL;
 }
 
-/* Caller holds the buffer's lock. */
 static const char *obstacle(const pond_held_t *held) {
   const pond_buffer_t *buffer = held->buffer;
+  POND_ASSERT_HELD(pond_buffer_mutex(buffer));
   if (atomic_load(&buffer->donated)) return "has been donated";
   if (buffer->exclusive == POND_DONATE) return "is being donated by an open launch";
   if (buffer->exclusive == POND_WRITE) return "is being written by an open launch";
@@ -140,8 +142,9 @@ static bool wait_for_allocation(pond_hold_t *hold, pond_point_t allocation) {
   return noted;
 }
 
-/* Notes what an access must follow. Caller holds the buffer's lock. */
+/* Notes what an access must follow. */
 static bool note_dependencies(pond_hold_t *hold, pond_buffer_t *buffer, pond_access_t access) {
+  POND_ASSERT_HELD(pond_buffer_mutex(buffer));
   pond_event_t *definition = buffer->definition;
   if (definition && definition->kind == POND_EVENT_POINT && access == POND_READ &&
       definition->point.timeline == hold->timeline && pond_leaf_peek(definition) <= POND_OK) {
@@ -154,9 +157,9 @@ static bool note_dependencies(pond_hold_t *hold, pond_buffer_t *buffer, pond_acc
          wait_for_allocation(hold, buffer->allocation);
 }
 
-/* Caller holds the buffer's lock. */
 static pond_status_t take(pond_hold_t *hold, const pond_held_t *held) {
   pond_buffer_t *buffer = held->buffer;
+  POND_ASSERT_HELD(pond_buffer_mutex(buffer));
   const char *problem = obstacle(held);
   if (problem) return refuse(held, POND_FAILED_PRECONDITION, problem);
   if (!note_dependencies(hold, buffer, held->access) || !pond_event_set_reserve(&buffer->uses, 1)) {
@@ -171,6 +174,7 @@ static pond_status_t take(pond_hold_t *hold, const pond_held_t *held) {
 }
 
 pond_status_t pond_hold_acquire(pond_hold_t *hold, size_t count, const pond_argument_t *arguments) {
+  POND_ASSERT(!hold->held && hold->count == 0);
   hold->held = hold->few;
   hold->capacity = sizeof hold->few / sizeof *hold->few;
   hold->argument_count = count;
@@ -184,7 +188,7 @@ pond_status_t pond_hold_acquire(pond_hold_t *hold, size_t count, const pond_argu
     pond_buffer_lock(held->buffer);
     status = take(hold, held);
     pond_buffer_unlock(held->buffer);
-    hold->acquired += status == POND_OK;
+    if (status == POND_OK) hold->acquired++;
   }
   if (status != POND_OK) pond_hold_abort(hold, &pond_event_succeeded);
   return status;
@@ -197,18 +201,20 @@ static void let_go(const pond_held_t *held, pond_event_t *use, pond_event_t *def
                    bool ordered) {
   pond_buffer_t *buffer = held->buffer, *output = held->output;
   pond_buffer_lock(buffer);
-  pond_buffer_note_use(buffer, use);
+  pond_buffer_note_use_may_unlock(buffer, use);
   if (held->access == POND_READ) {
+    POND_ASSERT(buffer->readers > 0);
     buffer->readers--;
     /* The read followed the writer, so waiting for it will do for both. */
     if (ordered) pond_event_set_forget(&buffer->uses, buffer->written, use);
   } else {
+    POND_ASSERT(buffer->exclusive == held->access);
     buffer->exclusive = 0;
   }
   if (definition && held->access == POND_WRITE) pond_buffer_set_definition(buffer, use, definition);
   if (definition && output) {
-    output->tenure = buffer->tenure;
-    buffer->tenure = (pond_tenure_t){0};
+    output->release_action = buffer->release_action;
+    buffer->release_action = (pond_release_action_t){0};
     atomic_store(&buffer->donated, true);
   }
   pond_buffer_unlock(buffer);

@@ -12,7 +12,7 @@ typedef struct {
   pond_buffer_t *output; /* of a donation: it gets the memory at the commit */
   size_t argument;
   pond_access_t access;
-  bool nested; /* in a tuple of the same argument */
+  bool nested; /* it is an element of the argument, and not the argument itself */
 } pond_held_t;
 
 typedef struct {
@@ -22,16 +22,15 @@ typedef struct {
   size_t acquired;
   size_t argument_count;
   pond_event_set_t waits;    /* what the work must be ordered after */
-  pond_event_set_t failures; /* those of the inputs' definitions that fail it if they fail */
+  pond_event_set_t failures; /* if one of these fails, the work's results fail too */
   pond_held_t few[4];
 } pond_hold_t;
 
-/* `hold` is all zeros but for its timeline, and does not move. After a failure it needs no release.
- */
+/* `hold` is all zeros but for its timeline, and must not move. A failure leaves nothing to undo. */
 pond_status_t pond_hold_acquire(pond_hold_t *hold, size_t count, const pond_argument_t *arguments);
 
 /* Each ends a hold, with `use` as a use of every buffer. A commit also defines the buffers that are
- * written and the outputs, and gives those away, by argument. */
+ * written and the outputs of donations. It stores each output at its argument's index. */
 void pond_hold_commit(pond_hold_t *hold, pond_event_t *use, pond_event_t *definition,
                       pond_buffer_t **out_outputs);
 void pond_hold_abort(pond_hold_t *hold, pond_event_t *use);

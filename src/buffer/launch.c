@@ -1,4 +1,6 @@
 /* Launches: a hold, a stream that waits for it, and the event that ends it. */
+#include "buffer/launch.h"
+
 #include "base/heap.h"
 #include "base/status.h"
 #include "buffer/hold.h"
@@ -29,7 +31,7 @@ static pond_status_t acquire(pond_launch_t *launch, size_t count, pond_argument_
   }
   for (size_t i = 0; i < count; i++) {
     arguments[i].address = arguments[i].buffer->address;
-    launch->donates |= arguments[i].access == POND_DONATE;
+    if (arguments[i].access == POND_DONATE) launch->donates = true;
   }
   return POND_OK;
 }
@@ -72,9 +74,12 @@ pond_status_t pond_launch_begin(pond_stream_t *stream, size_t count, pond_argume
   return pond_launch_begin_copy(stream, count, arguments, out_launch);
 }
 
-/* Joins `other` and `rest`, either of which may be NULL, to `first`. With `rest` they only add
- * errors, so the result still has the native event of `first`. With no memory for a join, it waits
- * for them all instead, and gives one that has failed if any has. */
+/* Returns an event that is done when `first`, `other` and all of `rest` are. The last two may be
+ * NULL. If `rest` is given, those two only carry errors, so a stream that waits for the result
+ * still waits for just the native event of `first`.
+ *
+ * If the heap has no room for the join, this waits for them all instead. It then returns one that
+ * has failed, if any has. */
 static pond_event_t *join_or_wait(pond_event_t *first, pond_event_t *other,
                                   pond_event_set_t *rest) {
   pond_event_t *recorded = first->kind == POND_EVENT_POINT && rest ? first : NULL;
@@ -86,6 +91,7 @@ static pond_event_t *join_or_wait(pond_event_t *first, pond_event_t *other,
   pond_event_set_clear(&set);
   if (result) return result;
 
+  POND_ASSERT_NO_LOCKS();
   result = &pond_event_succeeded;
   for (size_t i = 0; i < (rest ? rest->count : 0) + 2; i++) {
     pond_event_t *event = i == 0 ? first : i == 1 ? other : pond_event_set_items(rest)[i - 2];

@@ -45,7 +45,7 @@ static void name_for_rank(char *name, const char *path) {
   if (rank_in_job() >= 0) qualify(name, "rank", rank_in_job());
 }
 
-bool pond_trace_file_is_ancestors(const char *path) {
+bool pond_trace_file_is_taken_by_ancestor(const char *path) {
   char name[PATH_MAX];
   name_for_rank(name, path);
   const char *taken = getenv("MILLPOND_RECORD_TAKEN");
@@ -62,23 +62,23 @@ pond_status_t pond_trace_file_open(pond_trace_file_t *file, const char *path, bo
   if (strlen(path) > PATH_MAX - 64)
     return POND_FAIL(POND_INVALID_ARGUMENT, "The path is too long.");
   if (ends_with(path, strlen(path), ".gz")) POND_TRY(pond_gzip_create(&file->gzip));
-  pond_outlet_t *outlet = &file->outlet;
-  name_for_rank(outlet->path, path);
-  bool created = !is_child && pond_outlet_create(outlet);
+  pond_sink_t *sink = &file->sink;
+  name_for_rank(sink->path, path);
+  bool created = !is_child && pond_sink_create(sink);
   if (is_child || (!created && errno == EWOULDBLOCK)) {
-    qualify(outlet->path, "pid", getpid());
-    created = pond_outlet_create(outlet);
+    qualify(sink->path, "pid", getpid());
+    created = pond_sink_create(sink);
   }
   if (!created) {
     const char *cause = strerror(errno);
     pond_trace_file_drop(file);
-    return POND_FAIL(POND_UNAVAILABLE, "Cannot record to %.800s: %s.", outlet->path, cause);
+    return POND_FAIL(POND_UNAVAILABLE, "Cannot record to %.800s: %s.", sink->path, cause);
   }
   file->used = 0;
   file->has_escapes = false;
   put_text(file, "op,id,bytes,stream,device,time,tag,library,origin\nformat,1,0,0,,,,,\n");
   /* Only the writer's thread may block on a pipe, or get its SIGPIPE. */
-  if (outlet->is_regular) pond_trace_file_flush(file);
+  if (sink->is_regular) pond_trace_file_flush(file);
   return POND_OK;
 }
 
@@ -86,9 +86,9 @@ pond_status_t pond_trace_file_open(pond_trace_file_t *file, const char *path, bo
 
 static void write_buffer(pond_trace_file_t *file, pond_gzip_flush_t flush) {
   if (file->gzip) {
-    pond_gzip_write(file->gzip, &file->outlet, file->buffer, file->used, flush);
+    pond_gzip_write(file->gzip, &file->sink, file->buffer, file->used, flush);
   } else {
-    pond_outlet_write(&file->outlet, file->buffer, file->used);
+    pond_sink_write(&file->sink, file->buffer, file->used);
   }
   file->used = 0;
 }
@@ -194,5 +194,5 @@ void pond_trace_file_drop(pond_trace_file_t *file) {
 
 void pond_trace_file_disown(pond_trace_file_t *file) {
   file->gzip = NULL;
-  pond_outlet_close(&file->outlet);
+  pond_sink_close(&file->sink);
 }

@@ -13,15 +13,16 @@ typedef struct {
 } pond_row_t;
 
 typedef struct {
-  pond_outlet_t outlet;
+  pond_sink_t sink;
   pond_gzip_t *gzip; /* NULL for a plain file */
   bool has_escapes;  /* it has gone on to format 2 */
   size_t used;
   char buffer[1 << 16];
 } pond_trace_file_t;
 
-/* Whether a process that started this one has said that the file is its own. It may have ended. */
-bool pond_trace_file_is_ancestors(const char *path);
+/* Whether the environment says that a process which started this one records to `path`. That
+ * process may have ended since. */
+bool pond_trace_file_is_taken_by_ancestor(const char *path);
 
 /* Creates `path`, or a name like it that no other running process is writing, with a header. */
 pond_status_t pond_trace_file_open(pond_trace_file_t *file, const char *path, bool is_child);

@@ -54,7 +54,7 @@ pond_status_t pond_gzip_create(pond_gzip_t **out_gzip) {
   return POND_OK;
 }
 
-void pond_gzip_write(pond_gzip_t *gzip, pond_outlet_t *outlet, const void *bytes, size_t size,
+void pond_gzip_write(pond_gzip_t *gzip, pond_sink_t *sink, const void *bytes, size_t size,
                      pond_gzip_flush_t flush) {
   stream_t *stream = &gzip->stream;
   stream->next_in = bytes;
@@ -63,7 +63,7 @@ void pond_gzip_write(pond_gzip_t *gzip, pond_outlet_t *outlet, const void *bytes
     stream->next_out = gzip->buffer;
     stream->avail_out = sizeof gzip->buffer;
     gzip->zlib.deflate(stream, (int)flush); /* which cannot fail on a sound stream */
-    pond_outlet_write(outlet, gzip->buffer, sizeof gzip->buffer - stream->avail_out);
+    pond_sink_write(sink, gzip->buffer, sizeof gzip->buffer - stream->avail_out);
   } while (stream->avail_out == 0);
 }
 

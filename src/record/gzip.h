@@ -4,7 +4,7 @@
 
 #include <millpond/status.h>
 
-#include "record/outlet.h"
+#include "record/sink.h"
 
 typedef struct pond_gzip_t pond_gzip_t;
 
@@ -12,7 +12,7 @@ typedef struct pond_gzip_t pond_gzip_t;
 typedef enum { POND_GZIP_MORE = 0, POND_GZIP_FLUSH = 2, POND_GZIP_END = 4 } pond_gzip_flush_t;
 
 pond_status_t pond_gzip_create(pond_gzip_t **out_gzip);
-void pond_gzip_write(pond_gzip_t *gzip, pond_outlet_t *outlet, const void *bytes, size_t size,
+void pond_gzip_write(pond_gzip_t *gzip, pond_sink_t *sink, const void *bytes, size_t size,
                      pond_gzip_flush_t flush);
 /* Does nothing for NULL. */
 void pond_gzip_destroy(pond_gzip_t *gzip);

@@ -21,8 +21,8 @@ typedef struct {
   size_t count;
 } pond_rows_t;
 
-/* Sets room aside for the usual most, since a program that runs out of memory is the one whose
- * recording is wanted. */
+/* Sets room aside for POND_MOST_ROWS, so that recording goes on when the program is out of memory.
+ */
 bool pond_rows_reserve(pond_rows_t *queue);
 
 /* The place for one more row, or NULL if the heap is full. */

@@ -2,7 +2,7 @@
  *
  * The file may block for ever, as a pipe does whose reader has stopped. So nothing touches it with
  * a lock held, and adding a row never waits. Instead a request waits before it takes any lock,
- * while the queue is long. That bounds the queue too, but for two rows for each live block. */
+ * while the queue is long. So the queue is bounded, apart from two rows for each live block. */
 #include <errno.h>
 #include <millpond/record.h>
 #include <stdio.h>
@@ -23,8 +23,8 @@
 #define LOOK_EVERY (50 * MILLISECOND)
 #define STALLED_AFTER (200 * MILLISECOND)
 /* How long an exit waits for a file that takes nothing. A disk is more likely to come back. */
-#define PATIENCE_FOR_PIPE (1000 * MILLISECOND)
-#define PATIENCE_FOR_DISK (10000 * MILLISECOND)
+#define EXIT_WAIT_FOR_PIPE (1000 * MILLISECOND)
+#define EXIT_WAIT_FOR_DISK (10000 * MILLISECOND)
 
 typedef struct {
   uint64_t serial, began, steps;
@@ -32,17 +32,21 @@ typedef struct {
   pond_rows_t queue;
   /* While OPENING or WRITING, one thread has the file, and frees the session if it is abandoned. */
   enum { UNOPENED, OPENING, WRITING, CLOSED } phase;
-  bool is_ending; /* it takes no more rows */
-  bool is_stopped, ended_early, lacks_memory, is_abandoned;
+  bool is_ending;    /* it takes no more rows */
+  bool is_stopped;   /* the program has asked for that */
+  bool ended_early;  /* rows were lost */
+  bool lacks_memory; /* they were lost because the queue could not grow */
+  bool is_abandoned; /* it is no longer `session`, and only the file's thread knows it */
   pond_trace_file_t file;
 } session_t;
 
-static pond_mutex_t control_lock; /* held to change the observer, and taken before a pool's */
-static pond_mutex_t lock;         /* guards the rest */
+/* Held to start and stop observing the pools. */
+static pond_mutex_t control_lock = POND_MUTEX(POND_RANK_RECORD_CONTROL);
+static pond_mutex_t lock = POND_MUTEX(POND_RANK_RECORDER); /* guards the rest */
 static pond_cond_t rows_added, progress;
 static session_t *session;
 static uint64_t last_serial;
-static atomic_bool holds_requests; /* set whenever keep_pace() may have something to do */
+static atomic_bool may_delay_requests; /* set whenever keep_pace() may have something to do */
 
 static void destroy(session_t *s) {
   pond_rows_clear(&s->queue);
@@ -50,8 +54,9 @@ static void destroy(session_t *s) {
 }
 
 static void end(session_t *s, bool early) {
+  POND_ASSERT_HELD(&lock);
   s->is_ending = true;
-  s->ended_early |= early;
+  if (early) s->ended_early = true;
   pond_cond_wake(&rows_added);
   pond_cond_wake(&progress);
 }
@@ -59,15 +64,17 @@ static void end(session_t *s, bool early) {
 /* ---- The file ---- */
 
 static void give_up_file(session_t *s, bool failed) {
+  POND_ASSERT_HELD(&lock);
   s->phase = CLOSED;
   end(s, failed);
   pond_rows_clear(&s->queue);
   if (s->is_abandoned) destroy(s);
 }
 
-/* Writes the rows that are queued now. Drops the lock meanwhile. */
-static void write_queue(session_t *s) {
-  for (size_t left = s->queue.count; left > 0 && !s->file.outlet.error;) {
+/* Writes the rows that are queued now. */
+static void write_queue_may_unlock(session_t *s) {
+  POND_ASSERT_HELD(&lock);
+  for (size_t left = s->queue.count; left > 0 && !s->file.sink.error;) {
     const pond_row_t *rows;
     size_t count = pond_min(pond_rows_peek(&s->queue, &rows), left);
     pond_unlock(&lock);
@@ -84,20 +91,20 @@ static void write_queue(session_t *s) {
 
 static void *run_writer(void *arg) {
   session_t *s = arg;
-  const pond_outlet_t *outlet = &s->file.outlet;
+  const pond_sink_t *sink = &s->file.sink;
   pond_lock(&lock);
-  for (bool last = false; !last && !outlet->error;) {
+  for (bool last = false; !last && !sink->error;) {
     last = s->is_ending;
-    write_queue(s);
-    if (!s->is_ending && s->queue.count < POND_MOST_ROWS / 4 && !outlet->error)
+    write_queue_may_unlock(s);
+    if (!s->is_ending && s->queue.count < POND_MOST_ROWS / 4 && !sink->error)
       pond_cond_wait_until(&rows_added, &lock, pond_time_now() + WRITE_EVERY);
   }
   bool lacks_memory = s->lacks_memory, is_abandoned = s->is_abandoned;
   pond_unlock(&lock);
   pond_trace_file_close(&s->file);
-  int error = lacks_memory ? ENOMEM : outlet->error;
+  int error = lacks_memory ? ENOMEM : sink->error;
   if (error && !is_abandoned) {
-    pond_warn("the recording has stopped, as %.800s cannot be written: %s.", outlet->path,
+    pond_warn("the recording has stopped, as %.800s cannot be written: %s.", sink->path,
               error == EBADF ? "the program has closed it" : strerror(error));
   }
   pond_lock(&lock);
@@ -106,8 +113,9 @@ static void *run_writer(void *arg) {
   return NULL;
 }
 
-/* The caller has made it OPENING, and holds no lock. The session may be gone afterwards. */
+/* The caller has made the session OPENING. It may be gone afterwards. */
 static pond_status_t open_file(session_t *s, bool is_child) {
+  POND_ASSERT_NO_LOCKS_FROM(POND_RANK_POOL);
   pond_status_t status = pond_trace_file_open(&s->file, s->asked_path, is_child);
   if (status == POND_OK) {
     pond_lock(&lock);
@@ -123,8 +131,8 @@ static pond_status_t open_file(session_t *s, bool is_child) {
   return status;
 }
 
-/* A child has no file until it has something to say. Drops the lock meanwhile. */
-static void open_childs_file(void) {
+/* A child process opens its file only when it has a row to write. */
+static void open_childs_file_may_unlock(void) {
   session_t *s = session;
   s->phase = OPENING;
   pond_unlock(&lock);
@@ -146,8 +154,9 @@ static void pause_briefly(void) {
   pond_unlock(&lock);
 }
 
-/* One round of a wait. Returns false if the program wants it ended. Drops the lock meanwhile. */
-static bool await_progress(bool is_first) {
+/* One round of a wait. Returns false if the program wants it ended. */
+static bool await_progress_may_unlock(bool is_first) {
+  POND_ASSERT_HELD(&lock);
   bool (*on_stall)(void (*)(void)) = stall_handler;
   if (is_first && on_stall) {
     pond_unlock(&lock);
@@ -155,7 +164,7 @@ static bool await_progress(bool is_first) {
     pond_lock(&lock);
     return true;
   }
-  if (pond_outlet_stalled_for(&session->file.outlet) < STALLED_AFTER) {
+  if (pond_sink_stalled_for(&session->file.sink) < STALLED_AFTER) {
     pond_cond_wait_until(&progress, &lock, pond_time_now() + LOOK_EVERY);
     return true;
   }
@@ -169,22 +178,25 @@ static bool await_progress(bool is_first) {
 }
 
 static bool is_behind(void) {
+  POND_ASSERT_HELD(&lock);
   return session && !session->is_ending && session->queue.count >= POND_MOST_ROWS;
 }
 
 static void keep_pace(void) {
-  if (POND_LIKELY(!atomic_load_explicit(&holds_requests, memory_order_relaxed))) return;
+  if (POND_LIKELY(!atomic_load_explicit(&may_delay_requests, memory_order_relaxed))) return;
+  POND_ASSERT_NO_LOCKS_FROM(POND_RANK_POOL);
   pond_lock(&lock);
   bool is_interrupted = false;
   uint64_t rounds = 0;
   while (session && !session->is_ending && (session->phase == UNOPENED || is_behind())) {
     if (session->phase == UNOPENED) {
-      open_childs_file();
-    } else if (!await_progress(rounds++ == 0) && is_behind()) {
-      end(session, is_interrupted = true);
+      open_childs_file_may_unlock();
+    } else if (!await_progress_may_unlock(rounds++ == 0) && is_behind()) {
+      is_interrupted = true;
+      end(session, true);
     }
   }
-  holds_requests = false;
+  may_delay_requests = false;
   pond_unlock(&lock);
   if (is_interrupted)
     pond_warn("the recording has stopped, as its file was holding up the program.");
@@ -201,10 +213,11 @@ static void add_row(const pond_observation_t *what) {
       *row = (pond_row_t){*what, pond_time_now() - s->began};
       if (what->deed == (pond_deed_t)POND_DID_STEP) row->what.address = ++s->steps;
     } else {
-      end(s, s->lacks_memory = true);
+      s->lacks_memory = true;
+      end(s, true);
     }
-    if (POND_UNLIKELY(s->queue.count >= POND_MOST_ROWS)) holds_requests = true;
-    /* A process that has run out of memory may not have long. */
+    if (POND_UNLIKELY(s->queue.count >= POND_MOST_ROWS)) may_delay_requests = true;
+    /* A failure is written at once, since a process that is out of memory may soon be killed. */
     if (s->queue.count == POND_MOST_ROWS / 4 || what->deed == POND_DID_FAIL)
       pond_cond_wake(&rows_added);
   }
@@ -235,8 +248,9 @@ static uint64_t stop_observing(void) {
 
 static bool has_file(const session_t *s) { return s->phase == OPENING || s->phase == WRITING; }
 
-/* A writer that is left behind carries on, if its file ever does. */
+/* If the writer's thread still has the file, it frees the session once the file lets it finish. */
 static void drop_session(void) {
+  POND_ASSERT_HELD(&lock);
   session->is_abandoned = true;
   if (!has_file(session)) destroy(session);
   session = NULL;
@@ -244,18 +258,19 @@ static void drop_session(void) {
 }
 
 static bool has_waited_enough(uint64_t since) {
-  const pond_outlet_t *outlet = &session->file.outlet;
-  return pond_min(pond_outlet_stalled_for(outlet), pond_time_now() - since) >
-         (outlet->is_regular ? PATIENCE_FOR_DISK : PATIENCE_FOR_PIPE);
+  const pond_sink_t *sink = &session->file.sink;
+  return pond_min(pond_sink_stalled_for(sink), pond_time_now() - since) >
+         (sink->is_regular ? EXIT_WAIT_FOR_DISK : EXIT_WAIT_FOR_PIPE);
 }
 
 static pond_status_t stop(bool is_exiting) {
   uint64_t serial = stop_observing(), since = pond_time_now();
   pond_lock(&lock);
-  if (is_current(serial) && session->phase == UNOPENED && session->queue.count) open_childs_file();
+  if (is_current(serial) && session->phase == UNOPENED && session->queue.count)
+    open_childs_file_may_unlock();
   for (bool is_first = true; is_current(serial) && has_file(session); is_first = false) {
     if ((is_exiting || session->ended_early) && has_waited_enough(since)) break;
-    if (!await_progress(is_first)) break;
+    if (!await_progress_may_unlock(is_first)) break;
   }
   pond_status_t status = POND_OK;
   bool is_cut = is_current(serial) && has_file(session) && !session->ended_early;
@@ -280,15 +295,15 @@ static void stop_at_exit(void) { stop(true); }
 
 /* ---- Starting ---- */
 
-/* Caller holds both locks. The path is made absolute, for children that begin after a chdir(). */
+/* The path is made absolute, for children that begin after a chdir(). */
 static pond_status_t create_session(const char *path) {
-  static bool stops_at_exit;
+  POND_ASSERT_HELD(&control_lock);
+  POND_ASSERT_HELD(&lock);
   if (session) {
     return POND_FAIL(POND_FAILED_PRECONDITION, "A recording to %.800s is running.",
                      session->asked_path);
   }
   pond_warning_note_stderr();
-  if (!stops_at_exit) stops_at_exit = atexit(stop_at_exit) == 0;
   session = pond_heap_alloc(sizeof *session);
   if (!session || !pond_rows_reserve(&session->queue)) {
     pond_heap_free(session);
@@ -300,9 +315,9 @@ static pond_status_t create_session(const char *path) {
   snprintf(whole + length, PATH_MAX - length, "%s%s", length ? "/" : "", path);
   session->serial = ++last_serial;
   session->began = pond_time_now();
-  session->phase = pond_trace_file_is_ancestors(whole) ? UNOPENED : OPENING;
-  session->file.outlet.descriptor = -1;
-  holds_requests = true;
+  session->phase = pond_trace_file_is_taken_by_ancestor(whole) ? UNOPENED : OPENING;
+  session->file.sink.descriptor = -1;
+  may_delay_requests = true;
   return POND_OK;
 }
 
@@ -314,6 +329,8 @@ pond_status_t pond_record_start(const char *path, const pond_record_options_t *o
   POND_TRY(POND_OPTIONS_READ(&ours, options, origin));
   atomic_store(&environment_is_read, true); /* the program has chosen for itself */
   pond_lock(&control_lock);
+  static bool stops_at_exit;
+  if (!stops_at_exit) stops_at_exit = atexit(stop_at_exit) == 0;
   pond_lock(&lock);
   pond_status_t status = create_session(path);
   session_t *opening = status == POND_OK && session->phase == OPENING ? session : NULL;
@@ -338,7 +355,7 @@ pond_status_t pond_record_start(const char *path, const pond_record_options_t *o
 size_t pond_record_path(char *text, size_t size) {
   pond_lock(&lock);
   bool is_on = session && session->phase == WRITING && !session->is_ending;
-  int length = snprintf(text, text ? size : 0, "%s", is_on ? session->file.outlet.path : "");
+  int length = snprintf(text, text ? size : 0, "%s", is_on ? session->file.sink.path : "");
   pond_unlock(&lock);
   return (size_t)length;
 }
@@ -351,20 +368,16 @@ void pond_before_pool_create(void) {
 
 /* ---- Fork. A child starts a file of its own. The rows that are queued are its parent's. ---- */
 
-static void lock_session(void) { pond_lock(&lock); }
-static void unlock_session(void) { pond_unlock(&lock); }
-
 static void resume_child(void) {
   if (session) {
     if (has_file(session)) pond_trace_file_disown(&session->file);
     pond_rows_empty(&session->queue);
     session->phase = session->is_ending ? CLOSED : UNOPENED;
     session->began = pond_time_now();
-    holds_requests = true;
+    may_delay_requests = true;
     if (session->is_stopped) drop_session();
   }
-  pond_unlock(&lock);
 }
 
-POND_AT_FORK(POND_RANK_RECORDER, lock_session, unlock_session, resume_child)
+POND_LOCK_AT_FORK_AND_RESET(POND_RANK_RECORDER, lock, resume_child)
 POND_LOCK_AT_FORK(POND_RANK_RECORD_CONTROL, control_lock)

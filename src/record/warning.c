@@ -11,6 +11,8 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "base/lock.h"
+
 static _Atomic dev_t noted_device;
 static _Atomic ino_t noted_inode;
 
@@ -33,8 +35,9 @@ static bool is_stderr(void) {
           tcgetsid(STDERR_FILENO) == getsid(0));
 }
 
-/* Standard error may be the very pipe that has stalled. */
+/* Standard error may be the pipe that has stalled, so this waits for it only briefly. */
 void pond_warn(const char *format, ...) {
+  POND_ASSERT_NO_LOCKS_FROM(POND_RANK_POOL);
   char text[1024], shown[1024];
   va_list args;
   va_start(args, format);

@@ -11,7 +11,7 @@
 
 void pond_warning_note_stderr(void);
 
-/* Writes one line. Call it with no lock held. */
+/* Writes one line. It may block, so hold no pool's lock. */
 POND_PRINTF(1, 2) void pond_warn(const char *format, ...);
 
 #endif

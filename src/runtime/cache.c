@@ -28,9 +28,9 @@ struct pond_cache_entry_t {
   pond_cache_t *cache;
   pond_map_node_t by_id;
   uint64_t id, bytes;
-  size_t holds_by_id; /* each has a reference */
+  size_t retains_by_id; /* calls of pond_cache_retain_id() not yet undone; each has a reference */
   pond_once_t once;
-  link_t link; /* NULLs unless it is kept */
+  link_t link; /* its place in the ring of kept entries, or NULLs */
   pond_map_node_t by_key;
   size_t key_size;
   unsigned char key[];
@@ -81,9 +81,10 @@ POND_INLINE void unlock(pond_cache_t *cache) {
   }
 }
 
-/* The static functions from here on are called with the lock. */
+/* ---- Entries ---- */
 
 static void forget(pond_cache_t *cache, pond_cache_entry_t *entry) {
+  POND_ASSERT_HELD(&cache->lock);
   pond_map_remove(&cache->by_key, &entry->by_key);
   pond_map_remove(&cache->by_id, &entry->by_id);
   entry->by_key.next = cache->dead;
@@ -91,6 +92,7 @@ static void forget(pond_cache_t *cache, pond_cache_entry_t *entry) {
 }
 
 static void drop(pond_cache_t *cache, pond_cache_entry_t *entry) {
+  POND_ASSERT_HELD(&cache->lock);
   if (pond_count_down(&entry->once.references)) forget(cache, entry);
 }
 
@@ -106,6 +108,7 @@ static void unlink_from_ring(const link_t *link) {
 }
 
 static void evict_oldest(pond_cache_t *cache) {
+  POND_ASSERT_HELD(&cache->lock);
   pond_cache_entry_t *entry = POND_CONTAINER(cache->kept.newer, pond_cache_entry_t, link);
   unlink_from_ring(&entry->link);
   entry->link = (link_t){0};
@@ -116,6 +119,7 @@ static void evict_oldest(pond_cache_t *cache) {
 }
 
 static POND_NOINLINE void keep(pond_cache_t *cache, pond_cache_entry_t *entry) {
+  POND_ASSERT_HELD(&cache->lock);
   uint64_t max_bytes = cache->limits.max_bytes ? cache->limits.max_bytes : UINT64_MAX;
   if (entry->bytes > max_bytes) return;
   while (cache->stats.entries == cache->limits.max_entries ||
@@ -130,6 +134,7 @@ static POND_NOINLINE void keep(pond_cache_t *cache, pond_cache_entry_t *entry) {
 
 /* Gives the caller a reference, and makes the entry the last to be evicted. */
 POND_INLINE void use(pond_cache_t *cache, pond_cache_entry_t *entry) {
+  POND_ASSERT_HELD(&cache->lock);
   if (POND_LIKELY(entry->link.newer)) {
     unlink_from_ring(&entry->link);
     link_as_newest(cache, &entry->link);
@@ -141,6 +146,7 @@ POND_INLINE void use(pond_cache_t *cache, pond_cache_entry_t *entry) {
 
 POND_INLINE pond_cache_entry_t *find_key(pond_cache_t *cache, uint64_t hash, const void *key,
                                          size_t key_size) {
+  POND_ASSERT_HELD(&cache->lock);
   for (pond_map_node_t *node = NULL; (node = pond_map_find(&cache->by_key, hash, node));) {
     pond_cache_entry_t *entry = POND_CONTAINER(node, pond_cache_entry_t, by_key);
     if (entry->key_size == key_size && memcmp(entry->key, key, key_size) == 0) return entry;
@@ -148,8 +154,9 @@ POND_INLINE pond_cache_entry_t *find_key(pond_cache_t *cache, uint64_t hash, con
   return NULL;
 }
 
-/* Returns NULL with the last error set. No two numbers have the same hash. */
+/* Returns NULL with the last error set. No two ids have the same hash, so only that is compared. */
 static pond_cache_entry_t *find_id(pond_cache_t *cache, uint64_t id) {
+  POND_ASSERT_HELD(&cache->lock);
   pond_map_node_t *node = pond_map_find(&cache->by_id, pond_hash_number(id), NULL);
   pond_cache_entry_t *entry = node ? POND_CONTAINER(node, pond_cache_entry_t, by_id) : NULL;
   if (entry && pond_once_is_made(&entry->once)) return entry;
@@ -162,6 +169,7 @@ static pond_cache_entry_t *find_id(pond_cache_t *cache, uint64_t id) {
 /* Adds an entry that has no program and no references yet. Returns NULL if there is no memory. */
 static pond_cache_entry_t *add(pond_cache_t *cache, uint64_t hash, const void *key,
                                size_t key_size) {
+  POND_ASSERT_HELD(&cache->lock);
   if (!pond_map_reserve(&cache->by_key, 1) || !pond_map_reserve(&cache->by_id, 1)) return NULL;
   pond_cache_entry_t *entry = pond_heap_alloc(sizeof *entry + key_size);
   if (!entry) return NULL;
@@ -176,12 +184,13 @@ static pond_cache_entry_t *add(pond_cache_t *cache, uint64_t hash, const void *k
   return entry;
 }
 
-/* Drops the lock while the compiler runs. */
-static POND_NOINLINE pond_status_t compile_entry(pond_cache_t *cache, pond_cache_entry_t *entry,
-                                                 pond_creator_t compile, void *arg) {
+static POND_NOINLINE pond_status_t compile_may_unlock(pond_cache_t *cache,
+                                                      pond_cache_entry_t *entry,
+                                                      pond_creator_t compile, void *arg) {
   cache->stats.compilations++;
   cache->compiling++;
-  pond_status_t status = pond_once_make(&entry->once, &cache->lock, compile, arg, &entry->bytes);
+  pond_status_t status =
+      pond_once_make_may_unlock(&entry->once, &cache->lock, compile, arg, &entry->bytes);
   cache->compiling--;
   if (status == POND_OK) {
     keep(cache, entry);
@@ -203,6 +212,8 @@ static void resume_child(pond_fork_lock_t *at_fork) {
     forget(cache, entry);
   }
 }
+
+/* ---- The cache ---- */
 
 pond_cache_t *pond_cache_create(const pond_cache_options_t *limits) {
   pond_cache_t *cache = pond_heap_alloc(sizeof *cache);
@@ -228,7 +239,7 @@ void pond_cache_release(pond_cache_t *cache) {
   for (pond_map_node_t *node = pond_map_next(&cache->by_id, NULL), *next; node; node = next) {
     next = pond_map_next(&cache->by_id, node);
     pond_cache_entry_t *entry = POND_CONTAINER(node, pond_cache_entry_t, by_id);
-    for (; entry->holds_by_id; entry->holds_by_id--) drop(cache, entry);
+    for (; entry->retains_by_id; entry->retains_by_id--) drop(cache, entry);
   }
   cache->closed = true;
   unlock(cache);
@@ -252,10 +263,10 @@ pond_status_t pond_cache_lookup_or_compile(pond_cache_t *cache, const void *key,
   pond_cache_entry_t *entry = find_key(cache, hash, key, key_size);
   if (POND_UNLIKELY(!entry)) {
     entry = add(cache, hash, key, key_size);
-    status = entry ? compile_entry(cache, entry, compile, arg) : POND_OUT_OF_MEMORY;
+    status = entry ? compile_may_unlock(cache, entry, compile, arg) : POND_OUT_OF_MEMORY;
   } else if (POND_UNLIKELY(!pond_once_is_made(&entry->once))) {
     cache->stats.waits++;
-    status = pond_once_wait(&entry->once, &cache->lock);
+    status = pond_once_wait_may_unlock(&entry->once, &cache->lock);
   } else {
     cache->stats.hits++;
     use(cache, entry);
@@ -296,7 +307,7 @@ pond_status_t pond_cache_retain_id(pond_cache_t *cache, uint64_t id) {
   pond_lock(&cache->lock);
   pond_cache_entry_t *entry = find_id(cache, id);
   if (entry) {
-    entry->holds_by_id++;
+    entry->retains_by_id++;
     pond_count_up(&entry->once.references);
   }
   unlock(cache);
@@ -310,11 +321,11 @@ pond_status_t pond_cache_release_id(pond_cache_t *cache, uint64_t id) {
   pond_cache_entry_t *entry = find_id(cache, id);
   if (!entry) {
     status = POND_NOT_FOUND;
-  } else if (entry->holds_by_id == 0) {
+  } else if (entry->retains_by_id == 0) {
     status = POND_FAIL(POND_FAILED_PRECONDITION,
                        "The cache's entry %" PRIu64 " is not retained by its id.", id);
   } else {
-    entry->holds_by_id--;
+    entry->retains_by_id--;
     drop(cache, entry);
   }
   unlock(cache);

@@ -17,7 +17,7 @@ typedef struct {
   pond_count_t references;
   /* While the creator runs, and under the owner's lock: its thread, and a list on that thread's
    * stack of those that wait for it. */
-  const struct pond_maker_t *maker;
+  const pond_thread_t *maker;
   struct pond_waiter_t **waiters;
   void *value;
   void (*destroy)(void *value);
@@ -25,22 +25,22 @@ typedef struct {
 
 static inline bool pond_once_is_made(const pond_once_t *once) { return !once->maker; }
 
-/* Both are called with the owner's lock, drop it meanwhile, and hold it again on return. Success
- * gives the caller a reference. */
+/* Runs the creator, with the owner's `lock` dropped. Success gives the caller a reference. The
+ * waiters go on when the caller unlocks. `out_bytes` may be NULL. */
+pond_status_t pond_once_make_may_unlock(pond_once_t *once, pond_mutex_t *lock,
+                                        pond_creator_t create, void *arg, uint64_t *out_bytes);
 
-/* Runs the creator. The waiters go on when the caller unlocks. `out_bytes` may be NULL. */
-pond_status_t pond_once_make(pond_once_t *once, pond_mutex_t *lock, pond_creator_t create,
-                             void *arg, uint64_t *out_bytes);
+/* Waits for the creator that is running, with the owner's `lock` dropped. Success gives the caller
+ * a reference. After a failure `once` may be gone. */
+pond_status_t pond_once_wait_may_unlock(pond_once_t *once, pond_mutex_t *lock);
 
-/* Waits for the creator that is running. After a failure `once` may be gone. */
-pond_status_t pond_once_wait(pond_once_t *once, pond_mutex_t *lock);
-
-/* In a forked child: forgets the waiters, and returns whether the creator stayed behind too. The
+/* In a forked child: forgets the waiters, and returns whether the creator's thread is gone too. The
  * owner then discards it, as after a failure. */
 bool pond_once_is_orphaned(pond_once_t *once);
 
-/* Call it after the last reference, with no lock held. */
+/* Call it after the last reference has gone. */
 static inline void pond_once_destroy(pond_once_t *once) {
+  POND_ASSERT_NO_LOCKS();
   if (once->destroy) once->destroy(once->value);
 }
 

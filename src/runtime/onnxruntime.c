@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "runtime/onnxruntime_abi.h"
 
-static pond_mutex_t setup_lock;
+static pond_mutex_t setup_lock = POND_MUTEX(POND_RANK_ONNXRUNTIME);
 POND_LOCK_AT_FORK(POND_RANK_ONNXRUNTIME, setup_lock)
 
 static pond_pool_t *pool;
@@ -24,13 +24,13 @@ static void throw_failure(pond_status_t status, size_t size) {
   size_t used = (size_t)snprintf(
       text, sizeof text, "Failed to allocate memory for requested buffer of size %zu. ", size);
   pond_verdict_t verdict = {.struct_size = sizeof verdict};
-  bool judged = status == POND_OUT_OF_MEMORY && pond_last_verdict(&verdict) == POND_OK;
-  if (judged) pond_verdict_print(&verdict, text + used, sizeof text - used);
+  bool has_verdict = status == POND_OUT_OF_MEMORY && pond_last_verdict(&verdict) == POND_OK;
+  if (has_verdict) pond_verdict_print(&verdict, text + used, sizeof text - used);
   void *library = dlopen("libstdc++.so.6", RTLD_NOW | RTLD_NOLOAD);
   void *symbol = library ? dlsym(library, "_ZSt21__throw_runtime_errorPKc") : NULL;
   void (*throw_error)(const char *);
   memcpy(&throw_error, &symbol, sizeof symbol);
-  if (symbol) throw_error(judged ? text : pond_last_error());
+  if (symbol) throw_error(has_verdict ? text : pond_last_error());
 }
 
 static void *allocate(pond_ort_allocator_t *self, size_t size) {
@@ -41,7 +41,7 @@ static void *allocate(pond_ort_allocator_t *self, size_t size) {
   return ptr;
 }
 
-static void give_back(pond_ort_allocator_t *self, void *ptr) {
+static void deallocate(pond_ort_allocator_t *self, void *ptr) {
   (void)self;
   pond_pool_free(pool, ptr, NULL);
 }
@@ -59,6 +59,7 @@ static pond_status_t check(const pond_ort_function_t *api, void *failure) {
 }
 
 static pond_status_t set_up(const pond_ort_function_t *api) {
+  POND_ASSERT_HELD(&setup_lock);
   if (memory_info) return POND_OK;
   pond_device_t *host;
   POND_TRY(pond_tag_create_library("onnxruntime", &options.library));
@@ -71,7 +72,7 @@ static pond_status_t set_up(const pond_ort_function_t *api) {
 }
 
 pond_status_t pond_onnxruntime_register(const struct OrtApiBase *base, struct OrtEnv *env) {
-  static pond_ort_allocator_t allocator = {POND_ORT_VERSION, allocate, give_back, describe, {0}};
+  static pond_ort_allocator_t allocator = {POND_ORT_VERSION, allocate, deallocate, describe, {0}};
   POND_REQUIRE(base);
   const pond_ort_function_t *api = ((const pond_ort_base_t *)base)->get_api(POND_ORT_VERSION);
   if (!api) return POND_FAIL(POND_UNAVAILABLE, "Millpond needs ONNX Runtime 1.9 or later.");

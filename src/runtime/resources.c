@@ -55,9 +55,8 @@ static pond_resource_t *resource_of(pond_map_node_t *node) {
   return POND_CONTAINER(node, pond_resource_t, node);
 }
 
-/* The functions from here to clear() are called with the manager's lock. */
-
 static pond_resource_t *find(pond_resource_manager_t *manager, const address_t *address) {
+  POND_ASSERT_HELD(&manager->lock);
   uint64_t hash = hash_of(address);
   for (pond_map_node_t *node = NULL; (node = pond_map_find(&manager->resources, hash, node));) {
     const address_t *other = &resource_of(node)->address;
@@ -85,6 +84,7 @@ static const char *append(char **end, const char *string) {
 
 /* Adds a resource that has no value yet. Returns NULL if there is no memory. */
 static pond_resource_t *add(pond_resource_manager_t *manager, const address_t *address) {
+  POND_ASSERT_HELD(&manager->lock);
   size_t size = strlen(address->container) + strlen(address->type) + strlen(address->name) + 3;
   pond_resource_t *resource = pond_heap_alloc(sizeof *resource + size);
   if (!resource || !pond_map_reserve(&manager->resources, 1)) {
@@ -104,16 +104,18 @@ static pond_resource_t *add(pond_resource_manager_t *manager, const address_t *a
 /* The manager's reference passes to the caller. A platform's manager never ends, so an empty one
  * keeps no memory. */
 static void take_out(pond_resource_manager_t *manager, pond_resource_t *resource) {
+  POND_ASSERT_HELD(&manager->lock);
   pond_map_remove(&manager->resources, &resource->node);
   if (manager->resources.count == 0) pond_map_deinit(&manager->resources);
 }
 
-static pond_status_t add_and_make(pond_resource_manager_t *manager, const address_t *address,
-                                  pond_creator_t create, void *arg,
-                                  pond_resource_t **out_resource) {
+static pond_status_t add_and_make_may_unlock(pond_resource_manager_t *manager,
+                                             const address_t *address, pond_creator_t create,
+                                             void *arg, pond_resource_t **out_resource) {
   pond_resource_t *resource = add(manager, address);
   if (!resource) return POND_OUT_OF_MEMORY;
-  pond_status_t status = pond_once_make(&resource->once, &manager->lock, create, arg, NULL);
+  pond_status_t status =
+      pond_once_make_may_unlock(&resource->once, &manager->lock, create, arg, NULL);
   if (status == POND_OK) {
     *out_resource = resource;
   } else {
@@ -125,6 +127,7 @@ static pond_status_t add_and_make(pond_resource_manager_t *manager, const addres
 
 /* Takes out the resources of `container`, or all if that is NULL, and returns them as a list. */
 static pond_map_node_t *take_all(pond_resource_manager_t *manager, const char *container) {
+  POND_ASSERT_HELD(&manager->lock);
   pond_map_node_t *taken = NULL;
   for (pond_map_node_t *node = pond_map_next(&manager->resources, NULL), *next; node; node = next) {
     next = pond_map_next(&manager->resources, node);
@@ -243,9 +246,9 @@ pond_status_t pond_resource_lookup_or_create(pond_resource_manager_t *manager,
   pond_lock(&manager->lock);
   pond_resource_t *resource = find(manager, &address);
   if (!resource) {
-    status = add_and_make(manager, &address, create, arg, &resource);
+    status = add_and_make_may_unlock(manager, &address, create, arg, &resource);
   } else if (!pond_once_is_made(&resource->once)) {
-    status = pond_once_wait(&resource->once, &manager->lock);
+    status = pond_once_wait_may_unlock(&resource->once, &manager->lock);
   } else {
     pond_resource_retain(resource);
   }

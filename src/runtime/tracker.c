@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/bytes.h"
 #include "base/heap.h"
 #include "base/status.h"
 #include "device/device.h"
@@ -29,13 +30,14 @@ static uint64_t hash_address(const pond_device_t *device, const void *address) {
 pond_status_t pond_entry_find(pond_tracker_t *tracker, const pond_device_t *device,
                               const void *address, const pond_shape_t *shape,
                               pond_entry_t **out_entry) {
+  POND_ASSERT_HELD(&tracker->lock);
   *out_entry = NULL;
   uint64_t hash = hash_address(device, address);
   for (pond_map_node_t *node = NULL; (node = pond_map_find(&tracker->addresses, hash, node));) {
     pond_entry_t *entry = POND_CONTAINER(node, pond_entry_t, by_address);
     const pond_buffer_t *buffer = entry->buffer;
     if (buffer->address != address || buffer->device != device) continue;
-    if (atomic_load(&buffer->donated)) { /* the address is its output's now, or free again */
+    if (atomic_load(&buffer->donated)) { /* the address now belongs to its output, or is free */
       pond_map_remove(&tracker->addresses, node);
       entry->has_address = false;
       return POND_OK;
@@ -53,6 +55,7 @@ pond_status_t pond_entry_find(pond_tracker_t *tracker, const pond_device_t *devi
 }
 
 pond_entry_t *pond_entry_create(pond_tracker_t *tracker, pond_buffer_t *buffer, bool has_address) {
+  POND_ASSERT_HELD(&tracker->lock);
   if (!pond_map_reserve(&tracker->addresses, 1)) return NULL;
   pond_entry_t *entry =
       pond_heap_alloc(sizeof *entry + pond_buffer_element_count(buffer) * sizeof(pond_entry_t *));
@@ -67,6 +70,7 @@ pond_entry_t *pond_entry_create(pond_tracker_t *tracker, pond_buffer_t *buffer, 
 
 /* NOLINTNEXTLINE(misc-no-recursion): it follows the nesting of a shape, which is bounded */
 void pond_entry_release(pond_tracker_t *tracker, pond_entry_t *entry) {
+  POND_ASSERT_HELD(&tracker->lock);
   if (!entry || --entry->references > 0) return;
   if (entry->has_address) pond_map_remove(&tracker->addresses, &entry->by_address);
   for (size_t i = 0; i < pond_buffer_element_count(entry->buffer); i++) {
@@ -99,6 +103,7 @@ static pond_status_t enter(pond_tracker_t *tracker, pond_buffer_t *buffer, bool 
 
 pond_status_t pond_entry_register(pond_tracker_t *tracker, pond_entry_t *entry, const char *tag,
                                   pond_handle_t *out_handle) {
+  POND_ASSERT_HELD(&tracker->lock);
   if (entry->registrations == 0) {
     if (!pond_map_reserve(&tracker->handles, 1)) return POND_OUT_OF_MEMORY;
     if (tag && !(entry->tag = pond_heap_copy_text(tag))) return POND_OUT_OF_MEMORY;
@@ -113,6 +118,7 @@ pond_status_t pond_entry_register(pond_tracker_t *tracker, pond_entry_t *entry, 
 }
 
 static void unregister(pond_tracker_t *tracker, pond_entry_t *entry) {
+  POND_ASSERT_HELD(&tracker->lock);
   if (--entry->registrations > 0) return;
   pond_map_remove(&tracker->handles, &entry->by_handle);
   pond_heap_free(entry->tag);
@@ -131,14 +137,13 @@ static POND_NOINLINE pond_status_t explain(const pond_tracker_t *tracker, pond_h
 
 /* No two numbers have the same hash, so that is all there is to compare. */
 POND_INLINE pond_entry_t *find(const pond_tracker_t *tracker, pond_handle_t handle) {
+  POND_ASSERT_HELD(&tracker->lock);
   pond_map_node_t *node = pond_map_find(&tracker->handles, pond_hash_number(handle), NULL);
   return node ? POND_CONTAINER(node, pond_entry_t, by_handle) : NULL;
 }
 
 /* Each tracker starts somewhere else, so that another's handle, or one from before a restart, finds
- * nothing. It starts below 2^52, which leaves handles exact for a client that keeps them as
- * doubles.
- */
+ * nothing. It starts below 2^52, which keeps handles exact for a client that stores doubles. */
 static pond_handle_t choose_first_handle(const pond_tracker_t *tracker) {
   uint64_t place = pond_hash_number((uintptr_t)tracker + (uint64_t)getpid());
   return (pond_hash_number(place + pond_time_now()) >> 12) + 1;
@@ -220,7 +225,7 @@ static pond_status_t register_elements(pond_tracker_t *tracker, pond_entry_t *tu
   while (done < count && status == POND_OK) {
     snprintf(element_tag, size, "%s.element_%zu", tag, done);
     status = pond_entry_register(tracker, tuple->elements[done], element_tag, &out_elements[done]);
-    done += status == POND_OK;
+    if (status == POND_OK) done++;
   }
   while (status != POND_OK && done-- > 0) {
     unregister(tracker, tuple->elements[done]);
@@ -291,7 +296,7 @@ static pond_handle_info_t *describe_all(const pond_map_t *handles) {
 
 static int by_handle(const void *a, const void *b) {
   const pond_handle_info_t *x = a, *y = b;
-  return (x->handle > y->handle) - (x->handle < y->handle);
+  return pond_compare(x->handle, y->handle);
 }
 
 pond_status_t pond_tracker_list(pond_tracker_t *tracker,
@@ -304,6 +309,7 @@ pond_status_t pond_tracker_list(pond_tracker_t *tracker,
   pond_handle_info_t *infos = describe_all(&tracker->handles);
   pond_unlock(&tracker->lock);
   if (!infos) return POND_OUT_OF_MEMORY;
+  POND_ASSERT_NO_LOCKS();
   qsort(infos, count, sizeof *infos, by_handle);
   for (size_t i = 0; i < count; i++) {
     visit(&infos[i], arg);

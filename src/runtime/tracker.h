@@ -20,8 +20,8 @@ typedef struct pond_entry_t {
   uint64_t registrations;
   size_t references; /* one for its handle, each place in a tuple, and a call in progress */
   pond_map_node_t by_address;
-  bool has_address;          /* it is in that map */
-  struct pond_entry_t *next; /* in a list of one call's own */
+  bool has_address;          /* it is in the map of addresses */
+  struct pond_entry_t *next; /* among the dead, or among those that one call has just made */
   struct pond_entry_t *elements[];
 } pond_entry_t;
 
@@ -33,9 +33,10 @@ struct pond_tracker_t {
   pond_entry_t *dead; /* to be freed by whoever unlocks, since that may run the program's code */
 };
 
+/* Unlocks, and then frees the entries that ended under the lock. */
 void pond_tracker_unlock(pond_tracker_t *tracker);
 
-/* The caller of the rest holds the lock. Each entry that they give comes with a reference. */
+/* ---- Entries. The caller holds the tracker's lock, and gets a reference with each entry. ---- */
 
 /* Gives the entry of an address, or NULL. POND_ALREADY_EXISTS if it has another shape. */
 pond_status_t pond_entry_find(pond_tracker_t *tracker, const pond_device_t *device,

@@ -9,6 +9,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
+#include "buffer/create.h"
 #include "device/device.h"
 #include "runtime/tracker.h"
 
@@ -43,6 +44,7 @@ static pond_status_t read_on_host(void *table, void *address, size_t size) {
 
 static pond_status_t read_table(const import_t *import, void **table, void *address,
                                 const pond_shape_t *shape) {
+  POND_ASSERT_NO_LOCKS();
   pond_memory_t part = part_at(import, address, shape);
   POND_TRY(pond_memory_check_block(&part));
   if (!import->stream) return read_on_host(table, address, part.size);

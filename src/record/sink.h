@@ -3,8 +3,8 @@
  * Programs close descriptors that are not theirs, as daemons do, and the number then goes to a file
  * of their own. So ours has a high number, which is among the last to be used again; it is checked
  * before each use; and if it has gone, the file is opened anew. */
-#ifndef POND_RECORD_OUTLET_H
-#define POND_RECORD_OUTLET_H
+#ifndef POND_RECORD_SINK_H
+#define POND_RECORD_SINK_H
 
 #include <limits.h>
 #include <stdatomic.h>
@@ -21,14 +21,14 @@ typedef struct {
   atomic_bool is_regular;
   off_t size;
   _Atomic uint64_t blocked_since; /* when the system call in progress began, or 0 */
-} pond_outlet_t;
+} pond_sink_t;
 
 /* Returns false with errno set, to EWOULDBLOCK if another process is writing the file. */
-bool pond_outlet_create(pond_outlet_t *outlet);
-void pond_outlet_write(pond_outlet_t *outlet, const void *bytes, size_t size);
-void pond_outlet_close(pond_outlet_t *outlet);
+bool pond_sink_create(pond_sink_t *sink);
+void pond_sink_write(pond_sink_t *sink, const void *bytes, size_t size);
+void pond_sink_close(pond_sink_t *sink);
 
 /* For how many nanoseconds the file has taken nothing that it was given. Any thread may ask. */
-uint64_t pond_outlet_stalled_for(const pond_outlet_t *outlet);
+uint64_t pond_sink_stalled_for(const pond_sink_t *sink);
 
 #endif

@@ -1,0 +1,20 @@
+/* The steps of wrapping the program's memory, which the tracker takes one at a time. */
+#ifndef POND_BUFFER_CREATE_H
+#define POND_BUFFER_CREATE_H
+
+#include "buffer/buffer.h"
+
+/* Reads the program's pond_memory_t, and checks that it can hold `shape`. */
+pond_status_t pond_memory_read(pond_memory_t *ours, const pond_memory_t *theirs,
+                               const pond_shape_t *shape);
+
+/* Checks that memory which names a pool is a block of that pool. */
+pond_status_t pond_memory_check_block(const pond_memory_t *memory);
+
+/* Wrapping in two steps. The first makes a buffer that only borrows, and so can be released with
+ * no effect. The second cannot fail, and makes it adopt the memory if that says how to free it. */
+pond_status_t pond_buffer_borrow(const pond_memory_t *memory, pond_shape_t *shape,
+                                 pond_buffer_t **out_buffer);
+void pond_buffer_adopt(pond_buffer_t *buffer, const pond_memory_t *memory);
+
+#endif
