@@ -4,6 +4,7 @@ endif()
 
 millpond_test(minirt_memory test_memory.c)
 target_link_libraries(minirt_memory_test PRIVATE minirt_core millpond_support)
+target_link_options(minirt_memory_test PRIVATE LINKER:--wrap=pond_malloc_is_watched)
 
 add_test(NAME minirt_command
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/test_command.sh $<TARGET_FILE:minirt>)

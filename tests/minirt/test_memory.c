@@ -9,6 +9,10 @@
 size_t sanitizer_heap_bytes(void) __asm__("__sanitizer_get_current_allocated_bytes")
     __attribute__((weak));
 
+/* Has the library take its records from malloc(), so that they are counted with minirt's own. */
+bool malloc_is_watched(void) __asm__("__wrap_pond_malloc_is_watched");
+bool malloc_is_watched(void) { return true; }
+
 static size_t heap_bytes(void) {
   if (sanitizer_heap_bytes) return sanitizer_heap_bytes();
   struct mallinfo2 info = mallinfo2();

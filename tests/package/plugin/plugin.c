@@ -66,4 +66,19 @@ static bool contend(void) {
   return ours || theirs;
 }
 
-const plugin_t plugin = {use_and_release, leave_work, leave_everything, contend};
+static void *make_records(void *arg) {
+  pond_shape_t *shapes[10000];
+  size_t count = 0;
+  while (count < 10000 && pond_shape_parse("f32[2]", &shapes[count]) == POND_OK) count++;
+  for (size_t i = 0; i < count; i++) pond_shape_release(shapes[i]);
+  return count == 10000 ? NULL : arg;
+}
+
+static bool make_many_records(void) {
+  pthread_t other;
+  void *theirs;
+  return pthread_create(&other, NULL, make_records, &theirs) || pthread_join(other, &theirs) ||
+         theirs || make_records(&other);
+}
+
+const plugin_t plugin = {use_and_release, leave_work, leave_everything, contend, make_many_records};

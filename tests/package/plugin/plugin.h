@@ -14,6 +14,7 @@ typedef struct {
   /* Has two threads contend for a pool until each has a cache of it, and releases all. The calling
    * thread is one of them. */
   bool (*contend)(void);
+  bool (*make_many_records)(void); /* and release them, on two threads */
 } plugin_t;
 
 __attribute__((visibility("default"))) extern const plugin_t plugin;

@@ -41,6 +41,37 @@ TEST(it_goes_once_all_is_released_and_leaves_no_handler_behind) {
   assert_child_succeeds(load_and_unload);
 }
 
+static size_t mapped_pages(void) {
+  char text[64] = "";
+  FILE *file = fopen("/proc/self/statm", "r");
+  child_check(file && fgets(text, sizeof text, file));
+  fclose(file);
+  return strtoull(text, NULL, 10);
+}
+
+static void reload_and_measure(void) {
+  size_t settled = 0;
+  for (int i = 0; i < 30; i++) {
+    if (i == 5) settled = mapped_pages();
+    child_check(!load()->make_many_records());
+    dlclose(library);
+    child_check(!is_loaded());
+  }
+  child_check(mapped_pages() == settled);
+}
+
+TEST(it_leaves_none_of_its_heap_behind) { assert_child_succeeds(reload_and_measure); }
+
+/* glibc has room for some 200 initial-exec pointers of plugins, so each must be given back. */
+static void reload_often(void) {
+  for (int i = 0; i < 400; i++) {
+    load();
+    dlclose(library);
+  }
+}
+
+TEST(it_can_be_loaded_again_and_again) { assert_child_succeeds(reload_often); }
+
 static void block(void *semaphore) { sem_wait(semaphore); }
 
 static void unload_during_work(void) {
@@ -87,6 +118,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(it_stays_until_the_threads_that_have_caches_end),
       cmocka_unit_test(it_goes_once_all_is_released_and_leaves_no_handler_behind),
+      cmocka_unit_test(it_leaves_none_of_its_heap_behind),
+      cmocka_unit_test(it_can_be_loaded_again_and_again),
       cmocka_unit_test(it_stays_until_its_queued_work_has_run),
       cmocka_unit_test(it_stays_for_what_was_never_released),
   };
