@@ -2,10 +2,9 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
 add_library(millpond_objects OBJECT
-  base/abi.c base/address_map.c base/bytes.c base/fork.c base/heap.c base/map.c base/poison.c base/status.c base/tag.c
-  base/thread.c base/vm.c
-  base/assert.c base/clock.c base/lock.c base/slab.c base/thread_state.c
-  base/fork_lock.c base/interrupt.c base/plugin.c
+  base/abi.c base/address_map.c base/assert.c base/bytes.c base/clock.c base/fork.c
+  base/fork_lock.c base/heap.c base/interrupt.c base/lock.c base/map.c base/plugin.c base/poison.c
+  base/slab.c base/status.c base/tag.c base/text.c base/thread.c base/thread_state.c base/vm.c
   source/lender.c source/pages.c source/region.c source/source.c
   pool/alloc.c pool/assemble.c pool/bins.c pool/busy.c pool/checks.c pool/free.c pool/graph.c pool/idle.c
   pool/lease.c pool/observer.c pool/resize.c pool/tide.c pool/verdict.c pool/verdict_text.c
@@ -14,14 +13,11 @@ add_library(millpond_objects OBJECT
   pool/headroom.c pool/hook.c pool/hook_graphs.c pool/hook_streams.c
   buffer/buffer.c buffer/copy.c buffer/create.c buffer/dlpack.c buffer/hold.c buffer/launch.c
   buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
-  base/text.c
-  record/file.c record/gzip.c record/sink.c record/queue.c record/recorder.c
-  record/warning.c
-  runtime/cache.c runtime/cache_open.c runtime/once.c runtime/onnxruntime.c
-  runtime/defaults.c runtime/host_memory.c runtime/size.c
-  runtime/resources.c runtime/scope.c
-  runtime/tracker.c runtime/tracker_memory.c)
-set_source_files_properties(runtime/onnxruntime.c PROPERTIES COMPILE_OPTIONS -fexceptions)
+  record/file.c record/gzip.c record/queue.c record/recorder.c record/sink.c record/warning.c
+  runtime/cache.c runtime/cache_open.c runtime/defaults.c runtime/host_memory.c runtime/once.c
+  runtime/resources.c runtime/scope.c runtime/size.c runtime/tracker.c runtime/tracker_memory.c
+  adapter/onnxruntime.c)
+set_source_files_properties(adapter/onnxruntime.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 target_include_directories(millpond_objects PRIVATE . ../include)
 target_compile_options(millpond_objects PRIVATE -fno-plt -fno-semantic-interposition)
 

@@ -1,5 +1,6 @@
 #include "base/status.h"
 
+#include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +9,10 @@
 #include "base/thread_state.h"
 
 const char *pond_last_error(void) { return pond_thread()->last_error; }
+
+const char *pond_errno_text(int error) {
+  return strerror_l(error, newlocale(LC_ALL_MASK, "C", NULL)); /* libc's static one */
+}
 
 void pond_error_set(const char *format, ...) {
   pond_thread_t *thread = pond_thread();

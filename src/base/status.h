@@ -9,6 +9,9 @@
 /* Sets this thread's last error. The arguments may include pond_last_error() itself. */
 POND_PRINTF(1, 2) __attribute__((cold)) void pond_error_set(const char *format, ...);
 
+/* As strerror(), but always in English: translating would call malloc(). */
+const char *pond_errno_text(int error);
+
 /* Sets the last error and yields `status`. */
 #define POND_FAIL(status, ...) (pond_error_set(__VA_ARGS__), (status))
 

@@ -21,7 +21,8 @@ static pond_status_t create_thread(void *(*function)(void *), void *arg) {
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
   int error = pthread_create(&thread, NULL, function, arg);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (error) return POND_FAIL(POND_OUT_OF_MEMORY, "Cannot start a thread: %s.", strerror(error));
+  if (error)
+    return POND_FAIL(POND_OUT_OF_MEMORY, "Cannot start a thread: %s.", pond_errno_text(error));
   pthread_detach(thread);
   return POND_OK;
 }

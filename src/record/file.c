@@ -70,7 +70,7 @@ pond_status_t pond_trace_file_open(pond_trace_file_t *file, const char *path, bo
     created = pond_sink_create(sink);
   }
   if (!created) {
-    const char *cause = strerror(errno);
+    const char *cause = pond_errno_text(errno);
     pond_trace_file_drop(file);
     return POND_FAIL(POND_UNAVAILABLE, "Cannot record to %.800s: %s.", sink->path, cause);
   }

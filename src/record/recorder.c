@@ -105,7 +105,7 @@ static void *run_writer(void *arg) {
   int error = lacks_memory ? ENOMEM : sink->error;
   if (error && !is_abandoned) {
     pond_warn("the recording has stopped, as %.800s cannot be written: %s.", sink->path,
-              error == EBADF ? "the program has closed it" : strerror(error));
+              error == EBADF ? "the program has closed it" : pond_errno_text(error));
   }
   pond_lock(&lock);
   give_up_file(s, error != 0);

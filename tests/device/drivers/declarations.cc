@@ -119,7 +119,7 @@ SAME(POND_HIP_SIGNAL_MEMORY, hipMallocSignalMemory)
 #elif defined(CHECK_ONNXRUNTIME)
 #include <onnxruntime_c_api.h>
 
-#include "runtime/onnxruntime_abi.h"
+#include "adapter/onnxruntime_abi.h"
 
 template <class R, class... A>
 constexpr auto may_throw(R (*function)(A...)) {

@@ -17,7 +17,7 @@ static pond_status_t refused(const char *action, uint64_t size) {
   int error = errno;
   return POND_FAIL(error == ENOMEM ? POND_OUT_OF_MEMORY : POND_DEVICE_ERROR,
                    "The kernel refused to %s %s: %s.", action, pond_bytes(size).text,
-                   strerror(error));
+                   pond_errno_text(error));
 }
 
 static pond_status_t host_reserve(pond_device_t *device, uint64_t size, uint64_t alignment,

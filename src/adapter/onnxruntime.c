@@ -1,3 +1,4 @@
+/* The default host pool as an allocator of ONNX Runtime's. */
 #include <dlfcn.h>
 #include <millpond/onnxruntime.h>
 #include <millpond/scope.h>
@@ -5,9 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "adapter/onnxruntime_abi.h"
 #include "base/fork.h"
 #include "base/status.h"
-#include "runtime/onnxruntime_abi.h"
 
 static pond_mutex_t setup_lock = POND_MUTEX(POND_RANK_ONNXRUNTIME);
 POND_LOCK_AT_FORK(POND_RANK_ONNXRUNTIME, setup_lock)

@@ -1,6 +1,6 @@
 /* The parts of ONNX Runtime's C API that we use. A test checks them. */
-#ifndef POND_RUNTIME_ONNXRUNTIME_ABI_H
-#define POND_RUNTIME_ONNXRUNTIME_ABI_H
+#ifndef POND_ADAPTER_ONNXRUNTIME_ABI_H
+#define POND_ADAPTER_ONNXRUNTIME_ABI_H
 
 #include <stddef.h>
 #include <stdint.h>
