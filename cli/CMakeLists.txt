@@ -7,7 +7,7 @@ add_library(millpond_trace STATIC read/chrome.c read/counted.c read/csv.c read/d
   read/document.c read/frames.c read/history.c read/id_map.c read/input.c read/lines.c read/names.c
   read/pickle.c read/profile.c read/pytorch.c read/ranges.c read/snapshot.c read/table.c
   read/trace.c)
-target_include_directories(millpond_trace PUBLIC . read)
+target_include_directories(millpond_trace PUBLIC . read ${PROJECT_SOURCE_DIR}/src) # for base/map.h alone
 target_link_libraries(millpond_trace PRIVATE ZLIB::ZLIB PUBLIC millpond::millpond_static)
 
 # The report's page, as the bytes of an array.

@@ -1,16 +1,14 @@
-/* A hash table from the 64-bit ids in a trace to dense indices. A zeroed map is empty. */
+/* A map from the 64-bit ids in a trace to dense indices, over the library's hash table. That is
+ * not exported, so the command links the library statically. A zeroed map is empty. */
 #ifndef MILLPOND_CLI_ID_MAP_H
 #define MILLPOND_CLI_ID_MAP_H
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
-typedef struct id_map_t {
-  struct id_entry_t *entries;
-  size_t capacity; /* 0 or a power of two */
-  size_t count;
-} id_map_t;
+#include "base/map.h"
+
+typedef pond_map_t id_map_t;
 
 void id_map_deinit(id_map_t *map);
 
