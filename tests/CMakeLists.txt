@@ -53,9 +53,8 @@ function(millpond_device_test name platform)
     add_test(NAME ${name} COMMAND ${ARGN})
   endif()
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
-  if(platform STREQUAL opencl) # PoCL keeps its compiler's memory for good, and is not instrumented
-    set_tests_properties(${name} PROPERTIES
-      ENVIRONMENT "ASAN_OPTIONS=detect_leaks=0;TSAN_OPTIONS=report_bugs=0")
+  if(platform STREQUAL opencl) # PoCL keeps its compiler's memory for good
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
   endif()
 endfunction()
 

@@ -148,6 +148,20 @@ static void a_new_gpu_page_is_not_trusted_to_be_zero(void **state) {
   assert_int_equal(sim_stats(rig->device).queued_work, 1);
 }
 
+TEST(a_large_zeroed_block_is_not_touched_even_on_used_pages) {
+  const pond_alloc_options_t zeroed = {.struct_size = sizeof zeroed, .flags = POND_ALLOC_ZEROED};
+  pond_pool_t *pool = new_host_pool(0, 0);
+  char *block = new_block(pool, 64 * MIB, NULL);
+  block[32 * MIB] = 1;
+  assert_ok(pond_pool_free(pool, block, NULL));
+  assert_ok(pond_pool_alloc_with(pool, 64 * MIB, NULL, &zeroed, (void **)&block));
+  unsigned char resident;
+  assert_int_equal(mincore(block + 32 * MIB, 1, &resident), 0);
+  assert_true(!(resident & 1) && is_filled(block, 64 * MIB, 0));
+  assert_ok(pond_pool_free(pool, block, NULL));
+  pond_pool_release(pool);
+}
+
 /* ---- Never waiting ---- */
 
 static void never_wait_fails_rather_than_wait_and_says_so(void **state) {
@@ -186,6 +200,7 @@ int main(void) {
       ON_HOST(only_the_used_part_of_a_grown_block_is_touched),
       ON_HOST(recycled_memory_reads_as_zeros),
       ON_HOST(moved_pages_read_as_zeros),
+      cmocka_unit_test(a_large_zeroed_block_is_not_touched_even_on_used_pages),
       ON_HOST(zeroing_follows_the_work_of_the_last_user),
       ON_SIM(a_new_gpu_page_is_not_trusted_to_be_zero),
       ON_BOTH(never_wait_fails_rather_than_wait_and_says_so),

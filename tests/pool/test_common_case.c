@@ -1,4 +1,8 @@
-/* Once a workload has settled, its requests use no heap and, on long-lived streams, no driver. */
+/* Once a workload has settled, its requests use no heap and, on long-lived streams, no driver.
+ * The host's driver is the kernel. */
+#include <stdatomic.h>
+#include <sys/mman.h>
+
 #include "support/heap_spy.h"
 #include "support/rig.h"
 
@@ -16,12 +20,31 @@ static void step(rig_t *rig, pond_stream_t *stream, size_t unit, uint64_t flags)
   for (size_t i = LAYERS; i-- > 0;) rig_free(rig, activations[i], stream);
 }
 
+static _Atomic uint64_t kernel_calls;
+
+/* The linker sends the library's calls of NAME to count_NAME. */
+#define COUNT_CALLS(type, name, parameters, arguments)   \
+  type real_##name parameters __asm__("__real_" #name);  \
+  type count_##name parameters __asm__("__wrap_" #name); \
+  type count_##name parameters {                         \
+    kernel_calls++;                                      \
+    return real_##name arguments;                        \
+  }
+
+COUNT_CALLS(int, madvise, (void *at, size_t size, int advice), (at, size, advice))
+COUNT_CALLS(int, mprotect, (void *at, size_t size, int access), (at, size, access))
+COUNT_CALLS(int, munmap, (void *at, size_t size), (at, size))
+COUNT_CALLS(void *, mmap, (void *at, size_t size, int access, int flags, int file, off_t offset),
+            (at, size, access, flags, file, offset))
+
+/* Only `sim` counts the calls on its streams. */
 typedef struct {
   uint64_t heap, memory_calls, stream_calls;
 } cost_t;
 
 static cost_t cost_so_far(rig_t *rig) {
-  pond_sim_stats_t calls = rig->on_host ? (pond_sim_stats_t){0} : sim_stats(rig->device);
+  if (rig->on_host) return (cost_t){.heap = heap_stats().attempts, .memory_calls = kernel_calls};
+  pond_sim_stats_t calls = sim_stats(rig->device);
   return (cost_t){heap_stats().attempts, calls.memory_calls, calls.stream_calls};
 }
 
@@ -29,12 +52,14 @@ static void assert_cost_nothing_since(rig_t *rig, cost_t before) {
   cost_t now = cost_so_far(rig);
   assert_int_equal(now.heap - before.heap, 0);
   assert_int_equal(now.memory_calls - before.memory_calls, 0);
-  assert_int_equal(now.stream_calls - before.stream_calls, 0);
+  if (!rig->on_host) assert_int_equal(now.stream_calls - before.stream_calls, 0);
 }
 
 static void assert_settles(rig_t *rig, pond_stream_t *stream, uint64_t flags) {
+  cost_t cold = cost_so_far(rig);
   for (int i = 0; i < WARM_UP_STEPS; i++) step(rig, stream, 100 * KIB, flags);
   cost_t before = cost_so_far(rig);
+  assert_true(before.heap > cold.heap && before.memory_calls > cold.memory_calls); /* both count */
   for (int i = 0; i < STEPS; i++) step(rig, stream, 100 * KIB, flags);
   assert_cost_nothing_since(rig, before);
 }

@@ -1,50 +1,104 @@
-/* Idle pages go back by themselves. */
-#include <sys/mman.h>
-#include <unistd.h>
-
+/* Idle pages go back by themselves. The tests move the clock, so none of them waits. */
 #include "support/child.h"
+#include "support/clock.h"
 #include "support/heap_spy.h"
 
+enum { IDLE_TIME = 1000 }; /* in milliseconds, like every time here */
+#define BURST (64 * MIB)
+
 static pond_pool_t *pool;
+static void *kept; /* a live block, on one page */
 
-static bool ebbs_to(uint64_t bytes) {
-  for (int patience = 20000; patience > 0; patience--, usleep(1000)) {
-    pond_pool_stats_t stats = {.struct_size = sizeof stats};
-    if (pond_pool_get_stats(pool, &stats) == POND_OK && stats.committed_bytes == bytes) return true;
-  }
-  return false;
-}
-
-static void burst_in_child(void) {
-  void *block;
-  child_check(pond_pool_alloc(pool, 64 * MIB, NULL, &block) == POND_OK);
-  child_check(pond_pool_free(pool, block, NULL) == POND_OK && ebbs_to(PAGE));
-}
-
-TEST(after_a_burst_only_what_is_live_stays) {
+static int set_up(void **state) {
+  (void)state;
   pool = new_host_pool(0, 0);
-  void *kept = new_block(pool, 1, NULL);
-  assert_ok(pond_pool_set_idle_time(pool, 20));
-  assert_ok(pond_pool_free(pool, new_block(pool, 256 * MIB, NULL), NULL));
-  assert_true(ebbs_to(PAGE));
-#ifndef UNDER_TSAN
-  assert_child_succeeds(burst_in_child);
-#else
-  (void)burst_in_child;
-#endif
+  kept = new_block(pool, 1, NULL);
+  assert_ok(pond_pool_set_idle_time(pool, IDLE_TIME));
+  return 0;
+}
+
+/* The clock stands still, so this also shows that a release does not wait for it. */
+static int tear_down(void **state) {
+  (void)state;
   assert_ok(pond_pool_free(pool, kept, NULL));
-  assert_true(ebbs_to(0));
   pond_pool_release(pool);
+  assert_int_equal(clock_count_threads(), 0);
   assert_heap_empties();
+  return 0;
 }
 
-TEST(releasing_a_pool_does_not_wait_for_the_clock) {
-  pool = new_host_pool(0, 0);
+static uint64_t committed(void) { return pool_stats(pool).committed_bytes; }
+
+static void burst(void) { assert_ok(pond_pool_free(pool, new_block(pool, BURST, NULL), NULL)); }
+
+/* The pool looks at its pages now and then, so the bursts come at all moments between two looks. */
+TEST(a_bursts_pages_stay_for_most_of_the_idle_time_and_go_within_it) {
+  for (uint64_t pause = 0; pause < IDLE_TIME; pause += 37) {
+    clock_advance(pause);
+    burst();
+    clock_advance(IDLE_TIME * 3 / 4 - 1);
+    assert_at_least(committed(), BURST);
+    clock_advance(IDLE_TIME / 4 + 1);
+    assert_int_equal(committed(), PAGE);
+  }
+}
+
+TEST(a_loop_that_takes_less_than_three_quarters_of_it_keeps_its_pages) {
+  burst();
+  const uint64_t needed = committed();
+  for (int lap = 0; lap < 300; lap++) {
+    clock_advance(IDLE_TIME * 3 / 4 - 1);
+    assert_int_equal(committed(), needed);
+    burst();
+  }
+}
+
+TEST(an_empty_pool_has_no_thread_until_it_grows_again) {
+  assert_ok(pond_pool_free(pool, kept, NULL));
+  clock_advance(IDLE_TIME);
+  assert_int_equal(committed(), 0);
+  assert_int_equal(clock_count_threads(), 0);
+
+  kept = new_block(pool, 1, NULL);
+  burst();
+  clock_advance(IDLE_TIME);
+  assert_int_equal(committed(), PAGE);
+}
+
+TEST(a_shorter_time_does_not_wait_for_the_longer_one) {
   assert_ok(pond_pool_set_idle_time(pool, UINT64_MAX));
-  assert_ok(pond_pool_free(pool, new_block(pool, MIB, NULL), NULL));
-  assert_int_not_equal(pool_stats(pool).committed_bytes, 0);
-  pond_pool_release(pool);
-  assert_heap_empties();
+  burst();
+  clock_advance(1000 * IDLE_TIME);
+  assert_at_least(committed(), BURST);
+  assert_ok(pond_pool_set_idle_time(pool, IDLE_TIME));
+  clock_advance(IDLE_TIME);
+  assert_int_equal(committed(), PAGE);
+}
+
+TEST(a_time_of_zero_is_never) {
+  burst();
+  assert_ok(pond_pool_set_idle_time(pool, 0));
+  clock_advance(1000 * IDLE_TIME);
+  assert_at_least(committed(), BURST);
+  assert_int_equal(clock_count_threads(), 0);
+}
+
+static void burst_and_decay(void) {
+  void *block;
+  pond_pool_stats_t stats = {.struct_size = sizeof stats};
+  child_check(pond_pool_alloc(pool, BURST, NULL, &block) == POND_OK);
+  child_check(pond_pool_free(pool, block, NULL) == POND_OK);
+  clock_advance(IDLE_TIME);
+  child_check(pond_pool_get_stats(pool, &stats) == POND_OK && stats.committed_bytes == PAGE);
+}
+
+TEST(a_forked_childs_pages_go_too) {
+#ifdef UNDER_TSAN
+  skip(); /* it lets no child of a process with threads start one */
+#endif
+  burst(); /* so that the child's own needs no growth */
+  assert_int_equal(clock_count_threads(), 1);
+  assert_child_succeeds(burst_and_decay);
 }
 
 TEST(no_other_device_is_trimmed_in_the_background) {
@@ -55,26 +109,17 @@ TEST(no_other_device_is_trimmed_in_the_background) {
   pond_device_release(sim);
 }
 
-TEST(a_large_zeroed_block_is_not_touched_even_on_used_pages) {
-  const pond_alloc_options_t zeroed = {.struct_size = sizeof zeroed, .flags = POND_ALLOC_ZEROED};
-  pool = new_host_pool(0, 0);
-  char *block = new_block(pool, 64 * MIB, NULL);
-  block[32 * MIB] = 1;
-  assert_ok(pond_pool_free(pool, block, NULL));
-  assert_ok(pond_pool_alloc_with(pool, 64 * MIB, NULL, &zeroed, (void **)&block));
-  unsigned char resident;
-  assert_int_equal(mincore(block + 32 * MIB, 1, &resident), 0);
-  assert_true(!(resident & 1) && is_filled(block, 64 * MIB, 0));
-  assert_ok(pond_pool_free(pool, block, NULL));
-  pond_pool_release(pool);
-}
+#define ON_A_HOST_POOL(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(after_a_burst_only_what_is_live_stays),
-      cmocka_unit_test(releasing_a_pool_does_not_wait_for_the_clock),
+      ON_A_HOST_POOL(a_bursts_pages_stay_for_most_of_the_idle_time_and_go_within_it),
+      ON_A_HOST_POOL(a_loop_that_takes_less_than_three_quarters_of_it_keeps_its_pages),
+      ON_A_HOST_POOL(an_empty_pool_has_no_thread_until_it_grows_again),
+      ON_A_HOST_POOL(a_shorter_time_does_not_wait_for_the_longer_one),
+      ON_A_HOST_POOL(a_time_of_zero_is_never),
+      ON_A_HOST_POOL(a_forked_childs_pages_go_too),
       cmocka_unit_test(no_other_device_is_trimmed_in_the_background),
-      cmocka_unit_test(a_large_zeroed_block_is_not_touched_even_on_used_pages),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,6 +6,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
+#include "support/intercept.h"
 #include "support/testing.h"
 
 /* Only turns the hang that a leak would be into a message. */
@@ -57,11 +58,6 @@ static void count_free(bool was_allocated) {
   pthread_cond_broadcast(&emptied);
   pthread_mutex_unlock(&lock);
 }
-
-/* The linker sends the library's calls of pond_NAME to spy_NAME; real_NAME is the original. */
-#define INTERCEPT(name)                                              \
-  __typeof__(pond_##name) real_##name __asm__("__real_pond_" #name); \
-  __typeof__(pond_##name) spy_##name __asm__("__wrap_pond_" #name)
 
 INTERCEPT(heap_alloc);
 void *spy_heap_alloc(size_t size) { return allocate(real_heap_alloc, size); }
