@@ -1,6 +1,6 @@
 /* Each check of a checked build fails when it should. Each mistake has a process of its own. */
 #include <string.h>
-#include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include "base/fork.h"
 #include "support/child.h"
@@ -8,26 +8,32 @@
 static pond_mutex_t outer = POND_MUTEX(POND_RANK_POOL), sibling = POND_MUTEX(POND_RANK_POOL);
 static pond_mutex_t inner = POND_MUTEX(POND_RANK_DEVICE);
 
-static void assert_aborts(void (*mistake)(void), const char *words) {
-  int ends[2], status;
-  assert_int_equal(pipe(ends), 0);
+/* Returns the status of a child that makes the mistake, and which must print `words`. */
+static int status_after(void (*mistake)(void), const char *words) {
+  FILE *log = tmpfile();
+  assert_non_null(log);
   fflush(NULL);
   pid_t child = fork();
   if (child == 0) {
-    dup2(ends[1], STDERR_FILENO);
-    prctl(PR_SET_DUMPABLE, 0);
+    dup2(fileno(log), STDERR_FILENO);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     signal(SIGABRT, SIG_DFL);
     alarm(60);
     mistake();
     _exit(0);
   }
-  close(ends[1]);
-  char text[512] = "";
-  assert_in_range(read(ends[0], text, sizeof text - 1), 1, sizeof text);
+  int status;
   assert_int_equal(waitpid(child, &status, 0), child);
-  close(ends[0]);
-  assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+  char text[512] = "";
+  assert_in_range(pread(fileno(log), text, sizeof text - 1, 0), 1, sizeof text);
+  fclose(log);
   if (!strstr(text, words)) fail_msg("It said: %s", text);
+  return status;
+}
+
+static void assert_aborts(void (*mistake)(void), const char *words) {
+  int status = status_after(mistake, words);
+  assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
 }
 
 #define MISTAKE(name, words, statements)        \
@@ -59,6 +65,21 @@ TEST(a_fork_handler_of_the_wrong_rank) {
   assert_aborts(fork_with_misplaced_handler, "taken after");
 }
 
+#ifdef UNDER_TSAN
+/* Ranks know nothing of the program's own mutexes. */
+static void take_with_the_programs_in_both_orders(void) {
+  static pthread_mutex_t programs = PTHREAD_MUTEX_INITIALIZER;
+  pond_lock(&outer);
+  pthread_mutex_lock(&programs);
+  pond_unlock(&outer);
+  pond_lock(&outer);
+}
+
+TEST(tsan_sees_the_mutexes) {
+  assert_int_not_equal(status_after(take_with_the_programs_in_both_orders, "lock-order"), 0);
+}
+#endif
+
 TEST(the_right_order_and_declared_exceptions_pass) {
   pond_lock(&outer);
   pond_lock_same_rank(&sibling);
@@ -87,6 +108,9 @@ int main(void) {
       cmocka_unit_test(holding_a_forbidden_rank),
       cmocka_unit_test(holding_any_lock),
       cmocka_unit_test(a_fork_handler_of_the_wrong_rank),
+#ifdef UNDER_TSAN
+      cmocka_unit_test(tsan_sees_the_mutexes),
+#endif
       cmocka_unit_test(the_right_order_and_declared_exceptions_pass),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
