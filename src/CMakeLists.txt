@@ -22,22 +22,26 @@ target_include_directories(millpond_objects PRIVATE . ../include)
 target_compile_options(millpond_objects PRIVATE -fno-plt -fno-semantic-interposition)
 
 target_sources(millpond_objects PRIVATE
-  device/core/loader.c
-  device/timeline/fence.c device/timeline/timeline.c device/timeline/watch.c
-  device/event/event.c device/event/event_set.c
-  device/stream/capture.c device/stream/gate.c device/stream/order.c device/stream/stream.c
-  device/stream/watchdog.c
+  device/core/cleanup.c device/core/device.c device/core/device_wait.c device/core/driver.c
+  device/core/loader.c device/core/platform.c
+  device/timeline/fence.c device/timeline/mark.c device/timeline/point.c device/timeline/position.c
+  device/timeline/timeline.c device/timeline/watch.c
+  device/event/event.c device/event/event_set.c device/event/listener.c device/event/manual.c
+  device/event/wait.c
+  device/stream/barrier.c device/stream/capture.c device/stream/gate.c device/stream/graph.c
+  device/stream/order.c device/stream/pending_error.c device/stream/stream.c
+  device/stream/watchdog.c device/stream/work.c
   device/backends/cuda/cuda.c device/backends/cuda/pages.c device/backends/cuda/peers.c
   device/backends/cuda/streams.c
   device/backends/gpu/captures.c device/backends/gpu/copies.c device/backends/gpu/gates.c
-  device/backends/gpu/gpu.c device/backends/gpu/peers.c device/backends/gpu/probe.c
-  device/backends/gpu/streams.c
+  device/backends/gpu/gpu.c device/backends/gpu/obtaining.c device/backends/gpu/peers.c
+  device/backends/gpu/prepare.c device/backends/gpu/probe.c device/backends/gpu/streams.c
   device/backends/hip/hip.c device/backends/hip/streams.c
   device/backends/host/host.c
-  device/backends/opencl/opencl.c device/backends/opencl/queues.c
+  device/backends/opencl/context.c device/backends/opencl/opencl.c device/backends/opencl/queues.c
   device/backends/sim/sim.c
   device/backends/soft/queue.c device/backends/soft/streams.c device/backends/soft/synchronize.c
-  device/device.c device/platform.c)
+  device/open.c)
 
 add_library(millpond SHARED $<TARGET_OBJECTS:millpond_objects>)
 add_library(millpond_static STATIC $<TARGET_OBJECTS:millpond_objects>)

@@ -31,8 +31,14 @@ typedef enum {
   POND_RANK_OPEN_DEVICES, /* the list of them */
   POND_RANK_DEVICE,
   POND_RANK_TIMELINE,
-  POND_RANK_BACKEND, /* one device's software queues, or its GPU state */
-  POND_RANK_LEAF,    /* locks that have yet to get a rank of their own */
+  POND_RANK_BACKEND,  /* one device's software queues, or its GPU state */
+  POND_RANK_CAPTURES, /* which streams are capturing */
+  POND_RANK_UNMAPS,   /* keeping unmapping and captures apart */
+  POND_RANK_BARRIERS, /* which work is behind which gate */
+  POND_RANK_WATCHDOG,
+  POND_RANK_MANUAL_EVENT, /* a stripe of the events that are completed by hand */
+  POND_RANK_TRANSFER,     /* one copy that the host makes for a GPU */
+  POND_RANK_LEAF,         /* locks that have yet to get a rank of their own */
 
   /* Any layer may take these, with any lock above held. */
   POND_RANK_SOURCES,    /* the list of sources */

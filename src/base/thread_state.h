@@ -36,6 +36,19 @@ typedef struct pond_thread_t {
   const struct pond_reclaim_frame_t *reclaiming; /* the pools for which it is reclaiming memory */
 
   /* Devices. */
+  unsigned running_watches;  /* how many it is inside */
+  unsigned queue_work_depth; /* how many pieces of work of `host` or `sim` it is inside */
+  struct {
+    unsigned depth;                    /* how many it is inside */
+    struct pond_watch_t *first, *last; /* those that were too deep, and wait their turn */
+  } listeners;
+  struct {
+    int device_before, capture_mode; /* to be put back when the visit ends */
+    bool had_error;                  /* HIP's last error was the program's when it began */
+    bool saw_error;                  /* one of its calls did not succeed */
+    pond_status_t refusal;           /* why it could not begin */
+  } gpu_visit;
+  bool gpu_wait_begun; /* its call to obtain memory counts as a wait for the whole device */
 
   /* Runtime. */
   const struct pond_thread_t *waits_for; /* the thread whose creator it is waiting for */

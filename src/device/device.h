@@ -6,17 +6,26 @@
  *   stream/    streams, the order between them, and graph captures
  *   backends/  one folder for each platform, and two for what several share
  *
- * A folder calls only those listed before it. The files beside this one open and close devices. */
+ * A folder calls only those listed before it. On top, open.c opens and closes devices. */
 #ifndef POND_DEVICE_DEVICE_H
 #define POND_DEVICE_DEVICE_H
 
+#include "device/core/cleanup.h"
 #include "device/core/device.h"
+#include "device/core/device_wait.h"
+#include "device/core/driver.h"
 #include "device/event/event_set.h"
+#include "device/event/listener.h"
+#include "device/event/wait.h"
 #include "device/stream/capture.h"
+#include "device/stream/graph.h"
 #include "device/stream/order.h"
+#include "device/stream/pending_error.h"
 #include "device/stream/stream.h"
 #include "device/stream/watchdog.h"
 #include "device/timeline/fence.h"
+#include "device/timeline/point.h"
+#include "device/timeline/position.h"
 #include "device/timeline/watch.h"
 
 #endif

@@ -1,14 +1,16 @@
 /* What a back end implements: one vtable, and the facts that go with it.
  *
- * Streams and events are the driver's own handles; the NULL stream is the default one. A function
- * that fails sets the last error. Only those marked "blocks" may wait for queued work, and those
- * that obtain or return memory. The first kind of these never waits behind a closed gate: it gives
- * POND_OUT_OF_MEMORY instead. The second is not called then.
+ * Streams and events are the driver's own handles, and the NULL stream is the default one. A
+ * function that fails sets the last error. None is called with a pool's lock held.
  *
- * A thread's interrupt check can end the waits for events, but not `stream_synchronize`.
+ * Only three kinds of function may wait for queued work:
+ *   - Those marked "blocks". A thread's interrupt check can end the waits for events, but not
+ *     `stream_synchronize`.
+ *   - Those that obtain memory. They give POND_OUT_OF_MEMORY rather than wait behind a closed gate.
+ *   - Those that return memory. They are not called while a gate is closed.
  *
  * No call may ruin a graph capture, declared or not. One that would, by naming a stream, fails with
- * POND_FAILED_PRECONDITION; a launch, a copy or a fill on a capturing stream is captured. */
+ * POND_FAILED_PRECONDITION. A launch, a copy or a fill on a capturing stream is captured. */
 #ifndef POND_DEVICE_CORE_BACKEND_H
 #define POND_DEVICE_CORE_BACKEND_H
 
@@ -19,6 +21,9 @@
 
 /* The driver's name for a page of physical memory. */
 typedef uint64_t pond_page_t;
+
+/* The default stream's id. Those of other streams come from `stream_identify`. */
+#define POND_DEFAULT_STREAM_ID UINT64_MAX
 
 typedef struct {
   /* Frees the device and all that the back end keeps with it. */
@@ -74,7 +79,8 @@ typedef struct {
   /* Gives a number below 2^63, and not 0. Work queued under one number runs in order, whatever has
    * become of handles meanwhile. */
   pond_status_t (*stream_identify)(pond_device_t *device, void *stream, uint64_t *out_id);
-  /* Optional. Called once for each such success, when the number may go to another stream. */
+  /* Optional. Called once for each success of `stream_identify`, when that use of the number ends.
+   */
   void (*stream_forget)(pond_device_t *device, uint64_t id);
   pond_status_t (*stream_query)(pond_device_t *device, void *stream, bool *out_idle);
   pond_status_t (*stream_synchronize)(pond_device_t *device, void *stream); /* blocks */
@@ -93,10 +99,11 @@ typedef struct {
   /* Blocks until one of the events is done; a driver that cannot do that waits for the first.
    * POND_FAILED_PRECONDITION if all of them are waiting for the caller. */
   pond_status_t (*event_wait_any)(pond_device_t *device, void *const *events, size_t count);
-  /* The same for one event, or POND_TIMED_OUT, with no message, at `deadline`. */
+  /* Blocks until the event is done, or gives POND_TIMED_OUT, with no message, at `deadline`. */
   pond_status_t (*event_wait_until)(pond_device_t *device, void *event, uint64_t deadline);
-  /* Optional, for a back end whose events are not the driver's own. The first lends the driver's
-   * handle until the event is recorded again or destroyed. The second takes such a handle. */
+  /* Optional, for a back end whose events are not the driver's own. `event_unwrap` lends the
+   * driver's handle until the event is recorded again or destroyed, and `stream_wait_native` takes
+   * such a handle. */
   pond_status_t (*event_unwrap)(pond_device_t *device, void *event, void **out_native);
   pond_status_t (*stream_wait_native)(pond_device_t *device, void *stream, void *native);
 
@@ -113,9 +120,10 @@ typedef struct {
   /* Holds up a stream's later work until the gate is opened, which any thread does, once. */
   pond_status_t (*gate_close)(pond_device_t *device, void *stream, void **out_gate);
   void (*gate_open)(pond_device_t *device, void *gate);
-  /* Both or neither, for a driver some of whose calls wait for the whole device. The first is
-   * called before a gate holds up any stream of the device, to get what cannot be had afterwards.
-   * The second is a call that blocks only while another keeps all threads out of the driver. */
+  /* A driver some of whose calls wait for the whole device has both of these, and any other has
+   * neither. `gate_prepare` is called before a gate holds up any stream of the device, to get what
+   * cannot be had afterwards. `nudge` makes a driver call that blocks only while another call keeps
+   * all threads out of the driver; see stream/watchdog.h. */
   pond_status_t (*gate_prepare)(pond_device_t *device);
   void (*nudge)(pond_device_t *device);
 } pond_device_ops_t;
@@ -150,13 +158,5 @@ enum {
   POND_ALL_MEMORY_KINDS =
       1 << POND_MEMORY_DEVICE | 1 << POND_MEMORY_UNIFIED | 1 << POND_MEMORY_PINNED,
 };
-
-/* Each returns a device whose first member has `ops`, `traits` and perhaps `backend_lock` set, and
- * is otherwise zero. */
-pond_status_t pond_host_open(unsigned ordinal, pond_device_t **out_device);
-pond_status_t pond_sim_open(unsigned ordinal, pond_device_t **out_device);
-pond_status_t pond_cuda_open(unsigned ordinal, pond_device_t **out_device);
-pond_status_t pond_hip_open(unsigned ordinal, pond_device_t **out_device);
-pond_status_t pond_opencl_open(unsigned ordinal, pond_device_t **out_device);
 
 #endif

@@ -1,14 +1,14 @@
 /* Events, as the layers above see them.
  *
- * An event is a *leaf*, which is a point on a timeline or is completed by hand, or a *join* of
- * leaves. Joining flattens, and leaves out what no longer matters, so no chain of dependent events
- * grows deep or keeps its past alive. */
+ * An event is a *leaf* or a *join* of leaves. A leaf is either a point on a timeline, or a *manual*
+ * event, which is completed by hand. Joining flattens, and drops what no longer matters, so no
+ * chain of dependent events grows deep or keeps its past alive. */
 #ifndef POND_DEVICE_EVENT_EVENT_H
 #define POND_DEVICE_EVENT_EVENT_H
 
 #include <millpond/event.h>
 
-#include "device/timeline/watch.h"
+#include "device/timeline/timeline.h"
 
 typedef enum { POND_EVENT_MANUAL, POND_EVENT_POINT, POND_EVENT_JOIN } pond_event_kind_t;
 
@@ -24,16 +24,16 @@ struct pond_event_t {
       uint64_t serial;      /* of its creation, so that joins report failures in a fixed order */
       pond_count_t handles; /* those of the references that are the program's */
       pond_cond_t completed;
-      pond_watch_t *watches; /* the latest first */
+      struct pond_watch_t *watches; /* the latest first */
     } manual;
     struct {
-      pond_point_t point;          /* holds its timeline, and keeps its mark */
+      pond_point_t point;          /* retains its timeline with the device, and keeps its mark */
       _Atomic(pond_mark_t *) lent; /* once the program has asked for the native event */
     };
     struct {
       size_t count;
       pond_event_t **leaves;
-      bool recorded; /* by a poisoned stream; the first leaf is the point */
+      bool recorded; /* the first leaf is a stream's point, and the rest only add errors */
     } join;
   };
 };
@@ -48,6 +48,9 @@ static inline pond_event_t *pond_event_ref(pond_event_t *event) {
 }
 void pond_event_unref(pond_event_t *event);
 
+/* Returns a pending leaf with one reference, or NULL. */
+pond_event_t *pond_leaf_create(pond_event_kind_t kind);
+
 /* Returns an event for a point, which takes over the keeping of its mark, or NULL. */
 pond_event_t *pond_event_at(pond_point_t point);
 
@@ -59,35 +62,26 @@ static inline pond_event_t *const *pond_event_leaves(pond_event_t *const *event,
   return is_join ? (*event)->join.leaves : event;
 }
 
-/* A leaf's outcome or POND_PENDING: as far as is known, or after asking the driver. A point whose
- * device is lost is done, with that error, and so is one whose work stayed behind at a fork. */
+/* A leaf's outcome as far as it is known, or POND_PENDING. A point whose device is lost is done,
+ * with that error, and so is one whose work stayed behind at a fork. */
 static inline int pond_leaf_peek(pond_event_t *leaf) {
   int outcome = atomic_load(&leaf->outcome);
   if (outcome != POND_PENDING || leaf->kind != POND_EVENT_POINT) return outcome;
   if (leaf->point.position <= pond_timeline_reached(leaf->point.timeline)) return POND_OK;
   return pond_timeline_is_inherited(leaf->point.timeline) ? POND_FAILED_PRECONDITION : outcome;
 }
+
+/* A leaf's outcome after asking the driver, or POND_PENDING. */
 int pond_leaf_poll(pond_event_t *leaf);
+
+/* Blocks until a leaf that is a point is done. POND_TIMED_OUT, with no message, at `deadline`. */
+pond_status_t pond_leaf_await_point(pond_event_t *leaf, uint64_t deadline);
+
+/* Gives a leaf its outcome, and returns false if it has one already. The caller holds the lock of
+ * the manual event, or of the point's timeline. */
+bool pond_leaf_settle(pond_event_t *leaf, pond_status_t status, const char *message);
 
 /* The first failure that is known among an event's leaves, with the last error set; or POND_OK. */
 pond_status_t pond_event_outcome(pond_event_t *event);
-
-/* Blocks until every leaf is done, whatever their outcomes. */
-pond_status_t pond_event_await(pond_event_t *event, uint64_t deadline);
-
-/* pond_event_wait() for a caller that cannot give up: it has no timeout and is not interrupted. */
-pond_status_t pond_event_wait_uninterrupted(pond_event_t *event);
-
-/* Waits for leaves in turn, and then calls `done`. It is embedded in its owner, who keeps the
- * leaves until then, so listening cannot fail. */
-typedef struct pond_listener_t {
-  void (*done)(struct pond_listener_t *listener);
-  pond_event_t *const *leaves;
-  size_t count;
-  pond_watch_t watch;
-} pond_listener_t;
-
-/* Call it with the first three fields set and no lock held. `done` may run before it returns. */
-void pond_listen(pond_listener_t *listener);
 
 #endif

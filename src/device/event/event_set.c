@@ -5,7 +5,6 @@
 
 #include "base/heap.h"
 #include "base/status.h"
-#include "device/core/device.h"
 
 static uint64_t age(const pond_event_t *leaf) {
   return leaf->kind == POND_EVENT_MANUAL ? leaf->manual.serial : 0;
@@ -20,6 +19,7 @@ static size_t capacity_of(const pond_event_set_t *set) {
   return set->spilled ? set->capacity : POND_EVENT_SET_INLINE;
 }
 
+/* Drops duplicates, leaves that have succeeded, and all but the first that has failed. */
 static void compact(pond_event_set_t *set, bool ask_driver) {
   pond_event_t **items = pond_event_set_items(set);
   uint32_t sorted = set->points + 1;
@@ -34,8 +34,8 @@ static void compact(pond_event_set_t *set, bool ask_driver) {
     int outcome = ask_driver ? pond_leaf_poll(leaf) : pond_leaf_peek(leaf);
     bool matters = outcome == POND_PENDING || (outcome != POND_OK && !failed);
     if (matters && (kept == 0 || items[kept - 1] != leaf)) {
-      failed |= outcome != POND_PENDING;
-      points += i < set->points;
+      if (outcome != POND_PENDING) failed = true;
+      if (i < set->points) points++;
       items[kept++] = leaf;
     } else {
       pond_event_unref(leaf);
@@ -61,8 +61,8 @@ bool pond_event_set_reserve(pond_event_set_t *set, size_t extra) {
   return true;
 }
 
-/* Returns whether the set has a pending point of the same timeline, and now the later of the two.
- */
+/* If the set has a point of the same timeline that has not failed, keeps the later of the two and
+ * returns true. */
 static bool supersede(pond_event_set_t *set, pond_event_t *leaf) {
   pond_event_t **items = pond_event_set_items(set);
   for (uint32_t i = 0; i < set->points; i++) {

@@ -1,9 +1,11 @@
 #include "device/stream/order.h"
 
-#include "base/interrupt.h"
 #include "base/status.h"
-#include "device/core/device.h"
+#include "device/event/event_set.h"
+#include "device/event/wait.h"
 #include "device/stream/gate.h"
+#include "device/stream/pending_error.h"
+#include "device/timeline/point.h"
 
 static pond_status_t order_after_leaf(pond_stream_t *stream, pond_timeline_t *timeline,
                                       pond_event_t *leaf) {
@@ -42,90 +44,6 @@ pond_status_t pond_stream_follow(pond_stream_t *stream, pond_event_t *event) {
   return status;
 }
 
-/* ---- Poison. It has only manual leaves, so it never keeps a device open, and working on it under
- * the timeline's lock takes no other. ---- */
-
-pond_event_t *pond_pending_error_get(pond_timeline_t *timeline) {
-  if (!atomic_load(&timeline->poison)) return NULL;
-  pond_lock(&timeline->lock);
-  pond_event_t *poison = atomic_load(&timeline->poison);
-  if (poison) pond_event_ref(poison);
-  pond_unlock(&timeline->lock);
-  return poison;
-}
-
-/* Adds to `set` the manual leaves of an event, or only those that are pending. */
-static bool add_manual(pond_event_set_t *set, pond_event_t *event, bool only_pending) {
-  size_t count = 0;
-  pond_event_t *const *leaves = event ? pond_event_leaves(&event, &count) : NULL;
-  for (size_t i = 0; i < count; i++) {
-    if (leaves[i]->kind != POND_EVENT_MANUAL) continue;
-    if (only_pending && pond_leaf_peek(leaves[i]) != POND_PENDING) continue;
-    if (!pond_event_set_add(set, leaves[i])) return false;
-  }
-  return true;
-}
-
-/* Replaces the poison with the join of `set`, and clears that. Caller holds the timeline's lock. */
-static bool set_poison(pond_timeline_t *timeline, pond_event_set_t *set, bool complete) {
-  pond_event_t *poison = complete ? pond_event_set_join(set, NULL) : NULL;
-  pond_event_set_clear(set);
-  if (!poison) return false;
-  pond_event_unref(atomic_exchange(&timeline->poison, poison->join.count ? poison : NULL));
-  return true;
-}
-
-static void complete_proxy(pond_status_t status, void *proxy) {
-  pond_event_complete(proxy, status, pond_last_error());
-  pond_event_release(proxy);
-}
-
-/* For each point that may fail, adds a manual event that ends as it does. */
-static bool add_proxies(pond_event_set_t *set, pond_event_t *event, const pond_device_t *device) {
-  size_t count;
-  pond_event_t *const *leaves = pond_event_leaves(&event, &count);
-  for (size_t i = 0; i < count; i++) {
-    if (leaves[i]->kind != POND_EVENT_POINT || !pond_leaf_is_fallible(leaves[i], device)) continue;
-    pond_event_t *proxy;
-    if (pond_event_create(&proxy) != POND_OK) return false;
-    if (!pond_event_set_add(set, proxy) ||
-        pond_event_on_done(leaves[i], complete_proxy, proxy) != POND_OK) {
-      pond_event_release(proxy);
-      return false;
-    }
-  }
-  return true;
-}
-
-static pond_status_t add_poison(pond_stream_t *stream, pond_timeline_t *timeline,
-                                pond_event_t *event) {
-  pond_event_set_t set = {0};
-  bool complete = add_manual(&set, event, false) && add_proxies(&set, event, stream->device);
-  if (complete && set.count == 0) return POND_OK;
-  pond_lock(&timeline->lock);
-  complete = complete && add_manual(&set, atomic_load(&timeline->poison), false);
-  complete = set_poison(timeline, &set, complete);
-  pond_unlock(&timeline->lock);
-  if (!stream->timeline) {
-    pond_timeline_t *previous = atomic_exchange(&stream->poisoned, pond_timeline_retain(timeline));
-    if (previous) pond_timeline_release(previous);
-  }
-  return complete ? POND_OK : POND_OUT_OF_MEMORY;
-}
-
-/* Returns the failure that the stream has met, and forgets it. */
-static pond_status_t take_poison(pond_timeline_t *timeline) {
-  if (!atomic_load(&timeline->poison)) return POND_OK;
-  pond_event_set_t pending = {0};
-  pond_lock(&timeline->lock);
-  pond_event_t *poison = atomic_load(&timeline->poison);
-  bool complete = add_manual(&pending, poison, true);
-  pond_status_t status = poison ? pond_event_outcome(poison) : POND_OK;
-  set_poison(timeline, &pending, complete);
-  pond_unlock(&timeline->lock);
-  return status;
-}
-
 /* ---- Recording ---- */
 
 static pond_status_t record_point(pond_stream_t *stream, pond_timeline_t *timeline,
@@ -160,14 +78,14 @@ pond_status_t pond_event_record(pond_stream_t *stream, pond_event_t **out_event)
   pond_timeline_t *timeline;
   POND_TRY(pond_stream_enter(stream, &timeline));
   pond_event_set_t set = {0};
-  pond_event_t *point = NULL, *poison = pond_pending_error_get(timeline);
+  pond_event_t *point = NULL, *pending_error = pond_pending_error_get(timeline);
   pond_status_t status = record_point(stream, timeline, &point);
-  if (status == POND_OK && (!poison || pond_event_set_add(&set, poison))) {
+  if (status == POND_OK && (!pending_error || pond_event_set_add(&set, pending_error))) {
     *out_event = pond_event_set_join(&set, point);
   }
   pond_event_set_clear(&set);
   pond_event_unref(point);
-  pond_event_unref(poison);
+  pond_event_unref(pending_error);
   pond_stream_leave(stream, timeline);
   return status == POND_OK && !*out_event ? POND_OUT_OF_MEMORY : status;
 }
@@ -188,7 +106,7 @@ pond_status_t pond_event_import(pond_device_t *device, void *native, pond_event_
   return status;
 }
 
-/* ---- Waiting ---- */
+/* ---- Making a stream wait ---- */
 
 pond_status_t pond_stream_wait_event(pond_stream_t *stream, pond_event_t *event) {
   POND_REQUIRE(stream);
@@ -198,8 +116,8 @@ pond_status_t pond_stream_wait_event(pond_stream_t *stream, pond_event_t *event)
   POND_TRY(pond_stream_enter(stream, &timeline));
   size_t count;
   pond_event_t *const *leaves = pond_event_leaves(&event, &count);
-  /* The poison first, so that its proxies have ended by the time that the stream goes on. */
-  pond_status_t status = add_poison(stream, timeline, event);
+  /* The pending error comes first, so that it has its outcome before the stream goes on. */
+  pond_status_t status = pond_pending_error_add(stream, timeline, event);
   if (status == POND_OK) status = pond_order_after(stream, timeline, leaves, count);
   pond_stream_leave(stream, timeline);
   return status;
@@ -217,30 +135,5 @@ pond_status_t pond_stream_wait_stream(pond_stream_t *stream, pond_stream_t *othe
   POND_TRY(pond_event_record(other, &event));
   pond_status_t status = pond_stream_wait_event(stream, event);
   pond_event_unref(event);
-  return status;
-}
-
-/* A back end's own synchronize cannot be interrupted, but a wait for an event can. */
-static pond_status_t await_work(pond_stream_t *stream, pond_timeline_t *timeline) {
-  if (!pond_is_interruptible() || pond_stream_is_caller(stream))
-    return pond_timeline_synchronize(timeline, stream->native);
-  pond_point_t point;
-  POND_TRY(pond_timeline_mark(timeline, stream->native, &point));
-  pond_status_t status = pond_point_wait(point, POND_NEVER);
-  pond_point_unkeep(point);
-  return status;
-}
-
-pond_status_t pond_stream_synchronize(pond_stream_t *stream) {
-  POND_REQUIRE(stream);
-  pond_timeline_t *timeline;
-  POND_TRY(pond_stream_enter(stream, &timeline));
-  pond_status_t status = await_work(stream, timeline);
-  if (status == POND_OK) status = pond_watches_settle(timeline);
-  if (status == POND_OK) {
-    pond_device_clean_up(stream->device);
-    status = take_poison(timeline);
-  }
-  pond_stream_leave(stream, timeline);
   return status;
 }

@@ -1,12 +1,8 @@
-/* Ordering streams and events after each other.
- *
- * A stream that the program makes wait for an event which may fail is *poisoned* with it: the
- * events that it records join that one in, and so does the next synchronize. Launches do not poison
- * their stream. They pass errors on through their buffers, so unrelated work is left alone. */
+/* Ordering streams and events after each other. */
 #ifndef POND_DEVICE_STREAM_ORDER_H
 #define POND_DEVICE_STREAM_ORDER_H
 
-#include "device/event/event_set.h"
+#include "device/event/event.h"
 #include "device/stream/stream.h"
 
 /* In these, `timeline` is that of the entered `stream`. */
@@ -16,11 +12,9 @@
 pond_status_t pond_order_after(pond_stream_t *stream, pond_timeline_t *timeline,
                                pond_event_t *const *leaves, size_t count);
 
-/* Gives the stream's poison, or NULL if it has none. */
-pond_event_t *pond_pending_error_get(pond_timeline_t *timeline);
-
-/* Gives an event, without the poison, for the work now queued. That work cannot be taken back, so
- * this cannot fail: at worst it waits for the stream, or gives an event that has failed. */
+/* Gives an event, without the pending error, for the work now queued. That work cannot be taken
+ * back, so this cannot fail: at worst it waits for the stream, or gives an event that has failed.
+ */
 pond_event_t *pond_stream_end_of_work(pond_stream_t *stream, pond_timeline_t *timeline);
 
 /* pond_order_after() for a whole event and a stream that has not been entered. */

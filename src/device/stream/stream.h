@@ -1,21 +1,16 @@
-/* A stream, as the layers above see it. */
+/* Streams, as the layers above see them. A stream is *long-lived* if its native stream is known to
+ * last as long as it does, and otherwise *transient*. Its struct is in core/device.h. */
 #ifndef POND_DEVICE_STREAM_STREAM_H
 #define POND_DEVICE_STREAM_STREAM_H
 
 #include <millpond/stream.h>
 
-#include "device/timeline/timeline.h"
+#include "device/timeline/position.h"
 
-struct pond_stream_t {
-  pond_device_t *device;
-  void *native;
-  /* Pinned, for a long-lived stream. NULL for any other, whose handle may stand for a different
-   * stream in each call. */
-  pond_timeline_t *timeline;
-  /* For such another: the last timeline that was poisoned through it, kept so that it remembers. */
-  _Atomic(pond_timeline_t *) poisoned;
-  pond_count_t references;
-};
+/* Gives a stream that stands for `native`, with a fenced timeline of its own, or NULL. `home` is
+ * the native stream's timeline, if that is known. It is only for pools and captures. */
+pond_stream_t *pond_stream_create_fenced(pond_device_t *device, void *native,
+                                         pond_timeline_t *home);
 
 /* Gives a reference for pond_stream_release(). That of a default stream keeps its device open. */
 pond_stream_t *pond_stream_retain(pond_stream_t *stream);

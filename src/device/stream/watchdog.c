@@ -3,34 +3,31 @@
 #include <sys/resource.h>
 
 #include "base/fork.h"
-#include "device/core/device.h"
-#include "device/stream/gate.h"
+#include "device/stream/barrier.h"
 
-/* Patience is in ticks. A process that compiles a kernel, pins memory or loads data may keep the
- * driver or a gate closed for longer, but it takes many page faults meanwhile. */
-enum { PATIENCE = 30, FEW_FAULTS = 64, CAUSES_AT_A_TIME = 64 };
+/* The watchdog acts after this many quiet ticks. A process that compiles a kernel, pins memory or
+ * loads data may keep the driver or a gate closed for longer, but it takes many page faults
+ * meanwhile. */
+enum { QUIET_TICKS = 30, FEW_FAULTS = 64, CAUSES_AT_A_TIME = 64 };
 
 _Atomic uint64_t pond_watchdog_tick = 1000000000;
 
-static pond_mutex_t lock; /* guards the next two */
-static bool running, wanted;
+static pond_mutex_t lock = POND_MUTEX(POND_RANK_WATCHDOG); /* guards the next two */
+static bool running;
+static bool wanted;              /* a gate has closed since the watchdog last thought of ending */
 static atomic_bool nudging;      /* a thread is making the round of the GPUs */
-static _Atomic uintptr_t nudged; /* the address of the one that it is at */
+static _Atomic uintptr_t nudged; /* the address of the GPU that it has got to */
 
-static void lock_for_fork(void) { pond_lock(&lock); }
-static void resume_parent(void) { pond_unlock(&lock); }
-
-static void resume_child(void) {
+static void forget_threads(void) {
   running = false;
   atomic_store(&nudging, false);
-  pond_unlock(&lock);
 }
 
-POND_AT_FORK(POND_RANK_LEAF, lock_for_fork, resume_parent, resume_child)
+POND_LOCK_AT_FORK_AND_RESET(POND_RANK_WATCHDOG, lock, forget_threads)
 
 static void *nudge_all(void *arg) {
   (void)arg;
-  for (pond_device_t *gpu; (gpu = pond_gates_next_gpu(atomic_load(&nudged)));) {
+  for (pond_device_t *gpu; (gpu = pond_barriers_next_gpu(atomic_load(&nudged)));) {
     atomic_store(&nudged, (uintptr_t)gpu);
     gpu->ops->nudge(gpu);
     pond_device_unref(gpu);
@@ -49,10 +46,11 @@ static void *fail_event(void *event) {
   return NULL;
 }
 
-/* Each gets a thread, since its callbacks may block in the driver until all gates are open. */
+/* Each event gets a thread, since its callbacks may block in the driver until all gates are open.
+ */
 static void fail_causes(uintptr_t gpu) {
   pond_event_t *events[CAUSES_AT_A_TIME];
-  for (size_t i = pond_gates_list_causes(gpu, events, CAUSES_AT_A_TIME); i-- > 0;) {
+  for (size_t i = pond_barriers_list_causes(gpu, events, CAUSES_AT_A_TIME); i-- > 0;) {
     if (pond_thread_start(fail_event, events[i]) != POND_OK) pond_event_unref(events[i]);
   }
 }
@@ -64,12 +62,12 @@ static long count_faults(void) {
 }
 
 static bool is_any_gpu_held_up(void) {
-  pond_device_t *gpu = pond_gates_next_gpu(0);
+  pond_device_t *gpu = pond_barriers_next_gpu(0);
   if (gpu) pond_device_unref(gpu);
   return gpu != NULL;
 }
 
-/* A gate may have closed since the watchdog looked. If none has, it counts as ended. */
+/* A gate may have closed since the watchdog looked. If none has, the watchdog counts as ended. */
 static bool is_wanted(void) {
   pond_lock(&lock);
   bool answer = running = wanted;
@@ -90,10 +88,10 @@ static void *watch(void *arg) {
       quiet_ticks = 0;
       if (pond_thread_start(nudge_all, NULL) != POND_OK) atomic_store(&nudging, false);
     } else {
-      pond_gates_open_overdue();
+      pond_barriers_open_overdue();
       bool quiet = count_faults() - faults < FEW_FAULTS;
-      if (quiet_ticks < PATIENCE) quiet_ticks = quiet ? quiet_ticks + 1 : 0;
-      if (quiet_ticks == PATIENCE) fail_causes(atomic_load(&nudged));
+      if (quiet_ticks < QUIET_TICKS) quiet_ticks = quiet ? quiet_ticks + 1 : 0;
+      if (quiet_ticks == QUIET_TICKS) fail_causes(atomic_load(&nudged));
     }
   }
 }

@@ -1,10 +1,10 @@
 #include "device/timeline/fence.h"
 
-#include "base/heap.h"
 #include "base/interrupt.h"
 #include "base/status.h"
-#include "device/stream/capture.h"
-#include "device/timeline/watch.h"
+#include "device/core/device_wait.h"
+#include "device/core/driver.h"
+#include "device/timeline/position.h"
 
 void pond_timeline_fence(pond_timeline_t *timeline) {
   pond_device_t *device = timeline->device;
@@ -16,28 +16,15 @@ void pond_timeline_fence(pond_timeline_t *timeline) {
   pond_unlock(&device->lock);
 }
 
-static pond_timeline_t *create_timeline(pond_device_t *device, pond_timeline_t *home) {
+pond_timeline_t *pond_timeline_create_fenced(pond_device_t *device, pond_timeline_t *home) {
   pond_timeline_t *timeline = pond_timeline_create(device, home);
   if (timeline) pond_timeline_fence(timeline);
   return timeline;
 }
 
-pond_stream_t *pond_stream_create_fenced(pond_device_t *device, void *native,
-                                         pond_timeline_t *home) {
-  pond_stream_t *stream = pond_heap_alloc(sizeof *stream);
-  pond_timeline_t *timeline = stream ? create_timeline(device, home) : NULL;
-  if (!timeline) {
-    pond_heap_free(stream);
-    return NULL;
-  }
-  pond_timeline_bind_stream(timeline, native, false);
-  *stream = (pond_stream_t){pond_device_retain(device), native, timeline, NULL, 1};
-  return stream;
-}
-
 pond_timeline_t *pond_device_any_stream(pond_device_t *device) {
   pond_timeline_t *known = atomic_load(&device->any_stream);
-  pond_timeline_t *fresh = known ? NULL : create_timeline(device, NULL);
+  pond_timeline_t *fresh = known ? NULL : pond_timeline_create_fenced(device, NULL);
   if (!fresh) return known;
   if (atomic_compare_exchange_strong(&device->any_stream, &known, fresh)) return fresh;
   pond_timeline_release(fresh);
@@ -52,7 +39,7 @@ static bool is_capturing(pond_timeline_t *timeline) {
   const pond_device_ops_t *ops = timeline->device->ops;
   uint64_t capture = 0;
   pond_lock(&timeline->lock);
-  if (timeline->pins && ops->capture_of)
+  if (pond_timeline_has_stream(timeline) && ops->capture_of)
     ops->capture_of(timeline->device, timeline->native, &capture);
   pond_unlock(&timeline->lock);
   return capture != 0;
@@ -72,7 +59,7 @@ static bool has_capture(pond_device_t *device) {
 
 static bool has_gate(pond_device_t *device) { return some_stream(device, is_gated); }
 
-/* Those of the device's platform that may be its peers, and pass a test. */
+/* A bit for the ordinal of each device that may be a peer of this one, and passes a test. */
 static uint64_t select_peers(pond_device_t *device, bool (*test)(pond_device_t *device)) {
   return atomic_load(&device->has_peers) ? pond_platform_select(device, test) : 0;
 }
@@ -94,10 +81,8 @@ static pond_status_t refuse(const pond_device_t *device) {
 static uint64_t begin(pond_device_t *device) {
   pond_lock(&device->lock);
   uint64_t number = ++device->fences_begun;
-  for (size_t i = 0; i < POND_TIMELINE_BUCKETS; i++) {
-    for (pond_timeline_t *each = device->timelines[i]; each; each = each->next_in_bucket) {
-      if (pond_timeline_is_fenced(each) && !each->of_graph) atomic_store(&each->next, number + 1);
-    }
+  for (pond_timeline_t *each = device->timelines; each; each = each->next_of_device) {
+    if (pond_timeline_is_fenced(each) && !each->of_graph) atomic_store(&each->next, number + 1);
   }
   pond_unlock(&device->lock);
   return number;
@@ -109,7 +94,7 @@ static void end(pond_device_t *device, uint64_t number) {
   pond_unlock(&device->lock);
 }
 
-/* A fence counts as giving memory back, so that no capture is declared while it lasts. */
+/* A fence counts as unmapping, so that no capture is declared while it lasts. */
 static bool try_to_start(pond_device_t *device) {
   return pond_fence_is_possible(device) && pond_device_try_begin_unmap(device, false);
 }
@@ -122,11 +107,11 @@ static pond_status_t carry_out(pond_device_t *device) {
   return status;
 }
 
-static void *carry_out_apart(void *arg) {
+static void *carry_out_in_background(void *arg) {
   pond_device_t *device = arg;
   carry_out(device);
   pond_lock(&device->lock);
-  device->fences_apart--;
+  device->background_fences--;
   pond_cond_wake(&device->fence_ended);
   pond_unlock(&device->lock);
   pond_device_unref(device);
@@ -136,15 +121,15 @@ static void *carry_out_apart(void *arg) {
 /* Leaves a fence that has been started to a thread of its own. False if there can be none. */
 static bool hand_over(pond_device_t *device) {
   pond_lock(&device->lock);
-  bool started = pond_thread_start(carry_out_apart, pond_device_ref(device)) == POND_OK;
-  device->fences_apart += started;
+  bool started = pond_thread_start(carry_out_in_background, pond_device_ref(device)) == POND_OK;
+  if (started) device->background_fences++;
   pond_unlock(&device->lock);
   if (!started) pond_device_unref(device);
   return started;
 }
 
-/* Nothing ends a driver's wait, so a thread that may be interrupted waits for another that makes
- * it. If that one fails, this one repeats the call to learn why. */
+/* A driver's wait cannot be interrupted. So another thread makes it, and this one waits for that
+ * thread. If the fence fails there, this thread repeats it to learn why. */
 static pond_status_t carry_out_interruptibly(pond_device_t *device) {
   pond_lock(&device->lock);
   uint64_t needed = device->fences_begun + 1;
@@ -152,7 +137,8 @@ static pond_status_t carry_out_interruptibly(pond_device_t *device) {
   if (!hand_over(device)) return carry_out(device);
   pond_status_t status = POND_OK;
   pond_lock(&device->lock);
-  while (status == POND_OK && device->fences_apart && atomic_load(&device->fences_ended) < needed) {
+  while (status == POND_OK && device->background_fences &&
+         atomic_load(&device->fences_ended) < needed) {
     status = pond_wait_on(&device->fence_ended, &device->lock, device, POND_NEVER);
   }
   pond_unlock(&device->lock);
@@ -160,26 +146,19 @@ static pond_status_t carry_out_interruptibly(pond_device_t *device) {
   return try_to_start(device) ? carry_out(device) : refuse(device);
 }
 
-pond_status_t pond_fence(pond_device_t *device, uint64_t patience) {
+pond_status_t pond_fence(pond_device_t *device, uint64_t timeout) {
+  POND_ASSERT_NO_LOCKS_FROM(POND_RANK_POOL);
   for (uint64_t began = pond_time_now();;) {
     POND_TRY(pond_device_check(device));
     if (try_to_start(device)) break;
     if (pond_driver_has_exited(device) || has_capture(device)) return refuse(device);
-    pond_status_t waited = pond_wait_to_poll(began, device, began + patience);
+    pond_status_t waited = pond_wait_to_poll(began, device, began + timeout);
     if (waited != POND_OK) return waited == POND_TIMED_OUT ? refuse(device) : waited;
   }
   bool is_gpu = device->traits.shares_events;
   return is_gpu && pond_is_interruptible() ? carry_out_interruptibly(device) : carry_out(device);
 }
 
-void pond_fence_for_watches(pond_device_t *device) {
-  pond_timeline_t *any = atomic_load(&device->any_stream);
-  if (!any) return;
-  pond_lock(&device->lock);
-  pond_lock(&any->lock);
-  bool needed = any->first_watch && !device->fences_apart &&
-                any->first_watch->position > atomic_load(&device->fences_ended);
-  pond_unlock(&any->lock);
-  pond_unlock(&device->lock);
-  if (needed && try_to_start(device) && !hand_over(device)) carry_out(device);
+void pond_fence_in_background(pond_device_t *device) {
+  if (try_to_start(device) && !hand_over(device)) carry_out(device);
 }

@@ -1,16 +1,15 @@
 #include "device/timeline/watch.h"
 
 #include "base/interrupt.h"
-#include "device/core/device.h"
+#include "device/core/cleanup.h"
 #include "device/timeline/fence.h"
-
-static _Thread_local unsigned running_here;
+#include "device/timeline/position.h"
 
 static bool is_before(const pond_watch_t *a, const pond_watch_t *b) {
   return a->position != b->position ? a->position < b->position : a->serial < b->serial;
 }
 
-/* Of two skew heaps, either of which may be empty. */
+/* Merges two skew heaps, either of which may be empty. */
 static pond_watch_t *merge(pond_watch_t *a, pond_watch_t *b) {
   pond_watch_t *root, **link = &root;
   while (a && b) {
@@ -25,8 +24,6 @@ static pond_watch_t *merge(pond_watch_t *a, pond_watch_t *b) {
   return root;
 }
 
-/* The caller of these two holds the timeline's lock. */
-
 static pond_status_t poll_for(pond_timeline_t *timeline, uint64_t position, bool *out_reached) {
   *out_reached = position <= pond_timeline_reached(timeline);
   pond_status_t status = *out_reached ? POND_OK : pond_timeline_poll_locked(timeline, position);
@@ -35,6 +32,7 @@ static pond_status_t poll_for(pond_timeline_t *timeline, uint64_t position, bool
 }
 
 static pond_watch_t *take_due(pond_timeline_t *timeline) {
+  POND_ASSERT_HELD(&timeline->lock);
   pond_watch_t *watch = timeline->first_watch;
   if (!watch) return NULL;
   bool reached;
@@ -47,13 +45,14 @@ static pond_watch_t *take_due(pond_timeline_t *timeline) {
 /* The runner polls once more after each watch, in the same hold of the lock in which it gives up.
  * So a thread that finds it at work can leave, knowing that its news will not be missed. */
 void pond_watches_run(pond_timeline_t *timeline) {
+  POND_ASSERT_NO_LOCKS_FROM(POND_RANK_POOL);
   pond_lock(&timeline->lock);
   for (pond_watch_t *watch; !timeline->running_watch && (watch = take_due(timeline));) {
     timeline->running_watch = watch->position;
     pond_unlock(&timeline->lock);
-    running_here++;
+    pond_thread()->running_watches++;
     watch->run(watch);
-    running_here--;
+    pond_thread()->running_watches--;
     atomic_fetch_sub(&timeline->device->watch_count, 1);
     pond_lock(&timeline->lock);
     timeline->running_watch = 0;
@@ -73,7 +72,7 @@ pond_status_t pond_watches_settle(pond_timeline_t *timeline) {
   if (atomic_load(&timeline->device->watch_count) == 0) return POND_OK;
   uint64_t reached = pond_timeline_reached(timeline);
   pond_watches_run(timeline);
-  if (running_here) return POND_OK; /* it might be waiting for itself */
+  if (pond_thread()->running_watches) return POND_OK; /* it might be waiting for itself */
   pond_lock(&timeline->lock);
   pond_status_t status = POND_OK;
   while (status == POND_OK && timeline->running_watch && timeline->running_watch <= reached) {
@@ -81,6 +80,31 @@ pond_status_t pond_watches_settle(pond_timeline_t *timeline) {
   }
   pond_unlock(&timeline->lock);
   return status;
+}
+
+void pond_device_progressed(pond_device_t *device, uint64_t stream_id) {
+  pond_timeline_t *timeline =
+      atomic_load(&device->watch_count) ? pond_timeline_find(device, stream_id) : NULL;
+  if (timeline) {
+    pond_watches_run(timeline);
+    pond_timeline_release(timeline);
+  }
+  pond_device_clean_up(device);
+}
+
+/* ---- The monitor: the thread that polls a device which does not report its progress ---- */
+
+/* A watch on the timeline for any stream runs only after a fence. */
+static bool needs_fence(pond_device_t *device) {
+  pond_timeline_t *any = atomic_load(&device->any_stream);
+  if (!any) return false;
+  pond_lock(&device->lock);
+  pond_lock(&any->lock);
+  bool needed = any->first_watch && !device->background_fences &&
+                any->first_watch->position > atomic_load(&device->fences_ended);
+  pond_unlock(&any->lock);
+  pond_unlock(&device->lock);
+  return needed;
 }
 
 static bool keep_monitoring(pond_device_t *device) {
@@ -95,7 +119,7 @@ static void *monitor(void *arg) {
   for (uint64_t pause = POND_SHORTEST_PAUSE; keep_monitoring(device);) {
     pond_sleep(pause);
     size_t before = atomic_load(&device->watch_count);
-    pond_fence_for_watches(device);
+    if (needs_fence(device)) pond_fence_in_background(device);
     pond_watches_run_all(device);
     bool quiet = atomic_load(&device->watch_count) == before;
     pause = quiet ? pond_longer_pause(pause) : POND_SHORTEST_PAUSE;
@@ -116,10 +140,12 @@ static void start_monitor(pond_device_t *device) {
   if (failed) pond_device_unref(device);
 }
 
+/* ---- Adding ---- */
+
 /* The count goes up before the poll. So work that the poll finds unfinished sees the count when it
  * does finish, and runs the watches. */
 bool pond_watch_add(pond_watch_t *watch, pond_point_t point) {
-  /* Once the watch is listed, another thread may run it and let go of the timeline. */
+  /* Once the watch is listed, another thread may run it and release the timeline. */
   pond_timeline_t *timeline = pond_timeline_retain_with_device(point.timeline);
   pond_device_t *device = timeline->device;
   atomic_fetch_add(&device->watch_count, 1);

@@ -17,14 +17,24 @@ typedef struct pond_watch_t {
 } pond_watch_t;
 
 /* Returns false, and adds nothing, if the point has been reached. Otherwise another thread may run
- * the watch before this returns. Until it has run, its owner holds the timeline. */
+ * the watch before this returns. Until it has run, its owner retains the timeline with its device.
+ */
 bool pond_watch_add(pond_watch_t *watch, pond_point_t point);
 
 /* Runs the watches that are due, unless another thread is doing so. */
 void pond_watches_run(pond_timeline_t *timeline);
 void pond_watches_run_all(pond_device_t *device);
 
-/* The same, and waits for that other thread too, as far as the timeline is known to have got. */
+/* Returns once every watch has run whose position was known to be reached, on whichever thread. */
 pond_status_t pond_watches_settle(pond_timeline_t *timeline);
+
+/* Whether anything waits to hear that work has finished. */
+static inline bool pond_device_is_watched(pond_device_t *device) {
+  return atomic_load(&device->watch_count) || atomic_load(&device->cleanup_count);
+}
+
+/* Runs the watches and clean-ups that may be due, now that work has finished on the stream with
+ * this id. A back end that `reports_progress` calls it, with no lock held. */
+void pond_device_progressed(pond_device_t *device, uint64_t stream_id);
 
 #endif

@@ -2,6 +2,7 @@
 #include "device/backends/cuda/cuda.h"
 
 #include "base/heap.h"
+#include "device/backends/backends.h"
 
 static pond_status_t push_context(pond_gpu_t *gpu, int *out_before) {
   *out_before = 0;

@@ -3,6 +3,7 @@
 
 /* Within a visit to the peer. Retaining its context keeps that from being reset, access and all. */
 static pond_status_t add_peer(pond_cuda_t *cuda, pond_gpu_t *peer) {
+  POND_ASSERT_HELD(&cuda->gpu.lock);
   uint64_t bit = UINT64_C(1) << peer->ordinal;
   if (cuda->retained & bit) return POND_OK;
   int result = peer->api.cuCtxEnablePeerAccess(cuda->context, 0);

@@ -18,8 +18,8 @@ typedef struct pond_stage_t {
   uint64_t address;
   size_t size;
   size_t users;    /* transfers that have yet to be swept */
-  uint64_t stream; /* the id of theirs */
-  bool taken;      /* a thread is queueing one */
+  uint64_t stream; /* the id of the stream that those transfers are on */
+  bool taken;      /* a thread is queueing a transfer through it */
   struct pond_stage_t *next;
 } stage_t;
 
@@ -27,7 +27,7 @@ typedef struct pond_transfer_t {
   stage_t *stage; /* NULL from host to host */
   uint64_t stream;
   pond_mutex_t lock; /* guards the next three, which are what the host has yet to copy */
-  char *to;          /* NULL for the stage, as is the next */
+  char *to;          /* this or `from` is NULL if that end is the stage */
   const char *from;
   size_t left;
   atomic_bool done;
@@ -178,6 +178,7 @@ static pond_status_t copy_by_host(pond_gpu_t *gpu, void *stream, char *to, const
   sweep(gpu, false);
   transfer_t *transfer = pond_heap_alloc(sizeof *transfer);
   if (!transfer) return POND_OUT_OF_MEMORY;
+  pond_mutex_init(&transfer->lock, POND_RANK_TRANSFER);
   bool to_gpu = places[0] == POND_IN_GPU, from_gpu = places[1] == POND_IN_GPU;
   transfer->stream = POND_DEFAULT_STREAM_ID;
   transfer->to = to_gpu ? NULL : to;

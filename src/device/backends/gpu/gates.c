@@ -4,8 +4,6 @@
 #include "base/heap.h"
 #include "device/backends/gpu/gpu.h"
 
-enum { RESERVE = 512 }; /* of words, where no more can be had while a gate is closed */
-
 typedef struct pond_gpu_gate_t {
   _Atomic uint32_t *openings;
   struct pond_gpu_gate_t *next_spare;
@@ -18,6 +16,7 @@ typedef struct pond_gate_batch_t {
 } batch_t;
 
 static void keep(pond_gpu_t *gpu, gate_t *gate) {
+  POND_ASSERT_HELD(&gpu->lock);
   gate->next_spare = gpu->spare_gates;
   gpu->spare_gates = gate;
 }
@@ -90,63 +89,15 @@ static size_t count_gates(pond_gpu_t *gpu) {
   return count;
 }
 
-static pond_status_t prepare(pond_gpu_t *gpu) {
-  pond_device_t *device = &gpu->device;
-  if (count_gates(gpu) == 0) POND_TRY(add_batch(gpu));
-  void *made;
-  if (!gpu->own_stream) {
-    POND_TRY(device->ops->stream_create(device, &made));
-    gpu->own_stream = made;
-  }
-  if (!gpu->own_event) {
-    POND_TRY(pond_gpu_event_create(device, &made));
-    gpu->own_event = made;
-  }
-  bool sure;
-  POND_TRY(pond_gpu_probe(gpu, &sure));
-  if (pond_gpu_waits(gpu, POND_OBTAINING_REGIONS)) {
-    while (count_gates(gpu) < RESERVE) POND_TRY(add_batch(gpu));
-    POND_TRY(pond_gpu_stages_reserve(gpu));
-  }
-  atomic_store(&gpu->ready_for_gates, sure);
+pond_status_t pond_gpu_words_reserve(pond_gpu_t *gpu, size_t count) {
+  while (count_gates(gpu) < count) POND_TRY(add_batch(gpu));
   return POND_OK;
 }
 
-pond_status_t pond_gpu_gate_prepare(pond_device_t *device) {
-  pond_gpu_t *gpu = pond_gpu_of(device);
-  if (atomic_load(&gpu->ready_for_gates)) return POND_OK;
-  POND_TRY(pond_device_check(device));
-  pond_lock(&gpu->lock);
-  while (gpu->preparing) pond_cond_wait(&gpu->changed, &gpu->lock);
-  bool due = gpu->preparing =
-      !atomic_load(&gpu->ready_for_gates) && !atomic_load(&device->blocking_gates);
-  pond_unlock(&gpu->lock);
-  if (!due) return POND_OK;
-  pond_status_t status = prepare(gpu);
-  pond_lock(&gpu->lock);
-  gpu->preparing = false;
-  pond_cond_wake(&gpu->changed);
-  pond_unlock(&gpu->lock);
-  return status;
-}
-
-void pond_gpu_nudge(pond_device_t *device) {
-  pond_gpu_t *gpu = pond_gpu_of(device);
-  (void)POND_GPU_DO(gpu, event_record, gpu->own_event, gpu->own_stream);
-}
-
-/* Streams may have yet to use the words and the stages, and freeing does not always wait for that.
- */
-void pond_gpu_gates_deinit(pond_gpu_t *gpu) {
-  pond_device_t *device = &gpu->device;
-  if (!gpu->gate_batches) return;
-  bool idle = POND_GPU_VISIT(gpu, pond_gpu_drain(gpu)) == POND_OK || !pond_device_is_alive(device);
-  pond_gpu_stages_deinit(gpu, idle);
-  if (gpu->own_event) pond_gpu_event_destroy(device, gpu->own_event);
-  if (gpu->own_stream) device->ops->stream_destroy(device, gpu->own_stream);
+void pond_gpu_words_deinit(pond_gpu_t *gpu, bool idle) {
   for (batch_t *batch = gpu->gate_batches, *next; batch; batch = next) {
     next = batch->next;
-    if (idle) pond_gpu_region_free(device, gpu->vendor->words_kind, batch->words, 0);
+    if (idle) pond_gpu_region_free(&gpu->device, gpu->vendor->words_kind, batch->words, 0);
     pond_heap_free(batch);
   }
 }

@@ -26,15 +26,9 @@ static const char *describe(const pond_gpu_t *gpu, int result) {
   return text ? text : "no description";
 }
 
-static _Thread_local struct {
-  int device_before, capture_mode;
-  bool saw_error;
-  pond_status_t refusal;
-} visit;
-
 pond_status_t pond_gpu_check(pond_gpu_t *gpu, size_t offset, int result) {
   if (result == POND_GPU_SUCCESS) return POND_OK;
-  visit.saw_error = true;
+  pond_thread()->gpu_visit.saw_error = true;
   if (is_fatal(result)) pond_device_lose(&gpu->device);
   pond_status_t status = result == POND_GPU_OUT_OF_MEMORY   ? POND_OUT_OF_MEMORY
                          : result == POND_GPU_NOT_SUPPORTED ? POND_UNAVAILABLE
@@ -46,34 +40,37 @@ pond_status_t pond_gpu_check(pond_gpu_t *gpu, size_t offset, int result) {
 
 pond_status_t pond_gpu_check_query(pond_gpu_t *gpu, size_t offset, int result, bool *out_ready) {
   *out_ready = result == POND_GPU_SUCCESS;
-  visit.saw_error |= !*out_ready;
+  if (!*out_ready) pond_thread()->gpu_visit.saw_error = true;
   return result == POND_GPU_NOT_READY ? POND_OK : pond_gpu_check(gpu, offset, result);
 }
 
 /* ---- Visits ---- */
 
+/* Keeps a failure for pond_gpu_refusal(). */
 static bool passes(pond_status_t status) {
-  visit.refusal = status;
+  pond_thread()->gpu_visit.refusal = status;
   return status == POND_OK;
 }
 
-pond_status_t pond_gpu_refusal(void) { return visit.refusal; }
+pond_status_t pond_gpu_refusal(void) { return pond_thread()->gpu_visit.refusal; }
 
 bool pond_gpu_enter(pond_gpu_t *gpu) {
   if (!passes(pond_driver_enter(&gpu->device))) return false;
-  visit.saw_error = false;
-  visit.capture_mode = POND_GPU_CAPTURE_RELAXED;
-  if (passes(gpu->vendor->make_current(gpu, &visit.device_before))) {
-    if (passes(POND_GPU_CALL(gpu, swap_capture_mode, &visit.capture_mode))) return true;
-    gpu->vendor->restore(gpu, visit.device_before, true);
+  pond_thread()->gpu_visit.saw_error = false;
+  pond_thread()->gpu_visit.capture_mode = POND_GPU_CAPTURE_RELAXED;
+  if (passes(gpu->vendor->make_current(gpu, &pond_thread()->gpu_visit.device_before))) {
+    if (passes(POND_GPU_CALL(gpu, swap_capture_mode, &pond_thread()->gpu_visit.capture_mode)))
+      return true;
+    gpu->vendor->restore(gpu, pond_thread()->gpu_visit.device_before, true);
   }
   pond_driver_leave();
   return false;
 }
 
 pond_status_t pond_gpu_leave(pond_gpu_t *gpu, pond_status_t status) {
-  gpu->api.swap_capture_mode(&visit.capture_mode);
-  gpu->vendor->restore(gpu, visit.device_before, visit.saw_error);
+  gpu->api.swap_capture_mode(&pond_thread()->gpu_visit.capture_mode);
+  gpu->vendor->restore(gpu, pond_thread()->gpu_visit.device_before,
+                       pond_thread()->gpu_visit.saw_error);
   pond_driver_leave();
   return status;
 }
@@ -140,6 +137,7 @@ pond_status_t pond_gpu_open(const pond_gpu_vendor_t *vendor, unsigned ordinal,
   gpu->ordinal = (int)ordinal;
   pond_device_t *device = &gpu->device;
   device->ops = vendor->ops;
+  pond_mutex_init(&gpu->lock, POND_RANK_BACKEND);
   device->backend_lock = &gpu->lock;
   device->traits = (pond_device_traits_t){
       .platform = vendor->platform,

@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 #include "device/backends/gpu/abi.h"
-#include "device/core/device.h"
+#include "device/core/driver.h"
 #include "device/core/loader.h"
 
 typedef struct pond_gpu_t pond_gpu_t;
@@ -64,7 +64,7 @@ pond_status_t pond_gpu_open(const pond_gpu_vendor_t *vendor, unsigned ordinal,
 
 /* Turns the result of the function at `offset` of the table into a status. */
 pond_status_t pond_gpu_check(pond_gpu_t *gpu, size_t offset, int result);
-/* The same for a query, to which "not ready" is an answer. */
+/* Turns the result of a query into a status. To a query, "not ready" is an answer. */
 pond_status_t pond_gpu_check_query(pond_gpu_t *gpu, size_t offset, int result, bool *out_ready);
 
 #define POND_GPU_CALL(gpu, name, ...) \
@@ -82,7 +82,8 @@ pond_status_t pond_gpu_refusal(void);
 
 /* Within a visit: refuses a stream that any other call would ruin a capture by naming. */
 pond_status_t pond_gpu_check_not_capturing(pond_gpu_t *gpu, void *stream);
-/* The same before queueing work, which a capturing stream takes, but the default one does not. */
+/* Within a visit: refuses to queue work on the default stream during a capture that it would ruin.
+ * A capturing stream itself takes work. */
 pond_status_t pond_gpu_check_takes_work(pond_gpu_t *gpu, void *stream);
 
 /* POND_UNAVAILABLE unless the hardware lets `peer` reach this GPU's memory. */
@@ -91,16 +92,23 @@ pond_status_t pond_gpu_check_peer(pond_gpu_t *gpu, pond_gpu_t *peer);
 /* Within a visit: waits for all the work of whichever GPU is current. */
 pond_status_t pond_gpu_drain(pond_gpu_t *gpu);
 
+/* Gives back all that was got for gates. */
 void pond_gpu_gates_deinit(pond_gpu_t *gpu);
+
+/* Makes sure that the GPU has words for `count` gates. */
+pond_status_t pond_gpu_words_reserve(pond_gpu_t *gpu, size_t count);
+/* Frees their records, and their memory too if the GPU is `idle`. */
+void pond_gpu_words_deinit(pond_gpu_t *gpu, bool idle);
 
 /* Within a visit: where memory is. Without the driver's call for that, all counts as a GPU's. */
 typedef enum { POND_IN_PAGEABLE, POND_IN_PINNED, POND_IN_GPU } pond_gpu_place_t;
 pond_status_t pond_gpu_locate(pond_gpu_t *gpu, const void *address, pond_gpu_place_t *out_place);
 
-/* Stages are the pinned buffers of copies behind gates. The first two add one, or enough for a
- * driver that can give no more later. The last frees their memory only if `idle`. */
+/* Stages are the pinned buffers of copies behind gates. */
 pond_status_t pond_gpu_stage_add(pond_gpu_t *gpu);
+/* Adds enough of them for a driver that can give no more memory once a gate is closed. */
 pond_status_t pond_gpu_stages_reserve(pond_gpu_t *gpu);
+/* Frees them if the GPU is `idle`, and otherwise leaves them to the work that may use them. */
 void pond_gpu_stages_deinit(pond_gpu_t *gpu, bool idle);
 
 /* ---- Whether obtaining memory waits for the device ---- */
@@ -111,10 +119,22 @@ typedef enum {
   POND_OBTAINING_KINDS
 } pond_obtaining_t;
 
+/* A call may be slow for other reasons, so it takes two trials to be sure that it waits. */
+typedef enum {
+  POND_FOUND_NOTHING,
+  POND_FOUND_NEVER_WAITS,
+  POND_FOUND_WAITED_ONCE,
+  POND_FOUND_WAITS
+} pond_gpu_finding_t;
+
+/* What is known of the GPU's driver, in this process. */
+pond_gpu_finding_t pond_gpu_finding(const pond_gpu_t *gpu, pond_obtaining_t kind);
+void pond_gpu_note_finding(const pond_gpu_t *gpu, pond_obtaining_t kind, pond_gpu_finding_t found);
+bool pond_gpu_waits(const pond_gpu_t *gpu, pond_obtaining_t kind);
+
 /* Finds out, unless the process knows. Call it while no gate holds up the GPU. `out_sure` is false
  * if it is worth asking again. */
 pond_status_t pond_gpu_probe(pond_gpu_t *gpu, bool *out_sure);
-bool pond_gpu_waits(const pond_gpu_t *gpu, pond_obtaining_t kind);
 
 /* POND_GPU_VISIT() for a call that obtains memory. POND_OUT_OF_MEMORY if it would wait for a gate.
  */

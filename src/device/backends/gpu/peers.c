@@ -1,6 +1,6 @@
 /* The GPUs that may use a GPU's memory, and waiting for all of them. */
 #include "device/backends/gpu/gpu.h"
-#include "device/stream/gate.h"
+#include "device/core/device_wait.h"
 
 pond_status_t pond_gpu_check_peer(pond_gpu_t *gpu, pond_gpu_t *peer) {
   int can = 0;

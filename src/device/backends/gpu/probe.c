@@ -8,42 +8,10 @@
 
 #include "base/heap.h"
 #include "device/backends/gpu/gpu.h"
-#include "device/stream/capture.h"
-#include "device/stream/gate.h"
+#include "device/core/device_wait.h"
 
 /* In nanoseconds: how long the gate stays closed, and how long the caller waits in all. */
-enum { CLOSED_FOR = 40000000, PATIENCE = 500000000 };
-
-/* A call may be slow for other reasons, so it takes two trials to be sure that it waits. */
-typedef enum { UNKNOWN, NEVER_WAITS, WAITED_ONCE, WAITS } finding_t;
-static _Atomic(finding_t) findings[POND_PLATFORM_COUNT][POND_OBTAINING_KINDS];
-
-static finding_t finding(const pond_gpu_t *gpu, pond_obtaining_t kind) {
-  return atomic_load(&findings[gpu->device.traits.platform][kind]);
-}
-
-/* A full GPU has no page to try, so what is known of its regions has to do. */
-bool pond_gpu_waits(const pond_gpu_t *gpu, pond_obtaining_t kind) {
-  if (finding(gpu, kind) == UNKNOWN) kind = POND_OBTAINING_REGIONS;
-  return finding(gpu, kind) >= WAITED_ONCE;
-}
-
-static _Thread_local bool wait_begun;
-
-bool pond_gpu_begin_obtaining(pond_gpu_t *gpu, pond_obtaining_t kind) {
-  wait_begun = finding(gpu, kind) != NEVER_WAITS && pond_device_try_begin_wait(&gpu->device, 0);
-  if (wait_begun || !pond_gpu_waits(gpu, kind)) return true;
-  pond_error_set(
-      "A stream of %s waits for an event that has not been completed, and this driver "
-      "gives no memory until it has.",
-      gpu->device.traits.name);
-  return false;
-}
-
-pond_status_t pond_gpu_end_obtaining(pond_gpu_t *gpu, pond_status_t status) {
-  if (wait_begun) pond_device_end_wait(&gpu->device);
-  return status;
-}
+enum { CLOSED_FOR = 40000000, GIVE_UP_AFTER = 500000000 };
 
 /* ---- The thread of a trial ---- */
 
@@ -129,15 +97,14 @@ static pond_status_t judge(trial_t *trial, void *gate, bool *out_finished) {
   uint64_t began = pond_time_now();
   bool waited = !comes_true(gpu, &trial->returned, began + CLOSED_FOR);
   pond_gpu_gate_open(&gpu->device, gate);
-  *out_finished = comes_true(gpu, &trial->one_has_left, began + PATIENCE);
+  *out_finished = comes_true(gpu, &trial->one_has_left, began + GIVE_UP_AFTER);
   bool returned = comes_true(gpu, &trial->returned, 0);
   if (returned && trial->status != POND_OK) return POND_FAIL(trial->status, "%s", trial->message);
   /* A call that had waited would have left the stream idle. */
   if (returned && waited) POND_TRY(pond_gpu_stream_query(&gpu->device, gpu->own_stream, &waited));
-  bool again = returned && finding(gpu, trial->kind) == WAITED_ONCE;
-  atomic_store(&findings[gpu->device.traits.platform][trial->kind], !waited ? NEVER_WAITS
-                                                                    : again ? WAITS
-                                                                            : WAITED_ONCE);
+  bool again = returned && pond_gpu_finding(gpu, trial->kind) == POND_FOUND_WAITED_ONCE;
+  pond_gpu_finding_t if_waited = again ? POND_FOUND_WAITS : POND_FOUND_WAITED_ONCE;
+  pond_gpu_note_finding(gpu, trial->kind, waited ? if_waited : POND_FOUND_NEVER_WAITS);
   return POND_OK;
 }
 
@@ -161,7 +128,8 @@ static pond_status_t run_trial(pond_gpu_t *gpu, pond_obtaining_t kind, bool *out
 }
 
 static bool is_sure(const pond_gpu_t *gpu, pond_obtaining_t kind) {
-  return finding(gpu, kind) == NEVER_WAITS || finding(gpu, kind) == WAITS;
+  return pond_gpu_finding(gpu, kind) == POND_FOUND_NEVER_WAITS ||
+         pond_gpu_finding(gpu, kind) == POND_FOUND_WAITS;
 }
 
 pond_status_t pond_gpu_probe(pond_gpu_t *gpu, bool *out_sure) {

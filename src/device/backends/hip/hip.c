@@ -3,11 +3,10 @@
 #include "device/backends/hip/hip.h"
 
 #include "base/heap.h"
-
-static _Thread_local bool had_error; /* when the visit began, and so the program's own */
+#include "device/backends/backends.h"
 
 static pond_status_t set_device(pond_gpu_t *gpu, int *out_before) {
-  had_error = gpu->api.hipPeekAtLastError() != POND_GPU_SUCCESS;
+  pond_thread()->gpu_visit.had_error = gpu->api.hipPeekAtLastError() != POND_GPU_SUCCESS;
   POND_TRY(POND_GPU_CALL(gpu, hipGetDevice, out_before));
   return *out_before == gpu->ordinal ? POND_OK : POND_GPU_CALL(gpu, hipSetDevice, gpu->ordinal);
 }
@@ -16,7 +15,7 @@ static pond_status_t set_device(pond_gpu_t *gpu, int *out_before) {
  * But one that the program has yet to read must stay. */
 static void restore_device(pond_gpu_t *gpu, int before, bool after_error) {
   if (before != gpu->ordinal) gpu->api.hipSetDevice(before);
-  if (after_error && !had_error) gpu->api.hipGetLastError();
+  if (after_error && !pond_thread()->gpu_visit.had_error) gpu->api.hipGetLastError();
 }
 
 static pond_status_t enable_access(pond_gpu_t *peer, int ordinal) {

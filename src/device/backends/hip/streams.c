@@ -39,6 +39,7 @@ static uint64_t thread_of(const void *handle) {
 }
 
 static stream_t *find(const pond_hip_t *hip, const void *handle) {
+  POND_ASSERT_HELD(&hip->gpu.lock);
   uint64_t thread = thread_of(handle);
   stream_t *stream = hip->streams;
   while (stream && (stream->handle != handle || stream->thread != thread)) stream = stream->next;
@@ -46,6 +47,7 @@ static stream_t *find(const pond_hip_t *hip, const void *handle) {
 }
 
 static void list(pond_hip_t *hip, stream_t *stream) {
+  POND_ASSERT_HELD(&hip->gpu.lock);
   stream->next = hip->streams;
   hip->streams = stream;
 }

@@ -11,6 +11,7 @@
 #include "base/poison.h"
 #include "base/status.h"
 #include "base/vm.h"
+#include "device/backends/backends.h"
 #include "device/backends/soft/streams.h"
 
 static pond_status_t refused(const char *action, uint64_t size) {
@@ -23,6 +24,7 @@ static pond_status_t refused(const char *action, uint64_t size) {
 static pond_status_t host_reserve(pond_device_t *device, uint64_t size, uint64_t alignment,
                                   uint64_t *out_address) {
   (void)device;
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   /* The kernel can give huge pages only to the aligned parts of a range. */
   size_t huge = pond_vm_huge_page_size();
   *out_address = size >= huge && huge > alignment ? (uintptr_t)pond_vm_reserve(size, huge) : 0;
@@ -42,6 +44,7 @@ static pond_status_t host_reserve(pond_device_t *device, uint64_t size, uint64_t
 
 static void host_unreserve(pond_device_t *device, uint64_t address, uint64_t size) {
   (void)device;
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   pond_memory_remove_roots(address, size);
   pond_address_map_remove(address, size); /* first, since anyone may map the addresses next */
   pond_vm_unreserve((void *)address, size);
@@ -67,6 +70,7 @@ static void host_page_destroy(pond_device_t *device, pond_page_t page, uint64_t 
 static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t size,
                               pond_page_t *page) {
   (void)device;
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   /* A failed move may already have unmapped its target, so that is reserved again. */
   if (*page && !pond_vm_is_crowded() && !pond_vm_move((void *)*page, (void *)address, size) &&
       !pond_vm_decommit((void *)address, size)) {
@@ -83,11 +87,13 @@ static bool host_moves_pages(pond_device_t *device) {
 
 static pond_status_t host_grant(pond_device_t *device, uint64_t address, uint64_t size) {
   (void)device;
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   return pond_vm_commit((void *)address, size) ? POND_OK : refused("commit", size);
 }
 
 static pond_status_t host_unmap(pond_device_t *device, uint64_t address, uint64_t size) {
   (void)device;
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   pond_memory_unpoison(address, size); /* or the next to map these addresses would inherit that */
   if (pond_vm_is_crowded() && pond_vm_discard((void *)address, size)) return POND_OK;
   return pond_vm_decommit((void *)address, size) ? POND_OK : refused("take back", size);
@@ -156,7 +162,7 @@ pond_status_t pond_host_open(unsigned ordinal, pond_device_t **out_device) {
   pond_soft_device_t *host = pond_heap_alloc(sizeof *host);
   if (!host) return POND_OUT_OF_MEMORY;
   host->device.ops = &host_ops;
-  host->device.backend_lock = &host->lock;
+  pond_soft_init(host);
   host->device.traits = (pond_device_traits_t){
       .platform = POND_PLATFORM_HOST,
       .name = "host",

@@ -1,62 +1,19 @@
-/* OpenCL devices with shared virtual memory, each in a context of its own. The device's memory is
- * coarse-grained; unified and pinned memory are both fine-grained. */
+/* Opening OpenCL devices with shared virtual memory, each in a context of its own. */
 #include "device/backends/opencl/opencl.h"
 
 #include <stdio.h>
 
 #include "base/bytes.h"
 #include "base/heap.h"
+#include "device/backends/backends.h"
 #include "device/core/loader.h"
 
 enum { MOST_PLATFORMS = 16, MOST_DEVICES = 64 };
-enum {
-  SVM_ALIGNMENT = 128
-}; /* that of the largest type, which is the most that may be asked for */
 
 #define SYMBOL(result, name, parameters) {#name, offsetof(pond_cl_api_t, name), false},
 static const pond_symbol_t symbols[] = {POND_CL_FUNCTIONS(SYMBOL){0}};
 static const pond_library_t library = {
     "The OpenCL loader", "OpenCL 2.0", {"libOpenCL.so.1"}, symbols};
-
-pond_status_t pond_cl_check(const pond_cl_t *cl, const char *call, int result) {
-  if (result == POND_CL_SUCCESS) return POND_OK;
-  bool shortage = result == POND_CL_OUT_OF_HOST_MEMORY || result == POND_CL_OUT_OF_RESOURCES ||
-                  result == POND_CL_MEM_OBJECT_ALLOCATION_FAILURE;
-  return POND_FAIL(shortage ? POND_OUT_OF_MEMORY : POND_DEVICE_ERROR, "%s failed on %s (error %d).",
-                   call, cl->device.traits.name, result);
-}
-
-pond_status_t pond_cl_region_alloc(pond_device_t *device, pond_memory_kind_t kind, uint64_t size,
-                                   uint64_t *out_address) {
-  pond_cl_t *cl = pond_cl_of(device);
-  uint64_t flags = POND_CL_MEM_READ_WRITE;
-  if (kind != POND_MEMORY_DEVICE) flags |= POND_CL_MEM_SVM_FINE_GRAIN_BUFFER;
-  POND_TRY(pond_driver_enter(device));
-  *out_address = (uintptr_t)cl->api.clSVMAlloc(cl->context, flags, size, SVM_ALIGNMENT);
-  pond_driver_leave();
-  if (*out_address) return POND_OK;
-  return POND_FAIL(POND_OUT_OF_MEMORY, "clSVMAlloc refused %s.", pond_bytes(size).text);
-}
-
-pond_status_t pond_cl_region_free(pond_device_t *device, pond_memory_kind_t kind, uint64_t address,
-                                  uint64_t size) {
-  (void)kind, (void)size;
-  POND_TRY(pond_driver_enter(device));
-  pond_cl_of(device)->api.clSVMFree(pond_cl_of(device)->context, (void *)address);
-  return pond_cl_leave(POND_OK);
-}
-
-void pond_cl_close(pond_device_t *device) {
-  pond_cl_t *cl = pond_cl_of(device);
-  if (cl->context && pond_driver_enter(device) == POND_OK) {
-    if (cl->default_queue) cl->api.clReleaseCommandQueue(cl->default_queue);
-    cl->api.clReleaseContext(cl->context);
-    pond_driver_leave();
-  }
-  pond_heap_free(cl);
-}
-
-/* ---- Opening ---- */
 
 /* 0 if the device does not know the question, as one of OpenCL 1.2 does not. */
 static uint64_t number_of(const pond_cl_t *cl, void *handle, unsigned question) {
@@ -112,7 +69,7 @@ pond_status_t pond_opencl_open(unsigned ordinal, pond_device_t **out_device) {
   device->traits = (pond_device_traits_t){
       .platform = POND_PLATFORM_OPENCL,
       .alignment = 256,
-      .region_alignment = SVM_ALIGNMENT,
+      .region_alignment = POND_CL_ALIGNMENT,
       .page_size = 2 * POND_MIB,
       .can_be_lost = true,
   };

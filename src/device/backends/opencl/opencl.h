@@ -1,10 +1,13 @@
-/* What the two files of the `opencl` back end share. */
+/* What the files of the `opencl` back end share. */
 #ifndef POND_DEVICE_BACKENDS_OPENCL_OPENCL_H
 #define POND_DEVICE_BACKENDS_OPENCL_OPENCL_H
 
 #include "base/status.h"
 #include "device/backends/opencl/abi.h"
-#include "device/core/device.h"
+#include "device/core/driver.h"
+
+/* That of the largest type, which is the most that may be asked of shared virtual memory. */
+enum { POND_CL_ALIGNMENT = 128 };
 
 typedef struct {
   pond_device_t device;

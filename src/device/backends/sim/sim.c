@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "base/heap.h"
 #include "base/status.h"
+#include "device/backends/backends.h"
 #include "device/backends/soft/streams.h"
 #include "device/timeline/watch.h"
 
@@ -29,6 +30,7 @@ typedef struct {
 } sim_t;
 
 static sim_t *lock_sim(pond_device_t *device) {
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   sim_t *sim = (sim_t *)device;
   pond_lock(&sim->soft.lock);
   return sim;
@@ -58,10 +60,9 @@ static pond_status_t admit(pond_device_t *device, uint32_t kind) {
 
 /* ---- Memory ---- */
 
-/* The caller of these two holds the lock. */
-
 static pond_status_t take_addresses(sim_t *sim, uint64_t size, uint64_t alignment,
                                     uint64_t *out_address) {
+  POND_ASSERT_HELD(&sim->soft.lock);
   *out_address = pond_round_up(sim->next_address, alignment);
   if (size > pond_excess(END_ADDRESS, *out_address)) {
     return POND_FAIL(POND_OUT_OF_MEMORY, "The simulated addresses are used up.");
@@ -72,6 +73,7 @@ static pond_status_t take_addresses(sim_t *sim, uint64_t size, uint64_t alignmen
 }
 
 static pond_status_t check_room(const sim_t *sim, uint64_t size) {
+  POND_ASSERT_HELD(&sim->soft.lock);
   if (size <= sim->soft.device.traits.capacity - sim->stats.used_bytes) return POND_OK;
   return POND_FAIL(POND_OUT_OF_MEMORY, "The simulated device is full.");
 }
@@ -152,10 +154,10 @@ static pond_status_t sim_unmap(pond_device_t *device, uint64_t address, uint64_t
   return admit(device, POND_SIM_CALL_UNMAP);
 }
 
-/* ---- Streams and events: the software ones, with each call admitted and its outcome watched ----
- */
+/* ---- Streams and events: the software ones, with each call counted ---- */
 
-static pond_status_t watch(pond_device_t *device, pond_status_t status) {
+/* Counts a call that named a stream which does not exist. */
+static pond_status_t count_dead_handle(pond_device_t *device, pond_status_t status) {
   if (status != POND_INVALID_ARGUMENT) return status;
   sim_t *sim = lock_sim(device);
   sim->stats.dead_handle_calls++;
@@ -164,7 +166,7 @@ static pond_status_t watch(pond_device_t *device, pond_status_t status) {
 
 #define FORWARD(name, ...)                       \
   POND_TRY(admit(device, POND_SIM_CALL_STREAM)); \
-  return watch(device, pond_soft_##name(device, __VA_ARGS__))
+  return count_dead_handle(device, pond_soft_##name(device, __VA_ARGS__))
 
 static pond_status_t sim_synchronize(pond_device_t *device, uint64_t left_out) {
   POND_TRY(admit(device, POND_SIM_CALL_STREAM));
@@ -221,7 +223,7 @@ static void sim_abandon(pond_device_t *device) {
   pond_sim_advance(device, POND_SIM_ALL_STREAMS, SIZE_MAX);
 }
 
-/* Work that was still behind a gate at that time gets its turn now. */
+/* Work that was behind a gate when the device was abandoned gets its turn now. */
 static void sim_gate_open(pond_device_t *device, void *gate) {
   pond_soft_gate_open(device, gate);
   if (atomic_load(&device->handles) == 0) sim_abandon(device);
@@ -270,7 +272,7 @@ pond_status_t pond_sim_open(unsigned ordinal, pond_device_t **out_device) {
   if (!sim) return POND_OUT_OF_MEMORY;
   pond_device_t *device = &sim->soft.device;
   device->ops = &sim_ops;
-  device->backend_lock = &sim->soft.lock;
+  pond_soft_init(&sim->soft);
   device->traits = (pond_device_traits_t){
       .platform = POND_PLATFORM_SIM,
       .name = "sim",
@@ -298,18 +300,6 @@ static pond_status_t require_sim(pond_device_t *device, const char *caller) {
   if (device && device->traits.platform == POND_PLATFORM_SIM) return pond_device_check(device);
   return POND_FAIL(POND_INVALID_ARGUMENT, "%s: %s is not a simulated device.", caller,
                    device ? device->traits.name : "NULL");
-}
-
-pond_status_t pond_sim_create(const pond_sim_options_t *options, pond_device_t **out_device) {
-  POND_REQUIRE_OUT(out_device);
-  pond_sim_options_t ours;
-  POND_TRY(POND_OPTIONS_READ(&ours, options, capacity_bytes));
-  pond_device_t *device;
-  POND_TRY(pond_sim_open(0, &device));
-  if (ours.capacity_bytes) device->traits.capacity = ours.capacity_bytes;
-  POND_TRY(pond_device_start(device));
-  *out_device = device;
-  return POND_OK;
 }
 
 pond_status_t pond_sim_stream_create(pond_device_t *device, void **out_native) {

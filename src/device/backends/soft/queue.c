@@ -6,9 +6,7 @@
 #include "base/heap.h"
 #include "base/interrupt.h"
 #include "base/status.h"
-
-/* How many pieces of work this thread is inside. Only such a thread can wait for itself. */
-static _Thread_local unsigned work_depth;
+#include "device/timeline/watch.h"
 
 void pond_work_run(const pond_soft_device_t *soft, const pond_work_t *work) {
   bool has_memory = !soft->device.traits.has_no_memory;
@@ -22,6 +20,7 @@ void pond_work_run(const pond_soft_device_t *soft, const pond_work_t *work) {
 }
 
 pond_queue_t *pond_queue_create(pond_soft_device_t *soft) {
+  POND_ASSERT_HELD(&soft->lock);
   pond_queue_t *queue = pond_heap_alloc(sizeof *queue);
   if (!queue) return NULL;
   queue->soft = soft;
@@ -36,18 +35,21 @@ pond_queue_t *pond_queue_create(pond_soft_device_t *soft) {
 }
 
 void pond_queue_release(pond_queue_t *queue) {
-  if (!queue || --queue->references > 0) return;
+  if (!queue) return;
+  POND_ASSERT_HELD(&queue->soft->lock);
+  if (--queue->references > 0) return;
   *(queue->prev ? &queue->prev->next : &queue->soft->queues) = queue->next;
   if (queue->next) queue->next->prev = queue->prev;
   pond_heap_free(queue);
 }
 
 pond_status_t pond_queue_submit(pond_queue_t *queue, const pond_work_t *work) {
-  if (work->kind == POND_WORK_WAIT && pond_queue_point_passed(&work->fence)) return POND_OK;
+  POND_ASSERT_HELD(&queue->soft->lock);
+  if (work->kind == POND_WORK_WAIT && pond_queue_point_passed(&work->point)) return POND_OK;
   pond_work_t *copy = pond_heap_alloc(sizeof *copy);
   if (!copy) return POND_OUT_OF_MEMORY;
   *copy = *work;
-  if (work->kind == POND_WORK_WAIT) work->fence.queue->references++;
+  if (work->kind == POND_WORK_WAIT) work->point.queue->references++;
   if (!queue->head) queue->references++;
   *(queue->head ? &queue->tail->next : &queue->head) = copy;
   queue->tail = copy;
@@ -61,22 +63,24 @@ pond_status_t pond_queue_submit(pond_queue_t *queue, const pond_work_t *work) {
 static void enter_work(pond_queue_t *queue) {
   queue->runner = pond_thread_serial();
   pond_unlock(&queue->soft->lock);
-  work_depth++;
+  POND_ASSERT_NO_LOCKS_FROM(POND_RANK_POOL);
+  pond_thread()->queue_work_depth++;
 }
 
 static void leave_work(pond_queue_t *queue) {
-  work_depth--;
+  pond_thread()->queue_work_depth--;
   pond_lock(&queue->soft->lock);
   queue->runner = 0;
 }
 
-bool pond_queue_step(pond_queue_t *queue) {
+bool pond_queue_step_may_unlock(pond_queue_t *queue) {
   pond_soft_device_t *soft = queue->soft;
+  POND_ASSERT_HELD(&soft->lock);
   pond_work_t *work = queue->head;
   if (!work || queue->runner || queue->forks != pond_forks) return false;
   if (work->kind == POND_WORK_WAIT) {
-    if (!pond_queue_point_passed(&work->fence)) return false;
-    pond_queue_release(work->fence.queue);
+    if (!pond_queue_point_passed(&work->point)) return false;
+    pond_queue_release(work->point.queue);
   } else {
     enter_work(queue);
     pond_work_run(soft, work);
@@ -100,28 +104,28 @@ bool pond_queue_step(pond_queue_t *queue) {
 
 /* ---- Waiting ---- */
 
-static const pond_queue_point_t *first_within_horizon(void *const *fences, size_t count) {
+static const pond_queue_point_t *first_within_horizon(void *const *points, size_t count) {
   for (size_t i = 0; i < count; i++) {
-    const pond_queue_point_t *fence = fences[i];
-    if (!fence->queue || fence->queue->horizon >= fence->count) return fence;
+    const pond_queue_point_t *point = points[i];
+    if (!point->queue || point->queue->horizon >= point->count) return point;
   }
   return NULL;
 }
 
 static bool can_pass_horizon(const pond_queue_t *queue, uint64_t self) {
   const pond_work_t *work = queue->horizon_work;
-  if (work->kind == POND_WORK_WAIT) return work->fence.queue->horizon >= work->fence.count;
+  if (work->kind == POND_WORK_WAIT) return work->point.queue->horizon >= work->point.count;
   if (work != queue->head || !queue->runner) return true;
   if (queue->runner == self) return false;
   return !queue->awaited || first_within_horizon(queue->awaited, queue->awaited_count);
 }
 
-/* Returns a fence that can be passed while this thread stands still, or NULL. It plays all the
+/* Returns a point that can be passed while this thread stands still, or NULL. It plays all the
  * queues forward on paper. Of several threads that come to wait for each other, the last finds the
  * others blocked, and is refused. */
-static const pond_queue_point_t *find_passable(pond_soft_device_t *soft, void *const *fences,
+static const pond_queue_point_t *find_passable(pond_soft_device_t *soft, void *const *points,
                                                size_t count) {
-  if (work_depth == 0) return fences[0];
+  if (pond_thread()->queue_work_depth == 0) return points[0];
   uint64_t self = pond_thread_serial();
   for (pond_queue_t *queue = soft->queues; queue; queue = queue->next) {
     queue->horizon = queue->head ? queue->finished : queue->submitted; /* gates may yet open */
@@ -136,47 +140,47 @@ static const pond_queue_point_t *find_passable(pond_soft_device_t *soft, void *c
       }
     }
   }
-  return first_within_horizon(fences, count);
+  return first_within_horizon(points, count);
 }
 
 /* Tells other threads' searches what the work that this thread is inside is blocked on. */
-static void publish_wait(pond_soft_device_t *soft, void *const *fences, size_t count) {
-  if (work_depth == 0) return;
+static void publish_wait(pond_soft_device_t *soft, void *const *points, size_t count) {
+  if (pond_thread()->queue_work_depth == 0) return;
   uint64_t self = pond_thread_serial();
   for (pond_queue_t *queue = soft->queues; queue; queue = queue->next) {
     if (queue->runner != self) continue;
-    queue->awaited = fences;
+    queue->awaited = points;
     queue->awaited_count = count;
   }
 }
 
-/* Runs the piece of work that `fence` needs next. False if that is up to another thread. */
-static bool step_toward(const pond_queue_point_t *fence) {
-  pond_queue_t *queue = fence->queue;
+/* Runs the piece of work that `point` needs next. False if that is up to another thread. */
+static bool step_toward(const pond_queue_point_t *point) {
+  pond_queue_t *queue = point->queue;
   while (queue->head && queue->head->kind == POND_WORK_WAIT &&
-         !pond_queue_point_passed(&queue->head->fence)) {
-    queue = queue->head->fence.queue;
+         !pond_queue_point_passed(&queue->head->point)) {
+    queue = queue->head->point.queue;
   }
-  return pond_queue_step(queue);
+  return pond_queue_step_may_unlock(queue);
 }
 
-pond_status_t pond_queue_wait_any(pond_soft_device_t *soft, void *const *fences, size_t count,
+pond_status_t pond_queue_wait_any(pond_soft_device_t *soft, void *const *points, size_t count,
                                   uint64_t deadline) {
   for (const pond_queue_point_t *goal = NULL;;) {
     for (size_t i = 0; i < count; i++) {
-      if (pond_queue_point_passed(fences[i])) return POND_OK;
+      if (pond_queue_point_passed(points[i])) return POND_OK;
     }
-    if (!goal) goal = find_passable(soft, fences, count);
+    if (!goal) goal = find_passable(soft, points, count);
     if (!goal) {
       return POND_FAIL(POND_FAILED_PRECONDITION,
                        "A launched function cannot wait for work that is waiting for it.");
     }
     if (!pond_soft_has_threads(soft) && step_toward(goal)) continue;
-    if (deadline == POND_NEVER) publish_wait(soft, fences, count);
+    if (deadline == POND_NEVER) publish_wait(soft, points, count);
     pond_status_t status = pond_wait_on(&soft->progress, &soft->lock, &soft->device, deadline);
     publish_wait(soft, NULL, 0);
     if (status != POND_OK) return status;
     if (!pond_soft_has_threads(soft))
-      goal = NULL; /* it may have come to wait for this thread meanwhile */
+      goal = NULL; /* that work may have come to wait for this thread meanwhile */
   }
 }

@@ -29,7 +29,7 @@ typedef struct pond_work_t {
       size_t size;
       uint8_t value; /* for a fill */
     } bytes;
-    pond_queue_point_t fence; /* holds a reference to its queue */
+    pond_queue_point_t point; /* holds a reference to its queue */
   };
   struct pond_work_t *next;
 } pond_work_t;
@@ -39,7 +39,7 @@ struct pond_queue_t {
   struct pond_soft_device_t *soft;
   uint64_t id;
   unsigned forks;    /* pond_forks when it was made */
-  size_t references; /* its handle, its thread, each fence, and its work while it has any */
+  size_t references; /* its handle, its thread, each point, and its work while it has any */
   bool open;         /* it has a handle, so more work may come */
   uint64_t thread;   /* of a per-thread stream; UINT64_MAX for the default stream, else 0 */
   pond_work_t *head, *tail;
@@ -49,7 +49,7 @@ struct pond_queue_t {
 
   /* While the head runs: the serial number of its thread, and what that is blocked on, if any. */
   uint64_t runner;
-  void *const *awaited; /* pointers to fences */
+  void *const *awaited; /* pointers to points */
   size_t awaited_count;
   /* Scratch of the search for deadlock: how far the queue could get. */
   uint64_t horizon;
@@ -85,15 +85,15 @@ void pond_queue_release(pond_queue_t *queue);
 pond_status_t pond_queue_submit(pond_queue_t *queue, const pond_work_t *work);
 
 /* Finishes the first piece of work, if it can run now. Drops the lock meanwhile. */
-bool pond_queue_step(pond_queue_t *queue);
+bool pond_queue_step_may_unlock(pond_queue_t *queue);
 
-static inline bool pond_queue_point_passed(const pond_queue_point_t *fence) {
-  return !fence->queue || fence->queue->finished >= fence->count;
+static inline bool pond_queue_point_passed(const pond_queue_point_t *point) {
+  return !point->queue || point->queue->finished >= point->count;
 }
 
-/* Blocks until one of the fences is passed. POND_FAILED_PRECONDITION if that would be for ever, and
+/* Blocks until one of the points is passed. POND_FAILED_PRECONDITION if that would be for ever, and
  * POND_TIMED_OUT at `deadline`. It can be interrupted. */
-pond_status_t pond_queue_wait_any(pond_soft_device_t *soft, void *const *fences, size_t count,
+pond_status_t pond_queue_wait_any(pond_soft_device_t *soft, void *const *points, size_t count,
                                   uint64_t deadline);
 
 #endif

@@ -2,12 +2,14 @@
 
 #include <string.h>
 
+#include "base/bytes.h"
 #include "base/fork.h"
 #include "base/heap.h"
 #include "base/interrupt.h"
 #include "base/status.h"
 
 static pond_soft_device_t *lock_device(pond_device_t *device) {
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   pond_soft_device_t *soft = (pond_soft_device_t *)device;
   pond_lock(&soft->lock);
   return soft;
@@ -18,9 +20,10 @@ static pond_status_t unlock_with(pond_soft_device_t *soft, pond_status_t status)
   return status;
 }
 
-/* ---- Handles. One is the device's address plus an index, so that a stale, foreign or made-up
- * handle is refused without being followed. ---- */
+/* ---- Handles ---- */
 
+/* A handle is the device's address plus an index, so that a stale, foreign or made-up one is
+ * refused without being followed. */
 static void *handle_at(pond_soft_device_t *soft, size_t index) {
   return (void *)((uintptr_t)soft + (index << 48));
 }
@@ -90,7 +93,7 @@ static void *drain(void *arg) {
   pond_device_t *device = &queue->soft->device;
   pond_soft_device_t *soft = lock_device(device);
   while (queue->open || queue->head) {
-    if (!pond_queue_step(queue)) {
+    if (!pond_queue_step_may_unlock(queue)) {
       pond_cond_wait(queue->head ? &soft->progress : &queue->changed, &soft->lock);
     }
   }
@@ -105,8 +108,8 @@ static bool advance(pond_queue_t *queue, size_t *steps) {
   uint64_t before = queue->finished;
   while (queue->head) {
     bool costs = queue->head->kind != POND_WORK_WAIT;
-    if ((costs && *steps == 0) || !pond_queue_step(queue)) break;
-    *steps -= costs;
+    if ((costs && *steps == 0) || !pond_queue_step_may_unlock(queue)) break;
+    if (costs) --*steps;
   }
   return queue->finished != before;
 }
@@ -128,15 +131,20 @@ void pond_soft_advance_all(pond_device_t *device, size_t steps) {
   for (bool moved = true; moved;) {
     moved = false;
     for (pond_queue_t *queue = soft->queues, *next; queue; queue = next) {
-      size_t turn = steps > 0, allowed = turn; /* the queues take turns */
+      size_t allowed = pond_min(steps, 1), turn = allowed; /* the queues take turns */
       queue->references++;
-      moved |= advance(queue, &turn);
+      if (advance(queue, &turn)) moved = true;
       steps -= allowed - turn;
       next = queue->next;
       pond_queue_release(queue);
     }
   }
   pond_unlock(&soft->lock);
+}
+
+void pond_soft_init(pond_soft_device_t *soft) {
+  pond_mutex_init(&soft->lock, POND_RANK_BACKEND);
+  soft->device.backend_lock = &soft->lock;
 }
 
 void pond_soft_deinit(pond_soft_device_t *soft) {
@@ -207,18 +215,19 @@ pond_status_t pond_soft_stream_query(pond_device_t *device, void *stream, bool *
 
 /* Callers rely on the work having run, so as with a driver this cannot be interrupted. */
 pond_status_t pond_soft_stream_synchronize(pond_device_t *device, void *stream) {
-  pond_queue_point_t fence = {0};
-  void *event = &fence;
+  pond_queue_point_t point = {0};
+  void *event = &point;
   POND_TRY(pond_soft_event_record(device, event, stream));
   pond_interrupt_check_t check = pond_interrupt_check_swap(NULL);
   pond_status_t status = pond_soft_event_wait_any(device, &event, 1);
   pond_interrupt_check_swap(check);
   pond_soft_device_t *soft = lock_device(device);
-  pond_queue_release(fence.queue);
+  pond_queue_release(point.queue);
   return unlock_with(soft, status);
 }
 
 static pond_status_t submit(pond_device_t *device, void *stream, const pond_work_t *work) {
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   pond_soft_device_t *soft = (pond_soft_device_t *)device;
   if (!stream && pond_soft_has_threads(soft)) {
     pond_work_run(soft, work);
@@ -240,7 +249,7 @@ pond_status_t pond_soft_stream_wait(pond_device_t *device, void *stream, void *e
     return pond_soft_event_wait_any(device, &event, 1);
   }
   return submit(device, stream,
-                &(pond_work_t){.kind = POND_WORK_WAIT, .fence = *(pond_queue_point_t *)event});
+                &(pond_work_t){.kind = POND_WORK_WAIT, .point = *(pond_queue_point_t *)event});
 }
 
 pond_status_t pond_soft_launch(pond_device_t *device, void *stream, void (*function)(void *),
@@ -260,7 +269,7 @@ pond_status_t pond_soft_fill(pond_device_t *device, void *stream, void *to, uint
                 &(pond_work_t){.kind = POND_WORK_FILL, .bytes = {to, NULL, size, value}});
 }
 
-/* ---- Events, which are fences ---- */
+/* ---- Events, which are points of queues ---- */
 
 pond_status_t pond_soft_event_create(pond_device_t *device, void **out_event) {
   (void)device;
@@ -277,13 +286,13 @@ void pond_soft_event_destroy(pond_device_t *device, void *event) {
 
 pond_status_t pond_soft_event_record(pond_device_t *device, void *event, void *stream) {
   pond_soft_device_t *soft = lock_device(device);
-  pond_queue_point_t *fence = event;
+  pond_queue_point_t *point = event;
   pond_queue_t *queue;
   pond_status_t status = find_queue(soft, stream, &queue);
   if (status == POND_OK) {
     if (queue) queue->references++;
-    pond_queue_release(fence->queue);
-    *fence = (pond_queue_point_t){queue, queue ? queue->submitted : 0};
+    pond_queue_release(point->queue);
+    *point = (pond_queue_point_t){queue, queue ? queue->submitted : 0};
   }
   return unlock_with(soft, status);
 }

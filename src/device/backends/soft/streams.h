@@ -4,6 +4,9 @@
 
 #include "device/backends/soft/queue.h"
 
+/* Sets up a device that is all zeros. */
+void pond_soft_init(pond_soft_device_t *soft);
+
 /* Runs whatever is still queued, and frees the queues. */
 void pond_soft_deinit(pond_soft_device_t *soft);
 

@@ -20,25 +20,26 @@ static pond_status_t wait_for_all(pond_soft_device_t *soft) {
     count++;
   }
   if (count == 0) return POND_OK;
-  pond_queue_point_t *fences = pond_heap_alloc(count * sizeof *fences), *end = fences;
-  if (!fences) return POND_OUT_OF_MEMORY;
+  pond_queue_point_t *points = pond_heap_alloc(count * sizeof *points), *end = points;
+  if (!points) return POND_OUT_OF_MEMORY;
   for (pond_queue_t *queue = soft->queues; queue; queue = queue->next) {
     if (!has_work(queue)) continue;
     queue->references++;
     *end++ = (pond_queue_point_t){queue, queue->submitted};
   }
   pond_status_t status = POND_OK;
-  for (pond_queue_point_t *fence = fences; fence < end; fence++) {
-    if (status == POND_OK) status = pond_queue_wait_any(soft, &(void *){fence}, 1, POND_NEVER);
-    pond_queue_release(fence->queue);
+  for (pond_queue_point_t *point = points; point < end; point++) {
+    if (status == POND_OK) status = pond_queue_wait_any(soft, &(void *){point}, 1, POND_NEVER);
+    pond_queue_release(point->queue);
   }
-  pond_heap_free(fences);
+  pond_heap_free(points);
   return status;
 }
 
 pond_status_t pond_soft_synchronize(pond_device_t *device, uint64_t left_out) {
   (void)left_out;
   pond_soft_device_t *soft = (pond_soft_device_t *)device;
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   pond_lock(&soft->lock);
   pond_status_t status = wait_for_all(soft);
   pond_unlock(&soft->lock);

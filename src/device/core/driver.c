@@ -1,25 +1,12 @@
-#include "device/core/platform.h"
+#include "device/core/driver.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/fork.h"
+#include "base/interrupt.h"
 #include "base/status.h"
-#include "device/core/device.h"
 
-static const struct {
-  const char *name;
-  pond_status_t (*open)(unsigned ordinal, pond_device_t **out_device);
-  bool has_driver;
-} platforms[POND_PLATFORM_COUNT] = {
-    [POND_PLATFORM_HOST] = {"host", pond_host_open, false},
-    [POND_PLATFORM_SIM] = {"sim", pond_sim_open, false},
-    [POND_PLATFORM_CUDA] = {"cuda", pond_cuda_open, true},
-    [POND_PLATFORM_HIP] = {"hip", pond_hip_open, true},
-    [POND_PLATFORM_OPENCL] = {"opencl", pond_opencl_open, true},
-};
-
-/* Under the lock of the list of devices. */
+/* Under the lock of the list of open devices. */
 static struct {
   bool started;
   unsigned forks;    /* pond_forks when it started */
@@ -29,15 +16,8 @@ static struct {
 static atomic_bool exiting;
 static atomic_size_t driver_calls; /* in progress */
 
-const char *pond_platform_name(pond_platform_t platform) { return platforms[platform].name; }
-
-pond_platform_t pond_platform_find(const char *name, size_t length) {
-  pond_platform_t platform = 0;
-  while (platform < POND_PLATFORM_COUNT && (strlen(platforms[platform].name) != length ||
-                                            memcmp(platforms[platform].name, name, length) != 0)) {
-    platform++;
-  }
-  return platform;
+static bool has_driver(pond_platform_t platform) {
+  return platform != POND_PLATFORM_HOST && platform != POND_PLATFORM_SIM;
 }
 
 /* Calls that other threads have begun get a moment to end. One that blocks cannot be helped. */
@@ -48,22 +28,23 @@ static void leave_drivers_alone(void) {
 
 static void forget_calls(void) { atomic_store(&driver_calls, 0); }
 
-POND_AT_FORK(POND_RANK_LEAF, NULL, NULL, forget_calls)
+POND_IN_FORKED_CHILD(forget_calls)
 
 static pond_status_t refuse_at_exit(pond_platform_t platform) {
   return POND_FAIL(POND_FAILED_PRECONDITION,
                    "The process is exiting, so the %s driver may have shut down.",
-                   platforms[platform].name);
+                   pond_platform_name(platform));
 }
 
-pond_status_t pond_platform_open(pond_platform_t platform, unsigned ordinal,
-                                 pond_device_t **out_device) {
-  if (!platforms[platform].has_driver) return platforms[platform].open(ordinal, out_device);
+pond_status_t pond_driver_open(pond_platform_t platform, pond_backend_open_t *open,
+                               unsigned ordinal, pond_device_t **out_device) {
+  POND_ASSERT_HELD(&pond_open_devices.lock);
+  if (!has_driver(platform)) return open(ordinal, out_device);
   if (atomic_load(&exiting)) return refuse_at_exit(platform);
   if (drivers[platform].started && drivers[platform].forks != pond_forks) {
-    return pond_refuse_inherited(platforms[platform].name);
+    return pond_refuse_inherited(pond_platform_name(platform));
   }
-  pond_status_t status = platforms[platform].open(ordinal, out_device);
+  pond_status_t status = open(ordinal, out_device);
   if (status == POND_UNAVAILABLE) return status;
   drivers[platform].started = true;
   drivers[platform].forks = pond_forks;
@@ -77,10 +58,11 @@ pond_status_t pond_platform_open(pond_platform_t platform, unsigned ordinal,
 }
 
 bool pond_driver_has_exited(const pond_device_t *device) {
-  return atomic_load(&exiting) && platforms[device->traits.platform].has_driver;
+  return atomic_load(&exiting) && has_driver(device->traits.platform);
 }
 
 pond_status_t pond_driver_enter(pond_device_t *device) {
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   if (pond_device_is(device, POND_DEVICE_INHERITED)) {
     return pond_refuse_inherited(device->traits.name);
   }
@@ -91,3 +73,12 @@ pond_status_t pond_driver_enter(pond_device_t *device) {
 }
 
 void pond_driver_leave(void) { atomic_fetch_sub(&driver_calls, 1); }
+
+pond_status_t pond_device_poll_event(pond_device_t *device, void *event, uint64_t deadline) {
+  for (uint64_t began = pond_time_now();;) {
+    bool done = false;
+    POND_TRY(device->ops->event_query(device, event, &done));
+    if (done) return POND_OK;
+    POND_TRY(pond_wait_to_poll(began, device, deadline));
+  }
+}

@@ -1,0 +1,25 @@
+/* Clean-ups that have to wait for queued work, such as returning a released pool's memory. */
+#ifndef POND_DEVICE_CORE_CLEANUP_H
+#define POND_DEVICE_CORE_CLEANUP_H
+
+#include "device/core/device.h"
+
+/* It holds no reference to the device, which runs it before closing at the latest. */
+typedef struct pond_cleanup_t {
+  /* Returns true once it is done, and may then have freed this record. It may block only if the
+   * device is `closing`, and then it must finish whatever happens. */
+  bool (*run)(struct pond_cleanup_t *cleanup, bool closing);
+  struct pond_cleanup_t *next;
+} pond_cleanup_t;
+
+/* Runs `cleanup` now if it can finish, and otherwise when pond_device_clean_up() finds it can. */
+void pond_device_defer(pond_device_t *device, pond_cleanup_t *cleanup);
+
+/* Tries the deferred clean-ups. Call it, with no lock held, wherever work may
+ * have finished or memory is short. */
+void pond_device_clean_up(pond_device_t *device);
+
+/* Finishes them all, for a device that is closing. */
+void pond_device_finish_cleanups(pond_device_t *device);
+
+#endif
