@@ -141,7 +141,7 @@ static void fork_and_allocate(void) {
 
 /* ---- Measuring ---- */
 
-enum { RESIDENT_MIB, ADDRESS_GIB, MAPPINGS, DESCRIPTORS, POOL_MIB, DRIVER_OBJECTS, MEASURES };
+enum { RESIDENT_MIB, ADDRESS_GIB, MAPPINGS, DESCRIPTORS, DRIVER_OBJECTS, MEASURES };
 
 static uint64_t count_lines(const char *path) {
   FILE *file = fopen(path, "r");
@@ -158,24 +158,13 @@ static void measure(uint64_t *most) {
   if (!file || !folder || !fgets(text, sizeof text, file)) die("/proc");
   uint64_t now[MEASURES] = {
       [ADDRESS_GIB] = (uint64_t)strtoull(text, &rest, 10) * (uint64_t)getpagesize() >> 30,
-      [MAPPINGS] = count_lines("/proc/self/maps")};
-  /* The double's GPU memory is shared pages, which the work touches only little by little. */
-  uint64_t resident = strtoull(rest, &rest, 10), shared = strtoull(rest, NULL, 10);
-  now[RESIDENT_MIB] = (resident - shared) * (uint64_t)getpagesize() >> 20;
+      [MAPPINGS] = count_lines("/proc/self/maps"),
+      [DRIVER_OBJECTS] = double_objects()};
+  now[RESIDENT_MIB] = (uint64_t)strtoull(rest, NULL, 10) * (uint64_t)getpagesize() >> 20;
   while (readdir(folder)) now[DESCRIPTORS]++;
   fclose(file);
   closedir(folder);
   for (int i = 0; i < MEASURES; i++) most[i] = now[i] > most[i] ? now[i] : most[i];
-}
-
-/* Released streams keep their events, hundreds each, until the pool next looks at them. That would
- * hide a slow leak, so these are counted after accounts, which look: several, since the double's
- * work ends only when it has been asked about often. */
-static void measure_at_rest(uint64_t *most) {
-  pond_verdict_t account = {.struct_size = sizeof account};
-  for (int i = 0; i < 20; i++) OK(pond_pool_explain(pool, &account));
-  most[POOL_MIB] = account.committed_bytes / MIB;
-  most[DRIVER_OBJECTS] = double_objects();
 }
 
 static void run_period(uint64_t until, uint64_t *most) {
@@ -188,7 +177,6 @@ static void run_period(uint64_t until, uint64_t *most) {
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     measure(most);
   }
-  measure_at_rest(most);
 }
 
 static void open_all(const char *name) {
@@ -209,8 +197,8 @@ int main(int argc, char **argv) {
   open_all(argv[1]);
   uint64_t total = strtoull(argv[2], NULL, 10), halves[2][MEASURES] = {{0}};
   printf(
-      "| Operations | Resident MiB | Addresses, GiB | Mappings | Descriptors | Pool, MiB | "
-      "Driver objects |\n|--:|--:|--:|--:|--:|--:|--:|\n");
+      "| Operations | Resident MiB | Addresses, GiB | Mappings | Descriptors | Driver objects "
+      "|\n|--:|--:|--:|--:|--:|--:|\n");
   for (unsigned period = 0; period < PERIODS; period++) {
     uint64_t most[MEASURES] = {0}, *half = halves[period >= PERIODS / 2];
     run_period(total / PERIODS * (period + 1), most);
@@ -222,9 +210,8 @@ int main(int argc, char **argv) {
     printf("\n");
     fflush(stdout);
   }
-  /* The slack is for the peak of live bytes, which a longer run pushes up by chance, and for
-   * the events of a stream or two whose last work is still queued. */
-  static const uint64_t slack[MEASURES] = {96, 8, 64, 0, 96, 640};
+  /* The slack is for the peak of live bytes, which a longer run pushes up by chance. */
+  static const uint64_t slack[MEASURES] = {48, 8, 64, 0, 64};
   bool flat = true;
   for (int i = 0; i < MEASURES; i++)
     flat &= halves[1][i] <= halves[0][i] + (i == DESCRIPTORS ? 0 : halves[0][i] / 8) + slack[i];

@@ -107,6 +107,46 @@ TEST(the_gpu_stays_open_until_its_last_gate_does) {
   assert_int_equal(double_objects(), 0);
 }
 
+/* ---- How many of the driver's events are kept ---- */
+
+/* The pool keeps the stream's timeline, since it has memory that was freed there. */
+static void release_after_running_ahead(bool catches_up) {
+  void *block = alloc(CAPACITY, a);
+  uint64_t before = double_counts().events;
+  double_stall_t *stall = double_stall(0, pond_stream_native(a));
+  for (int i = 0; i < 200; i++) pond_event_release(after_new_work(a));
+  assert_ok(pond_pool_free(pool, block, a));
+  assert_at_least(double_counts().events, before + 200);
+  if (catches_up) {
+    double_resume(stall);
+    assert_ok(pond_stream_synchronize(a));
+  }
+  int done_before = work_done;
+  pond_stream_release(a);
+  a = NULL;
+  assert_at_most(double_counts().events, before + 12);
+
+  if (!catches_up) double_resume(stall);
+  assert_ok(pond_pool_free(pool, alloc(CAPACITY, b), b));
+  assert_ok(pond_stream_synchronize(b));
+  assert_int_equal(work_done - done_before, catches_up ? 0 : 200);
+}
+
+TEST(a_released_stream_gives_back_its_spare_events) { release_after_running_ahead(true); }
+TEST(a_released_stream_keeps_few_events_for_pending_work) { release_after_running_ahead(false); }
+
+TEST(lending_finished_events_leaves_none_behind) {
+  uint64_t before = double_counts().events;
+  for (int i = 0; i < 100; i++) {
+    pond_event_t *event = after_new_work(a);
+    void *native;
+    assert_ok(pond_stream_synchronize(a));
+    assert_ok(pond_event_native(event, &native));
+    pond_event_release(event);
+  }
+  assert_at_most(double_counts().events, before + 2);
+}
+
 /* ---- Waiting, importing and lending ---- */
 
 TEST(a_timed_wait_polls_and_never_blocks_in_the_driver) {
@@ -357,6 +397,9 @@ int main(int argc, char **argv) {
       ON_GPU(a_gate_that_fails_to_close_leaves_the_stream_as_it_was),
       ON_GPU(a_full_gpu_does_not_wait_for_memory_behind_a_gate),
       ON_GPU(the_gpu_stays_open_until_its_last_gate_does),
+      ON_GPU(a_released_stream_gives_back_its_spare_events),
+      ON_GPU(a_released_stream_keeps_few_events_for_pending_work),
+      ON_GPU(lending_finished_events_leaves_none_behind),
       ON_GPU(a_timed_wait_polls_and_never_blocks_in_the_driver),
       ON_GPU(a_wait_without_a_timeout_blocks_for_that_event_only),
       ON_GPU(a_lent_event_is_the_drivers_and_can_be_imported),
