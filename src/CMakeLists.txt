@@ -5,21 +5,34 @@ add_library(millpond_objects OBJECT
   base/abi.c base/address_map.c base/assert.c base/bytes.c base/clock.c base/fork.c
   base/fork_lock.c base/heap.c base/interrupt.c base/lock.c base/map.c base/plugin.c base/poison.c
   base/slab.c base/status.c base/tag.c base/text.c base/thread.c base/thread_state.c base/vm.c
-  source/lender.c source/pages.c source/region.c source/source.c
-  pool/alloc.c pool/assemble.c pool/bins.c pool/busy.c pool/checks.c pool/free.c pool/graph.c pool/idle.c
-  pool/lease.c pool/observer.c pool/resize.c pool/tide.c pool/verdict.c pool/verdict_text.c
-  pool/owner.c pool/pages.c pool/peers.c pool/pool.c pool/range.c pool/region.c pool/roster.c
-  pool/search.c pool/segment.c pool/site.c pool/survey.c pool/table.c pool/trim.c
-  pool/headroom.c pool/hook.c pool/hook_graphs.c pool/hook_streams.c
+  source/lender.c source/pages.c source/region.c source/source.c source/zero.c
   buffer/buffer.c buffer/copy.c buffer/create.c buffer/dlpack.c buffer/hold.c buffer/launch.c
   buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
   record/file.c record/gzip.c record/queue.c record/recorder.c record/sink.c record/warning.c
   runtime/cache.c runtime/cache_open.c runtime/defaults.c runtime/host_memory.c runtime/once.c
+  runtime/pool.c
   runtime/resources.c runtime/scope.c runtime/size.c runtime/tracker.c runtime/tracker_memory.c
   adapter/onnxruntime.c)
 set_source_files_properties(adapter/onnxruntime.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 target_include_directories(millpond_objects PRIVATE . ../include)
 target_compile_options(millpond_objects PRIVATE -fno-plt -fno-semantic-interposition)
+
+target_sources(millpond_objects PRIVATE
+  pool/index/bins.c pool/index/range.c pool/index/segment.c pool/index/table.c
+  pool/lock/lock.c
+  pool/order/idle.c pool/order/owner.c pool/order/poll.c pool/order/uses.c
+  pool/partition/partition.c
+  pool/supply/addresses.c pool/supply/assemble.c pool/supply/headroom.c pool/supply/pages.c
+  pool/supply/placement.c pool/supply/regions.c pool/supply/search.c pool/supply/shrink.c
+  pool/supply/survey.c
+  pool/cache/thread_cache.c
+  pool/core/pool.c pool/core/registry.c
+  pool/report/account.c pool/report/debug.c pool/report/observer.c pool/report/validate.c
+  pool/report/verdict.c pool/report/verdict_text.c
+  pool/policy/decay.c pool/policy/fallback.c pool/policy/reclaim.c
+  pool/access.c pool/alloc.c pool/create.c pool/end.c pool/fork.c pool/free.c pool/graph.c
+  pool/limits.c pool/peers.c pool/resize.c pool/serve.c
+  pool/hook/graphs.c pool/hook/hook.c pool/hook/streams.c)
 
 target_sources(millpond_objects PRIVATE
   device/core/cleanup.c device/core/device.c device/core/device_wait.c device/core/driver.c

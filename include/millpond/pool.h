@@ -36,7 +36,7 @@ typedef struct pond_pool_options_t {
   /* Called on the allocating thread, with no lock held, when a request of `size` bytes is about to
    * fail. It may call anything; its own requests to this pool fail without calling it again. The
    * request is retried afterwards, and the callback runs again for as long as each run lowers the
-   * pool's live bytes or raises its limit. */
+   * pool's live bytes or raises its limit. It is the last of the pool's reclaimers. */
   void (*on_out_of_memory)(pond_pool_t *pool, size_t size, void *arg);
   void *on_out_of_memory_arg;
   /* A source of the pool's device. Default: the device's own memory, with no visitors. A block of
@@ -64,8 +64,8 @@ POND_API void pond_pool_release(pond_pool_t *pool);
  *   POND_INVALID_ARGUMENT     no pool, or a stream of another device
  *   POND_OUT_OF_MEMORY        nothing fits, even after moving idle pages and waiting
  *   POND_FAILED_PRECONDITION  the pool has been released, the device or the stream is from before
- *                             a fork, or the stream is not long-lived and is in a capture that was
- *                             not declared
+ *                             a fork, or the stream is in a capture that was not declared. The last
+ *                             goes unnoticed on a long-lived stream: see docs/graphs.md
  *   POND_DEVICE_ERROR         the driver failed, now or for good
  */
 POND_API pond_status_t pond_pool_alloc(pond_pool_t *pool, size_t size, pond_stream_t *stream,
@@ -136,6 +136,27 @@ POND_API pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes);
  *   and those that cannot be waited for are more than `limit_bytes`.
  */
 POND_API pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes);
+
+/* Frees what it can, such as a cache or garbage, for a request of `size` bytes that is about to
+ * fail. Returns about how many bytes that was, or 0 if it freed nothing.
+ *
+ * It runs on the requesting thread with no lock held, so on several threads at once, and may call
+ * anything. Its own requests to this pool fail without running a reclaimer. */
+typedef uint64_t (*pond_reclaimer_t)(pond_pool_t *pool, size_t size, void *arg);
+
+/* Adds a reclaimer. They run in the order in which they were added, until one frees something. The
+ * request is then tried again, and if there is still no room they start again from the first. */
+POND_API pond_status_t pond_pool_add_reclaimer(pond_pool_t *pool, pond_reclaimer_t reclaimer,
+                                               void *arg);
+
+/* Removes a reclaimer that was added with this `arg`. Afterwards it is not running, and will not
+ * be.
+ *
+ * Blocking: while another thread is running it.
+ * Errors: POND_NOT_FOUND if there is none, and POND_FAILED_PRECONDITION inside any reclaimer.
+ */
+POND_API pond_status_t pond_pool_remove_reclaimer(pond_pool_t *pool, pond_reclaimer_t reclaimer,
+                                                  void *arg);
 
 /* Leaves `bytes` of a GPU's memory free for those who allocate outside the pool, such as NCCL,
  * cuDNN and kernels. The pool does not grow into that, and each call of this gives idle pages back

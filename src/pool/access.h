@@ -6,6 +6,10 @@
 
 #include "device/device.h"
 
+/* pond_pool_create(), once the runtime has seen to its pointers and started any recording. */
+pond_status_t pond_pool_new(pond_device_t *device, const pond_pool_options_t *options,
+                            pond_pool_t **out_pool);
+
 pond_device_t *pond_pool_device(pond_pool_t *pool);
 pond_memory_kind_t pond_pool_kind(pond_pool_t *pool);
 

@@ -1,37 +1,61 @@
-/* Opening the pages that pools have mapped already to another device. */
+/* Opening the pages that pools have mapped already to another device. The calls are here, and not
+ * with the device's others, because they have to go through every pool. */
+#include "base/heap.h"
 #include "base/status.h"
-#include "pool/roster.h"
-#include "pool/segment.h"
+#include "pool/core/registry.h"
 #include "source/pages.h"
 
-static pond_status_t grant_segment(pond_pool_t *pool, const pond_segment_t *segment) {
-  uint64_t from = segment->ends->address;
-  for (const pond_range_t *range = segment->ends->next;; range = range->next) {
-    bool at_end = range == segment->ends;
-    if (!at_end && range->owner != POND_OWNER_UNMAPPED) continue;
-    uint64_t to = at_end ? pond_range_end(range) : range->address;
-    if (to > from) POND_TRY(pond_source_grant(pool->source, from, to - from));
-    if (at_end) return POND_OK;
-    from = pond_range_end(range);
+typedef struct {
+  pond_source_t *source;
+  uint64_t address, size;
+} run_t;
+
+/* Returns how many runs of resident pages there are, and describes them if `runs` is not NULL. */
+static size_t list_runs(const pond_segments_t *segments, run_t *runs) {
+  size_t count = 0;
+  for (size_t i = 0; i < segments->count; i++) {
+    const pond_segment_t *segment = segments->at[i];
+    if (!segment->pages) continue;
+    POND_EACH_RANGE(range, segment) {
+      if (!pond_range_is_resident(range)) continue;
+      if (range->prev == segment->ends || !pond_range_is_resident(range->prev)) {
+        if (runs) runs[count] = (run_t){segment->arena->partition->source, range->address, 0};
+        count++;
+      }
+      if (runs) runs[count - 1].size += range->size;
+    }
   }
+  return count;
 }
 
-/* The lock is held throughout, so that nothing is unmapped meanwhile. It happens once for a peer.
- */
+static pond_status_t grant_may_unlock(pond_pool_lock_t *lock, const pond_segments_t *segments) {
+  size_t count = list_runs(segments, NULL);
+  if (count == 0) return POND_OK;
+  run_t *runs = pond_heap_alloc(count * sizeof *runs);
+  if (!runs) return POND_OUT_OF_MEMORY;
+  list_runs(segments, runs);
+  pond_unlock(&lock->mutex);
+  pond_status_t status = POND_OK;
+  for (size_t i = 0; i < count && status == POND_OK; i++) {
+    status = pond_source_grant(runs[i].source, runs[i].address, runs[i].size);
+  }
+  pond_heap_free(runs);
+  pond_lock(&lock->mutex);
+  return status;
+}
+
 static pond_status_t grant_pool(pond_pool_t *pool) {
-  if (!pond_pool_settle(pool)) {
+  if (!pond_freeze_may_unlock(&pool->lock))
     return POND_FAIL(POND_FAILED_PRECONDITION, "A visitor cannot allow a peer.");
-  }
-  for (size_t i = 0; i < pool->segment_count; i++) {
-    if (pool->segments[i]->pages) POND_TRY(grant_segment(pool, pool->segments[i]));
-  }
-  return POND_OK;
+  pond_status_t status = grant_may_unlock(&pool->lock, &pool->index.segments);
+  pond_thaw(&pool->lock);
+  return status;
 }
 
 static pond_status_t grant_pools(pond_device_t *device) {
   atomic_store(&device->has_peers, true);
   pond_status_t status = POND_OK;
-  for (pond_pool_t *pool = NULL; (pool = pond_roster_next(device, pool));) {
+  for (pond_pool_t *pool = NULL; (pool = pond_registry_next(device, pool));) {
     if (status == POND_OK) status = grant_pool(pool);
   }
   return status;

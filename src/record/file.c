@@ -147,14 +147,14 @@ static char *put_name(char *at, pond_tag_t tag, bool *escaped) {
 
 /* Returns whether the row needs format 2. */
 static bool put_row(pond_trace_file_t *file, const pond_row_t *row) {
-  static const char *const ops[] = {[POND_DID_ALLOC] = "alloc",
-                                    [POND_DID_FREE] = "free",
-                                    [POND_DID_USE] = "use",
-                                    [POND_DID_FAIL] = "oom",
-                                    [POND_DID_STEP] = "step"};
+  static const char *const ops[] = {[POND_OP_ALLOC] = "alloc",
+                                    [POND_OP_FREE] = "free",
+                                    [POND_OP_USE] = "use",
+                                    [POND_OP_FAIL] = "oom",
+                                    [POND_OP_STEP] = "step"};
   const pond_observation_t *what = &row->what;
-  bool labelled = what->deed == POND_DID_ALLOC || what->deed == POND_DID_FAIL;
-  put_text(file, ops[what->deed]);
+  bool labelled = what->op == POND_OP_ALLOC || what->op == POND_OP_FAIL;
+  put_text(file, ops[what->op]);
   char *at = file->buffer + file->used;
   at = put_number(put_number(put_number(at, what->address), what->bytes), what->stream);
   bool escaped = false;

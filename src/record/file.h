@@ -2,10 +2,10 @@
 #ifndef POND_RECORD_FILE_H
 #define POND_RECORD_FILE_H
 
-#include "pool/observer.h"
+#include "pool/report/observer.h"
 #include "record/gzip.h"
 
-enum { POND_DID_STEP = POND_DID_FAIL + 1 }; /* its number is in `address` */
+enum { POND_OP_STEP = POND_OP_FAIL + 1 }; /* its number is in `address` */
 
 typedef struct {
   pond_observation_t what;

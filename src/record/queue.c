@@ -1,5 +1,6 @@
 #include "record/queue.h"
 
+#include "base/compiler.h"
 #include "base/heap.h"
 
 enum { RESERVED_CHUNKS = POND_MOST_ROWS / POND_CHUNK_ROWS + 2 };

@@ -16,6 +16,7 @@
 #include "base/interrupt.h"
 #include "base/status.h"
 #include "record/queue.h"
+#include "record/recorder.h"
 #include "record/warning.h"
 
 #define MILLISECOND UINT64_C(1000000)
@@ -211,14 +212,14 @@ static void add_row(const pond_observation_t *what) {
     pond_row_t *row = pond_rows_add(&s->queue);
     if (POND_LIKELY(row)) {
       *row = (pond_row_t){*what, pond_time_now() - s->began};
-      if (what->deed == (pond_deed_t)POND_DID_STEP) row->what.address = ++s->steps;
+      if (what->op == (pond_op_t)POND_OP_STEP) row->what.address = ++s->steps;
     } else {
       s->lacks_memory = true;
       end(s, true);
     }
     if (POND_UNLIKELY(s->queue.count >= POND_MOST_ROWS)) may_delay_requests = true;
     /* A failure is written at once, since a process that is out of memory may soon be killed. */
-    if (s->queue.count == POND_MOST_ROWS / 4 || what->deed == POND_DID_FAIL)
+    if (s->queue.count == POND_MOST_ROWS / 4 || what->op == POND_OP_FAIL)
       pond_cond_wake(&rows_added);
   }
   pond_unlock(&lock);
@@ -226,7 +227,7 @@ static void add_row(const pond_observation_t *what) {
 
 void pond_record_step(void) {
   keep_pace();
-  add_row(&(pond_observation_t){.deed = (pond_deed_t)POND_DID_STEP});
+  add_row(&(pond_observation_t){.op = (pond_op_t)POND_OP_STEP});
 }
 
 /* ---- Stopping ---- */
@@ -360,7 +361,7 @@ size_t pond_record_path(char *text, size_t size) {
   return (size_t)length;
 }
 
-void pond_before_pool_create(void) {
+void pond_record_from_environment(void) {
   if (atomic_exchange(&environment_is_read, true)) return;
   const char *path = secure_getenv("MILLPOND_RECORD");
   if (path && *path && pond_record_start(path, NULL) != POND_OK) pond_warn("%s", pond_last_error());

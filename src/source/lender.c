@@ -33,18 +33,17 @@ void pond_lender_release(pond_lender_t *lender) {
   pond_heap_free(lender);
 }
 
-/* Caller holds pond_sources_lock. */
 static pond_source_t *find_or_add(pond_lender_t *lender, pond_device_t *device) {
+  POND_ASSERT_HELD(&pond_sources_lock);
   pond_source_t *source = lender->sources;
   while (source && source->device != device) source = source->next_of_lender;
   if (source) {
     source->references++;
     return source;
   }
-  source = pond_source_new(device, (pond_memory_kind_t)lender->options.kind);
+  source = pond_source_new(device, (pond_memory_kind_t)lender->options.kind, lender);
   if (!source) return NULL;
   pond_count_up(&lender->references);
-  source->lender = lender;
   source->next_of_lender = lender->sources;
   return lender->sources = source;
 }

@@ -2,21 +2,28 @@
 
 #include "base/status.h"
 
+/* Every call to the driver below goes through here. */
+static const pond_device_ops_t *driver_of(const pond_source_t *source) {
+  POND_ASSERT(source->traits.maps_pages);
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
+  return source->device->ops;
+}
+
 pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uint64_t size,
                                   uint64_t *out_address) {
   pond_source_fix_visitors(source);
-  return source->device->ops->reserve(source->device, size, page_size, out_address);
+  return driver_of(source)->reserve(source->device, size, page_size, out_address);
 }
 
 void pond_source_unreserve(pond_source_t *source, uint64_t address, uint64_t size) {
-  source->device->ops->unreserve(source->device, address, size);
+  driver_of(source)->unreserve(source->device, address, size);
 }
 
 pond_status_t pond_source_create_pages(pond_source_t *source, uint64_t page_size,
                                        pond_page_t *pages, size_t count, size_t *out_possible) {
   pond_device_t *device = source->device;
   for (*out_possible = 0; *out_possible < count; ++*out_possible) {
-    pond_status_t status = device->ops->page_create(device, page_size, &pages[*out_possible]);
+    pond_status_t status = driver_of(source)->page_create(device, page_size, &pages[*out_possible]);
     if (status != POND_OK) {
       pond_source_destroy_pages(source, page_size, pages, *out_possible);
       return status;
@@ -28,7 +35,7 @@ pond_status_t pond_source_create_pages(pond_source_t *source, uint64_t page_size
 void pond_source_destroy_pages(pond_source_t *source, uint64_t page_size, const pond_page_t *pages,
                                size_t count) {
   pond_device_t *device = source->device;
-  for (size_t i = 0; i < count; i++) device->ops->page_destroy(device, pages[i], page_size);
+  for (size_t i = 0; i < count; i++) driver_of(source)->page_destroy(device, pages[i], page_size);
 }
 
 pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t page_size,
@@ -36,17 +43,22 @@ pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t 
   pond_device_t *device = source->device;
   *out_mapped = 0;
   for (size_t i = 0; i < count; i++, *out_mapped += page_size) {
-    POND_TRY(device->ops->map(device, address + *out_mapped, page_size, &pages[i]));
+    POND_TRY(driver_of(source)->map(device, address + *out_mapped, page_size, &pages[i]));
   }
   return pond_source_grant(source, address, *out_mapped);
 }
 
+bool pond_source_moved_pages(const pond_source_t *source) {
+  const pond_device_ops_t *driver = driver_of(source);
+  return !driver->moves_pages || driver->moves_pages(source->device);
+}
+
 /* What a lost device held has gone with it. */
 pond_status_t pond_source_unmap(pond_source_t *source, uint64_t address, uint64_t size) {
-  pond_status_t status = source->device->ops->unmap(source->device, address, size);
+  pond_status_t status = driver_of(source)->unmap(source->device, address, size);
   return pond_device_is(source->device, POND_DEVICE_LOST) ? POND_OK : status;
 }
 
 pond_status_t pond_source_grant(pond_source_t *source, uint64_t address, uint64_t size) {
-  return source->device->ops->grant(source->device, address, size);
+  return driver_of(source)->grant(source->device, address, size);
 }

@@ -23,10 +23,7 @@ pond_status_t pond_source_unmap(pond_source_t *source, uint64_t address, uint64_
 
 /* Whether the idle pages that were just mapped really moved. If not, fresh ones took their place.
  */
-static inline bool pond_source_moved_pages(const pond_source_t *source) {
-  pond_device_t *device = source->device;
-  return !device->ops->moves_pages || device->ops->moves_pages(device);
-}
+bool pond_source_moved_pages(const pond_source_t *source);
 
 /* Opens a run of mapped pages to the peers that the device has now. */
 pond_status_t pond_source_grant(pond_source_t *source, uint64_t address, uint64_t size);

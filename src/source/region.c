@@ -35,6 +35,7 @@ static pond_status_t obtain_from_driver(pond_source_t *source, uint64_t alignmen
 
 pond_status_t pond_region_obtain(pond_source_t *source, uint64_t size, uint64_t alignment,
                                  pond_region_t *out_region) {
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   pond_source_fix_visitors(source);
   pond_region_t region = {.size = size};
   POND_TRY(source->lender ? pond_lender_obtain(source, alignment, &region)
@@ -134,13 +135,13 @@ static pond_status_t give_back(pond_source_t *source, const pond_region_t *regio
   pond_device_t *device = source->device;
   if (pond_device_is(device, POND_DEVICE_INHERITED)) return pond_device_check(device);
   if (pond_driver_has_exited(device)) return POND_OK; /* it goes with the process */
-  if (!pond_source_begin_return(source)) {
+  if (!pond_source_try_begin_unmap(source)) {
     return POND_FAIL(POND_FAILED_PRECONDITION,
                      "A region cannot be freed while a graph is being captured, or while a stream "
                      "of a GPU waits for an event that has not been completed.");
   }
   pond_status_t status = pond_region_return(source, region);
-  pond_device_end_unmap(device);
+  pond_source_end_unmap(source);
   return status;
 }
 

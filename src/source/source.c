@@ -9,8 +9,8 @@
 #include "base/vm.h"
 #include "source/lender.h"
 
-pond_mutex_t pond_sources_lock;
-POND_LOCK_AT_FORK(POND_RANK_LEAF, pond_sources_lock)
+pond_mutex_t pond_sources_lock = POND_MUTEX(POND_RANK_SOURCES);
+POND_LOCK_AT_FORK(POND_RANK_SOURCES, pond_sources_lock)
 
 /* Unified memory spills to the host. */
 static uint64_t capacity_of(const pond_device_t *device, pond_memory_kind_t kind) {
@@ -20,12 +20,28 @@ static uint64_t capacity_of(const pond_device_t *device, pond_memory_kind_t kind
   return kind == POND_MEMORY_PINNED ? host : host + pond_min(own, UINT64_MAX - host);
 }
 
-pond_source_t *pond_source_new(pond_device_t *device, pond_memory_kind_t kind) {
+static pond_memory_traits_t traits_of(const pond_source_t *source) {
+  const pond_device_traits_t *device = &source->device->traits;
+  bool is_drivers = !source->lender;
+  return (pond_memory_traits_t){
+      .page_size = device->page_size,
+      .maps_pages = is_drivers && source->kind == POND_MEMORY_DEVICE && device->maps_pages,
+      .pages_are_costly = device->pages_are_costly,
+      .aliases_pages = device->aliases_pages,
+      .new_memory_is_zero = is_drivers && device->new_pages_zeroed,
+      .is_anonymous = is_drivers && device->platform == POND_PLATFORM_HOST,
+  };
+}
+
+pond_source_t *pond_source_new(pond_device_t *device, pond_memory_kind_t kind,
+                               pond_lender_t *lender) {
   pond_source_t *source = pond_heap_alloc(sizeof *source);
   if (!source) return NULL;
   source->device = device;
   source->kind = kind;
+  source->lender = lender;
   source->capacity = capacity_of(device, kind);
+  source->traits = traits_of(source);
   atomic_init(&source->missed_alignment, UINT64_MAX);
   source->references = 1;
   return source;
@@ -45,7 +61,7 @@ pond_status_t pond_source_create(pond_device_t *device, pond_memory_kind_t kind,
     return POND_FAIL(POND_UNAVAILABLE, "%s has no %s memory.", device->traits.name,
                      kind == POND_MEMORY_UNIFIED ? "unified" : "pinned");
   }
-  *out_source = pond_source_new(device, kind);
+  *out_source = pond_source_new(device, kind, NULL);
   if (!*out_source) return POND_OUT_OF_MEMORY;
   pond_device_ref(device);
   return POND_OK;
@@ -83,7 +99,7 @@ pond_status_t pond_source_get_info(pond_source_t *source, pond_source_info_t *in
   POND_REQUIRE(info);
   pond_source_info_t ours = {.device = source->device, .kind = source->kind};
   if (pond_source_is_host_accessible(source)) ours.flags |= POND_SOURCE_HOST_ACCESSIBLE;
-  if (pond_source_maps_pages(source)) ours.flags |= POND_SOURCE_MAPS_PAGES;
+  if (source->traits.maps_pages) ours.flags |= POND_SOURCE_MAPS_PAGES;
   if (source->lender) {
     ours.flags |= POND_SOURCE_BORROWED;
   } else if (source->device->traits.regions_merge) {
@@ -92,9 +108,20 @@ pond_status_t pond_source_get_info(pond_source_t *source, pond_source_info_t *in
   return POND_RESULT_WRITE(info, &ours);
 }
 
+bool pond_source_memory_left(const pond_source_t *source, uint64_t *out_bytes) {
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
+  return pond_source_knows_memory_left(source) &&
+         source->device->ops->memory_left(source->device, out_bytes) == POND_OK;
+}
+
+void pond_source_prefer_huge_pages(const pond_source_t *source, uint64_t address, uint64_t size) {
+  if (source->traits.is_anonymous) pond_vm_prefer_huge_pages((void *)address, size);
+}
+
 /* ---- Visitors ---- */
 
 static pond_status_t add_pair(pond_source_t *source, pond_visitor_pair_t pair) {
+  POND_ASSERT_HELD(&pond_sources_lock);
   if (atomic_load(&source->used)) {
     return POND_FAIL(POND_FAILED_PRECONDITION,
                      "The source has been asked for memory already, which a new visitor would "
@@ -128,6 +155,7 @@ void pond_source_fix_visitors(pond_source_t *source) {
 }
 
 void pond_source_announce(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit) {
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   for (size_t i = 0; i < source->visitor_count; i++) {
     const pond_visitor_pair_t *pair = &source->visitors[i];
     for (uint64_t at = address; pair->on_usable && at < address + size; at += unit) {
@@ -137,6 +165,7 @@ void pond_source_announce(pond_source_t *source, uint64_t address, uint64_t size
 }
 
 void pond_source_withdraw(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit) {
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   for (size_t i = source->visitor_count; i-- > 0;) {
     const pond_visitor_pair_t *pair = &source->visitors[i];
     for (uint64_t at = address; pair->on_unusable && at < address + size; at += unit) {

@@ -1,13 +1,13 @@
-/* A source, as a pool sees it. This is all that the pool knows of memory: regions here, and pages
- * in pages.h. The calls may be made concurrently, can be slow, and may run the program's code, so
- * hold no lock. A shortage is POND_OUT_OF_MEMORY. */
+/* A source, as a pool sees it. This is all that the pool knows of memory: regions here, pages in
+ * pages.h, and zeroing in zero.h. The calls may be made concurrently, can be slow, and may run the
+ * program's code, so hold no pool's lock. A shortage is POND_OUT_OF_MEMORY. */
 #ifndef POND_SOURCE_SOURCE_H
 #define POND_SOURCE_SOURCE_H
 
 #include <millpond/source.h>
 
 #include "base/map.h"
-#include "device/device.h"
+#include "source/memory.h"
 
 typedef struct {
   pond_visitor_t on_usable, on_unusable;
@@ -19,6 +19,7 @@ struct pond_source_t {
   pond_device_t *device;
   pond_memory_kind_t kind;
   uint64_t capacity;
+  pond_memory_traits_t traits;
   pond_lender_t *lender;             /* NULL unless it borrows */
   _Atomic uint64_t missed_alignment; /* the least that the lender is known not to keep */
 
@@ -35,16 +36,14 @@ struct pond_source_t {
 /* One lock serves all sources and lenders, since it guards nothing that a pool uses. */
 extern pond_mutex_t pond_sources_lock;
 
-/* Returns a source with one reference, which does not keep the device open, or NULL. */
-pond_source_t *pond_source_new(pond_device_t *device, pond_memory_kind_t kind);
+/* Returns a source with one reference, which does not keep the device open, or NULL. With no
+ * `lender`, its memory is the driver's. */
+pond_source_t *pond_source_new(pond_device_t *device, pond_memory_kind_t kind,
+                               pond_lender_t *lender);
 pond_source_t *pond_source_ref(pond_source_t *source);
 void pond_source_unref(pond_source_t *source);
 
 pond_status_t pond_memory_kind_check(uint64_t kind);
-
-static inline bool pond_source_maps_pages(const pond_source_t *source) {
-  return source->kind == POND_MEMORY_DEVICE && !source->lender && source->device->traits.maps_pages;
-}
 
 static inline bool pond_source_is_host_accessible(const pond_source_t *source) {
   const pond_device_traits_t *traits = &source->device->traits;
@@ -56,15 +55,20 @@ static inline bool pond_source_knows_memory_left(const pond_source_t *source) {
 }
 
 /* The bytes of such memory that nobody holds. False if the device cannot say. */
-static inline bool pond_source_memory_left(const pond_source_t *source, uint64_t *out_bytes) {
-  return pond_source_knows_memory_left(source) &&
-         source->device->ops->memory_left(source->device, out_bytes) == POND_OK;
-}
+bool pond_source_memory_left(const pond_source_t *source, uint64_t *out_bytes);
 
-/* pond_device_try_begin_unmap() for the source's memory. Bracket whatever unmaps or frees it. */
-static inline bool pond_source_begin_return(pond_source_t *source) {
+/* Bracket whatever unmaps or frees the source's memory, and do without that if the first says no;
+ * see pond_device_try_begin_unmap(). These two may be called under a pool's lock. */
+static inline bool pond_source_try_begin_unmap(pond_source_t *source) {
   return pond_device_try_begin_unmap(source->device, source->kind == POND_MEMORY_PINNED);
 }
+
+static inline void pond_source_end_unmap(pond_source_t *source) {
+  pond_device_end_unmap(source->device);
+}
+
+/* Asks for huge pages behind mapped memory, if the source is of a kind that has them. */
+void pond_source_prefer_huge_pages(const pond_source_t *source, uint64_t address, uint64_t size);
 
 /* Tell the visitors of `size` bytes, as ranges of `unit` bytes each. */
 void pond_source_announce(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit);
@@ -72,11 +76,6 @@ void pond_source_withdraw(pond_source_t *source, uint64_t address, uint64_t size
 
 /* Call it before the source's first memory is obtained. */
 void pond_source_fix_visitors(pond_source_t *source);
-
-typedef struct {
-  uint64_t address, size; /* what can be used */
-  uint64_t base, length;  /* what was obtained, with any padding for alignment */
-} pond_region_t;
 
 /* The size of the region that a request for `size` bytes gets. */
 uint64_t pond_region_size(const pond_source_t *source, uint64_t size);

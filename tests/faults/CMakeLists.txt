@@ -2,7 +2,7 @@
 if(MILLPOND_SANITIZE MATCHES thread)
   return()
 endif()
-add_executable(faults_test script.c sweep.c ../model/breach.c ../model/structure.c)
+add_executable(faults_test script.c sweep.c ../model/breach.c)
 target_include_directories(faults_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(faults_test PRIVATE millpond_support double_model)
 set_target_properties(faults_test PROPERTIES C_VISIBILITY_PRESET default) # as ASan's library needs

@@ -6,7 +6,6 @@ add_library(random_breach STATIC breach.c)
 target_link_libraries(random_breach PUBLIC millpond::millpond_static)
 
 add_library(random_support STATIC
-  structure.c
   checked.c memory.c order.c sim_run.c watch.c
   host_run.c pattern.c)
 target_include_directories(random_support PRIVATE .. ${PROJECT_SOURCE_DIR}/src)

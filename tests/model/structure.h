@@ -1,10 +1,13 @@
-/* Checks a pool's records against each other. This alone, of the random tests, looks inside. */
-#ifndef TESTS_RANDOM_STRUCTURE_H
-#define TESTS_RANDOM_STRUCTURE_H
+#ifndef TESTS_MODEL_STRUCTURE_H
+#define TESTS_MODEL_STRUCTURE_H
 
-#include <millpond/pool.h>
+#include "breach.h"
+#include "pool/report/validate.h"
 
-/* Notes a breach of RULE_STRUCTURE if it finds one. No call on the pool may be under way. */
-void structure_check(pond_pool_t *pool);
+/* Notes a breach if a pool's records disagree. No call on the pool may be under way. */
+static inline void structure_check(pond_pool_t *pool) {
+  const char *failed = pond_pool_validate(pool);
+  EXPECT(RULE_STRUCTURE, !failed, "This does not hold: %s", failed);
+}
 
 #endif

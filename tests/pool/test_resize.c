@@ -1,10 +1,9 @@
 /* pond_pool_realloc(). */
 #include <string.h>
 
-#include "model/breach.h"
-#include "model/structure.h"
 #include "support/rig.h"
 #include "support/rng.h"
+#include "valid.h"
 
 static void *resized(pond_pool_t *pool, void *block, size_t size) {
   assert_ok(pond_pool_realloc(pool, block, size, NULL, &block));
@@ -102,8 +101,7 @@ TEST(random_resizing_keeps_contents_and_the_pool_sound) {
       assert_true(is_filled(blocks[i], size < sizes[i] ? size : sizes[i], (uint8_t)i));
       if (size) memset(blocks[i], (int)i, size);
       sizes[i] = size;
-      structure_check(pool);
-      if (breach_rule()) fail_msg("%s", breach_text());
+      assert_valid(pool);
     }
     for (size_t i = 0; i < 8; i++) assert_ok(pond_pool_free(pool, blocks[i], NULL));
     pond_pool_release(pool);

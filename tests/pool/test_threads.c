@@ -3,36 +3,34 @@
 #include <sched.h>
 #include <string.h>
 
-#include "model/breach.h"
-#include "model/structure.h"
-#include "pool/lease.h"
+#include "pool/core/pool.h"
 #include "support/child.h"
 #include "support/heap_spy.h"
 #include "support/rng.h"
+#include "valid.h"
 
 static pond_pool_t *pool;
 
 static void *contend(void *arg) {
   pond_pool_lock_contended(pool);
-  pond_unlock(&pool->lock);
+  pond_unlock(&pool->lock.mutex);
   return arg;
 }
 
-static void start_leasing(void) {
+static void turn_caches_on(void) {
   for (int i = 0; i < 8; i++) run_on_new_thread(contend, NULL);
-  assert_true(pool->leasing);
+  assert_true(pond_caches_are_on(&pool->caches));
 }
 
 static void open_pool(uint64_t limit) {
   pool = new_host_pool(limit, 0);
   assert_ok(pond_pool_free(pool, new_block(pool, 1, NULL), NULL));
-  start_leasing();
+  turn_caches_on();
 }
 
 static void close_pool(void) {
   assert_true(pool_stats(pool).live_bytes == 0 && pool_stats(pool).live_blocks == 0);
-  structure_check(pool);
-  if (breach_rule()) fail_msg("%s", breach_text());
+  assert_valid(pool);
   assert_ok(pond_pool_trim(pool, 0));
   assert_int_equal(pool_stats(pool).committed_bytes, 0);
   pond_pool_release(pool);
@@ -45,7 +43,7 @@ static void *free_block(void *block) {
 TEST(misuse_is_caught_and_figures_are_exact) {
   open_pool(0);
   char *block = new_block(pool, 1000, NULL);
-  assert_true(pool->stats.live_bytes > 1000); /* the cache has more */
+  assert_true(pool->partition.usage.live_bytes > 1000); /* the cache has more */
   pond_pool_stats_t stats = pool_stats(pool);
   assert_true(stats.live_bytes == 1000 && stats.live_blocks == 1 && stats.allocations == 2);
   assert_fails(pond_pool_free(pool, block + 1, NULL), POND_INVALID_ARGUMENT, "after the start");
@@ -64,7 +62,7 @@ TEST(a_cached_block_never_passes_to_another_stream_unordered) {
   pond_stream_t *a = new_stream(sim), *b = new_stream(sim);
   pool = new_pool(sim, 0);
   void *first = new_block(pool, 256, a), *second = new_block(pool, 256, b), *blocks[64];
-  start_leasing();
+  turn_caches_on();
   char *used = new_block(pool, 256, a), *crossed = new_block(pool, 256, a);
   int count = 0;
   assert_ok(pond_stream_launch(a, count_up, &count));
@@ -93,7 +91,7 @@ TEST(blocks_cached_for_a_stream_that_has_ended_are_given_back) {
   pond_stream_t *stream = new_stream(sim);
   pool = new_pool(sim, 0);
   assert_ok(pond_pool_free(pool, new_block(pool, 1, stream), stream));
-  start_leasing();
+  turn_caches_on();
   assert_ok(pond_pool_free(pool, new_block(pool, 1, stream), stream));
   assert_ok(pond_stream_synchronize(stream));
   pond_stream_release(stream);
@@ -113,14 +111,14 @@ static void *fill_own_cache(void *barrier) {
 TEST(cached_memory_comes_back_before_a_failure_and_when_its_thread_ends) {
   open_pool(PAGE);
   run_on_new_thread(fill_own_cache, NULL);
-  assert_int_equal(pool->stats.live_bytes, 0);
+  assert_int_equal(pool->partition.usage.live_bytes, 0);
 
   pthread_t sleeper;
   pthread_barrier_t barrier;
   pthread_barrier_init(&barrier, NULL, 2);
   pthread_create(&sleeper, NULL, fill_own_cache, &barrier);
   pthread_barrier_wait(&barrier);
-  assert_true(pool->stats.live_bytes > 0);
+  assert_true(pool->partition.usage.live_bytes > 0);
   assert_ok(pond_pool_free(pool, new_block(pool, PAGE, NULL), NULL));
   close_pool(); /* before the thread ends */
   pthread_barrier_wait(&barrier);

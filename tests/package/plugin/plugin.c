@@ -2,7 +2,7 @@
 
 #include <millpond/millpond.h>
 
-#include "pool/pool.h"
+#include "pool/core/pool.h"
 
 static bool use(pond_pool_t *pool, pond_stream_t *stream) {
   void *block;
@@ -44,7 +44,7 @@ static bool leave_everything(const char *path) {
 static void *churn(void *arg) {
   pond_pool_t *pool = arg;
   for (bool last = false; !last;) {
-    last = atomic_load(&pool->leasing);
+    last = pond_caches_are_on(&pool->caches);
     void *block;
     if (pond_pool_alloc(pool, 64, NULL, &block) || pond_pool_free(pool, block, NULL)) return pool;
   }

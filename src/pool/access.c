@@ -1,0 +1,93 @@
+/* Reading a pool: its statistics, and what the layers above ask of it. */
+#include "pool/access.h"
+
+#include "base/abi.h"
+#include "base/status.h"
+#include "pool/core/pool.h"
+
+pond_status_t pond_pool_get_stats(pond_pool_t *pool, pond_pool_stats_t *stats) {
+  POND_REQUIRE(pool);
+  POND_REQUIRE(stats);
+  const pond_partition_t *partition = &pool->partition;
+  const pond_index_t *index = &pool->index;
+  pond_lock(&pool->lock.mutex);
+  pond_pool_stats_t ours = {
+      .live_bytes = partition->usage.live_bytes,
+      .peak_live_bytes = partition->usage.peak,
+      .committed_bytes = partition->limit.committed,
+      /* Pages that another thread is creating are committed already, and not yet in the peak. */
+      .peak_committed_bytes = pond_max(partition->limit.peak, partition->limit.committed),
+      .limit_bytes = partition->limit.bytes,
+      .reserved_bytes = partition->reserved_bytes,
+      .bookkeeping_bytes = sizeof *pool + pool->order.bytes + index->segments.bytes +
+                           index->records.bytes + index->blocks.size * sizeof(pond_range_t *),
+      .live_blocks = index->blocks.count,
+      .allocations = partition->usage.allocations,
+      .failures = pool->failures,
+      .moved_bytes = pool->supply.moved_bytes,
+      .stream_waits = pool->supply.stream_waits,
+      .thread_waits = pool->supply.thread_waits,
+      .headroom_bytes = pool->supply.headroom.bytes,
+  };
+  pond_caches_correct(&pool->caches, &ours);
+  pond_unlock(&pool->lock.mutex);
+  return POND_RESULT_WRITE(stats, &ours);
+}
+
+pond_status_t pond_pool_reset_peaks(pond_pool_t *pool) {
+  POND_REQUIRE(pool);
+  pond_usage_t *usage = &pool->partition.usage;
+  pond_pool_enter(pool);
+  pond_caches_drain(&pool->caches);
+  usage->earlier_peak = pond_max(usage->earlier_peak, usage->peak);
+  usage->peak = usage->recent_peak = usage->live_bytes;
+  pool->partition.limit.peak = pool->partition.limit.committed;
+  pond_pool_leave(pool);
+  return POND_OK;
+}
+
+pond_device_t *pond_pool_device(pond_pool_t *pool) { return pool->device; }
+
+pond_memory_kind_t pond_pool_kind(pond_pool_t *pool) { return pool->partition.source->kind; }
+
+bool pond_pool_is_released(pond_pool_t *pool) {
+  pond_lock(&pool->lock.mutex);
+  bool is_released = pond_pool_was_released(pool);
+  pond_unlock(&pool->lock.mutex);
+  return is_released;
+}
+
+void pond_pool_keep(pond_pool_t *pool, bool keep) {
+  pond_lock(&pool->lock.mutex);
+  pool->is_default = keep;
+  pond_unlock(&pool->lock.mutex);
+}
+
+uint64_t pond_pool_block_size(pond_pool_t *pool, const void *ptr) {
+  pond_lock(&pool->lock.mutex);
+  pond_range_t **link = pond_pool_find_block(pool, (uintptr_t)ptr);
+  uint64_t size = link ? pond_block_requested(*link) : 0;
+  pond_unlock(&pool->lock.mutex);
+  return size;
+}
+
+/* On a long-lived stream, a block follows all that stream's work. On another, the earlier work on
+ * its memory is its first use, which is the last in the list. */
+static pond_point_t origin_of(const pond_order_t *order, const pond_range_t *block) {
+  const pond_use_t *use = block->uses;
+  while (use && use->link) use = use->link;
+  bool has_owner = block->owner != POND_OWNER_NOBODY;
+  if (!has_owner && !use) return (pond_point_t){0};
+  pond_timeline_t *timeline = pond_owner_of(order, has_owner ? block : use)->timeline;
+  bool is_open = has_owner || use->position == POND_UNTIL_FREE;
+  return (pond_point_t){pond_timeline_retain(timeline),
+                        is_open ? pond_timeline_now(timeline) : use->position, NULL};
+}
+
+pond_point_t pond_pool_block_origin(pond_pool_t *pool, const void *ptr) {
+  pond_lock(&pool->lock.mutex);
+  const pond_range_t *block = *pond_table_find(&pool->index.blocks, (uintptr_t)ptr);
+  pond_point_t point = block ? origin_of(&pool->order, block) : (pond_point_t){0};
+  pond_unlock(&pool->lock.mutex);
+  return point;
+}

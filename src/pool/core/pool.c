@@ -1,0 +1,60 @@
+#include "pool/core/pool.h"
+
+#include <inttypes.h>
+
+#include "base/status.h"
+
+/* Until the device frees it, the pool stays in the registry, so that other pools can wait for its
+ * memory. So it may be entered, and be found to be over, more than once. */
+static void finish(pond_pool_t *pool) {
+  pond_device_t *device = pool->device;
+  bool is_first = !pool->is_finished;
+  pool->is_finished = true;
+  pond_unlock(&pool->lock.mutex);
+  if (is_first) {
+    pond_caches_deinit(&pool->caches);
+    pond_device_defer(device, &pool->cleanup);
+    pond_device_unref(device);
+  } else {
+    pond_device_clean_up(device); /* the caller had it from the registry, and holds the device */
+  }
+}
+
+void pond_pool_leave(pond_pool_t *pool) {
+  POND_ASSERT(pool->calls > 0);
+  pond_order_do_chores_may_unlock(&pool->order);
+  pool->calls--;
+  if (pond_pool_was_released(pool) && pool->index.blocks.count == 0 && pool->calls == 0) {
+    finish(pool);
+  } else {
+    pond_unlock(&pool->lock.mutex);
+  }
+}
+
+void pond_pool_lock_contended(pond_pool_t *pool) {
+  pond_lock(&pool->lock.mutex);
+  if (!pool->slow && !pool->is_observed && !pool->requests_near_oom)
+    pond_caches_note_contention(&pool->caches);
+}
+
+pond_range_t **pond_pool_find_block(pond_pool_t *pool, uint64_t address) {
+  POND_ASSERT_HELD(&pool->lock.mutex);
+  pond_range_t **link = pond_table_find(&pool->index.blocks, address);
+  pond_range_t *block = *link;
+  if (!block || block->is_put_off) return NULL;
+  return !block->is_cached || pond_caches_give_up(&pool->caches, block) ? link : NULL;
+}
+
+pond_status_t pond_pool_refuse_address(const pond_pool_t *pool, const char *action,
+                                       uint64_t address) {
+  const pond_range_t *range = pond_range_find(&pool->index.segments, address);
+  if (range && range->state == POND_RANGE_LIVE && range->address != address) {
+    return POND_FAIL(POND_INVALID_ARGUMENT,
+                     "Cannot %s %#" PRIx64 ": it is %" PRIu64
+                     " bytes after the start of a block of %" PRIu64 " bytes.",
+                     action, address, address - range->address, pond_block_requested(range));
+  }
+  return POND_FAIL(POND_INVALID_ARGUMENT, "Cannot %s %#" PRIx64 ": %s.", action, address,
+                   range ? "no live block is there; it may have been freed already"
+                         : "it is in no block of this pool");
+}

@@ -1,0 +1,129 @@
+/* A pool's own struct, which holds its parts together, and how long it lives.
+ *
+ * docs/architecture.md has the folders, and follows one allocation and one free through them. */
+#ifndef POND_POOL_CORE_POOL_H
+#define POND_POOL_CORE_POOL_H
+
+#include <millpond/pool.h>
+
+#include "pool/cache/thread_cache.h"
+#include "pool/supply/supply.h"
+
+/* The reasons for which every call on a pool takes the slow path. */
+enum {
+  POND_SLOW_BY_OPTIONS = 1,    /* it checks blocks, passes them through, or holds pinned memory */
+  POND_SLOW_RELEASED = 2,      /* the program has released it, and it takes only frees */
+  POND_SLOW_RESTART_DECAY = 4, /* set in a forked child; the next request starts the thread again */
+};
+
+/* See policy/reclaim.h. */
+typedef struct pond_reclaimer_entry_t {
+  pond_reclaimer_t run;
+  void *arg;
+  size_t running;  /* on how many threads */
+  bool is_leaving; /* a call is waiting to remove it */
+  struct pond_reclaimer_entry_t *next;
+} pond_reclaimer_entry_t;
+
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are grouped by their use */
+struct pond_pool_t {
+  /* What every call reads without the lock, a cache line away from what calls write. */
+  pond_device_t *device;
+  uint64_t alignment;
+  atomic_bool is_observed;
+  bool debug;
+  pond_caches_t caches;
+  char gap[64];
+
+  /* The lock guards all the rest. */
+  pond_pool_lock_t lock;
+  unsigned slow; /* POND_SLOW_*, or 0 if the fast paths may be taken */
+  pond_index_t index;
+  pond_order_t order;
+  pond_partition_t partition;
+  pond_supply_t supply;
+
+  /* Running short. */
+  size_t requests_near_oom; /* while there are any, the thread caches stay off */
+  bool has_put_off_frees;
+  pond_reclaimer_entry_t *reclaimers; /* in the order in which they run */
+  uint64_t failures;
+  pond_pool_options_t options;
+
+  struct {
+    uint64_t idle_time; /* in nanoseconds, or 0 */
+    bool is_running;
+    pond_cond_t changed;
+  } decay;
+
+  struct {
+    uint64_t generation; /* the observer's, when the pool last introduced itself */
+    pond_tag_t name;
+  } observed;
+
+  /* Its life. */
+  size_t calls;    /* in progress, of those that may unlock; each keeps it alive, as a block does */
+  bool is_default; /* releasing it does nothing */
+  bool is_finished;          /* it is over, and its device will free it */
+  pond_cleanup_t cleanup;    /* by which the device does that */
+  unsigned serial;           /* it is the process's nth pool */
+  pond_pool_t *next, **link; /* in the registry, under that one's lock */
+};
+
+_Static_assert(4 * POND_LARGEST_REQUEST <= UINT64_C(1) << POND_BIN_SIZE_BITS,
+               "ranges fit the bins");
+
+static inline bool pond_pool_was_released(const pond_pool_t *pool) {
+  return pool->slow & POND_SLOW_RELEASED;
+}
+
+/* ---- The slow paths' way in and out ---- */
+
+/* Lock and unlock for a call that may drop the lock in between, or may free the last block, while
+ * any thread may release the pool. Leaving does the order's chores, and hands a released pool that
+ * has nothing left to its device. That frees it once the work on its memory has finished. */
+static inline void pond_pool_enter(pond_pool_t *pool) {
+  pond_lock(&pool->lock.mutex);
+  pool->calls++;
+}
+
+void pond_pool_leave(pond_pool_t *pool);
+
+/* ---- The fast paths' way in and out ---- */
+
+/* The timeline of a long-lived stream. NULL for another stream, or while anything is out of the
+ * ordinary about the device. One of another device has no owner here, so it needs no test. */
+POND_INLINE pond_timeline_t *pond_pool_fast_timeline(const pond_pool_t *pool,
+                                                     const pond_stream_t *stream) {
+  if (POND_UNLIKELY(pond_device_is(pool->device, ~0U))) return NULL;
+  return (stream ? stream : &pool->device->default_stream)->timeline;
+}
+
+void pond_pool_lock_contended(pond_pool_t *pool);
+
+/* Takes the lock, and turns the thread caches on once threads get in each other's way. */
+POND_INLINE void pond_pool_lock_briefly(pond_pool_t *pool) {
+  if (POND_UNLIKELY(!pond_try_lock(&pool->lock.mutex))) pond_pool_lock_contended(pool);
+}
+
+/* Unlocks after a free, which may have made an event due. */
+POND_INLINE void pond_pool_unlock(pond_pool_t *pool) {
+  if (POND_LIKELY(!pool->order.chores)) {
+    pond_unlock(&pool->lock.mutex);
+  } else {
+    pool->calls++;
+    pond_pool_leave(pool);
+  }
+}
+
+/* ---- Finding blocks ---- */
+
+/* The table's link to the block at `address`, if the program holds one there; otherwise NULL. The
+ * block is an ordinary one afterwards, even if it came from a thread cache. */
+pond_range_t **pond_pool_find_block(pond_pool_t *pool, uint64_t address);
+
+/* Fails with a message that says why the program holds no block at an address. */
+pond_status_t pond_pool_refuse_address(const pond_pool_t *pool, const char *action,
+                                       uint64_t address);
+
+#endif

@@ -1,0 +1,128 @@
+/* Creating a pool, releasing it, and freeing it once the work on its memory has finished. */
+#include "base/abi.h"
+#include "base/fork.h"
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "base/status.h"
+#include "pool/access.h"
+#include "pool/core/registry.h"
+#include "pool/fork.h"
+#include "pool/limits.h"
+#include "pool/policy/reclaim.h"
+#include "pool/report/debug.h"
+#include "pool/report/notify.h"
+#include "pool/supply/addresses.h"
+#include "pool/supply/shrink.h"
+
+/* It is here because a static link leaves out a file that nothing refers to. */
+POND_AT_FORK(POND_RANK_REGISTRY, pond_pools_before_fork, pond_pools_after_fork_parent,
+             pond_pools_after_fork_child)
+
+static void destroy(pond_pool_t *pool) {
+  pond_reclaimers_deinit(pool);
+  pond_addresses_clear(&pool->index.segments);
+  pond_order_deinit(&pool->order);
+  pond_source_unref(pool->partition.source);
+  pond_records_clear(&pool->index.records);
+  pond_table_deinit(&pool->index.blocks);
+  pond_heap_free(pool);
+}
+
+/* If the device is closing and still fails, pages that may be in use are leaked, not unmapped. */
+static bool clean_up(pond_cleanup_t *cleanup, bool closing) {
+  pond_pool_t *pool = POND_CONTAINER(cleanup, pond_pool_t, cleanup);
+  pond_lock(&pool->lock.mutex);
+  if (closing) {
+    pond_interrupt_check_t check = pond_interrupt_check_swap(NULL);
+    pond_pool_shrink_waiting_may_unlock(pool, 0);
+    pond_interrupt_check_swap(check);
+  }
+  pond_shrink_may_unlock(&pool->supply, &pool->partition, 0);
+  bool is_done = closing || pool->index.segments.count == 0;
+  pond_unlock(&pool->lock.mutex);
+  is_done = is_done && pond_registry_remove(pool, closing);
+  if (is_done) destroy(pool);
+  return is_done;
+}
+
+static pond_status_t check_options(const pond_pool_options_t *options, pond_device_t *device) {
+  if (options->flags & ~(POND_POOL_PLAIN_REGIONS | POND_POOL_PASS_THROUGH | POND_POOL_SMALL_PAGES |
+                         POND_POOL_DEBUG)) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "A pool has no such flags as %#zx.",
+                     (size_t)options->flags);
+  }
+  if (options->source && options->source->device != device) {
+    return POND_FAIL(POND_INVALID_ARGUMENT, "The source is of %s, another device than %s.",
+                     options->source->device->traits.name, device->traits.name);
+  }
+  return POND_OK;
+}
+
+/* Decides whether the pool can take the fast paths, and how closely it follows its streams. */
+static void choose_ways(pond_pool_t *pool) {
+  const pond_partition_t *partition = &pool->partition;
+  pond_order_t *order = &pool->order;
+  order->cpu_uses_at_once = pond_partition_is_pinned(partition);
+  pond_debug_choose(pool);
+  if (partition->passes_through || order->cpu_uses_at_once || order->poisons || pool->debug)
+    pool->slow = POND_SLOW_BY_OPTIONS;
+  bool moves_only_finished_pages =
+      pond_partition_uses_pages(partition) && !partition->source->traits.aliases_pages;
+  order->tracks_positions =
+      pool->slow || pool->device->traits.default_is_caller || moves_only_finished_pages;
+}
+
+/* It takes over the reference to `source`. Even if it fails, the pool can be destroyed. */
+static bool init(pond_pool_t *pool, pond_source_t *source, const pond_pool_options_t *options) {
+  pool->device = source->device;
+  pool->alignment = pool->device->traits.alignment;
+  pool->options = *options;
+  pool->cleanup.run = clean_up;
+  pond_pool_lock_init(&pool->lock, pool->device);
+  pond_status_t status = pond_order_init(&pool->order, pool->device, &pool->index, &pool->lock);
+  pond_partition_init(&pool->partition, &pool->order, source, options);
+  pond_supply_init(&pool->supply, &pool->order);
+  pond_caches_init(&pool->caches, &pool->partition);
+  choose_ways(pool);
+  return status == POND_OK && pond_table_init(&pool->index.blocks) && pond_reclaimers_init(pool);
+}
+
+pond_status_t pond_pool_new(pond_device_t *device, const pond_pool_options_t *options,
+                            pond_pool_t **out_pool) {
+  pond_pool_options_t ours;
+  POND_TRY(POND_OPTIONS_READ(&ours, options, flags));
+  POND_TRY(check_options(&ours, device));
+  pond_source_t *source = ours.source ? pond_source_ref(ours.source)
+                                      : pond_source_new(device, POND_MEMORY_DEVICE, NULL);
+  pond_pool_t *pool = source ? pond_heap_alloc(sizeof *pool) : NULL;
+  if (!pool) {
+    pond_source_unref(source);
+    return POND_OUT_OF_MEMORY;
+  }
+  if (!init(pool, source, &ours)) {
+    destroy(pool);
+    return POND_OUT_OF_MEMORY;
+  }
+  pond_device_ref(device);
+  pond_registry_add(pool);
+  pond_lock(&pool->lock.mutex);
+  pond_observer_meet(pool);
+  pond_unlock(&pool->lock.mutex);
+  *out_pool = pool;
+  return POND_OK;
+}
+
+void pond_pool_release(pond_pool_t *pool) {
+  if (!pool) return;
+  pond_device_clean_up(pool->device); /* it may have frees to retry */
+  if (pool->debug && !pool->is_default) pond_debug_on_release(pool);
+  pond_pool_enter(pool);
+  if (!pool->is_default) {
+    pool->slow |= POND_SLOW_RELEASED;
+    pond_cond_wake(&pool->decay.changed);
+    pond_caches_drain(&pool->caches);
+    /* Its live blocks keep it alive, but nothing will reuse its idle pages. */
+    if (pool->index.blocks.count) pond_shrink_may_unlock(&pool->supply, &pool->partition, 0);
+  }
+  pond_pool_leave(pool);
+}

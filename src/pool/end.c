@@ -1,0 +1,191 @@
+#include "pool/end.h"
+
+#include "base/heap.h"
+#include "base/status.h"
+#include "pool/order/poll.h"
+#include "pool/report/notify.h"
+#include "pool/supply/shrink.h"
+
+/* ---- Reminders ----
+ *
+ * Most pools look at their streams only when a request needs memory. One that passes requests
+ * through, or poisons memory, must act as soon as the work on a freed block has finished. */
+
+static bool acts_when_work_ends(const pond_pool_t *pool) {
+  return pool->partition.passes_through || pool->order.poisons;
+}
+
+static void act_may_unlock(pond_pool_t *pool) {
+  if (pool->partition.passes_through) {
+    pond_shrink_may_unlock(&pool->supply, &pool->partition, 0);
+  } else {
+    pond_order_poll_may_unlock(&pool->order, NULL);
+  }
+}
+
+/* It counts as one of the pool's calls. */
+typedef struct reminder_t {
+  pond_watch_t watch;
+  pond_pool_t *pool;
+  pond_point_t point;
+  struct reminder_t *next;
+} reminder_t;
+
+static void destroy_reminder(reminder_t *reminder) {
+  pond_timeline_release_with_device(reminder->point.timeline);
+  pond_heap_free(reminder);
+}
+
+static void remind(pond_watch_t *watch) {
+  reminder_t *reminder = POND_CONTAINER(watch, reminder_t, watch);
+  pond_lock(&reminder->pool->lock.mutex);
+  act_may_unlock(reminder->pool);
+  pond_pool_leave(reminder->pool);
+  destroy_reminder(reminder);
+}
+
+/* Where there can be no reminder, the memory waits for the pool's next call. */
+static reminder_t *create_reminders(pond_pool_t *pool, const pond_use_t *uses) {
+  reminder_t *list = NULL;
+  for (const pond_use_t *use = uses; use; use = use->link) {
+    pond_timeline_t *timeline = pond_owner_of(&pool->order, use)->timeline;
+    if (timeline->of_graph || pond_timeline_is_inherited(timeline)) continue;
+    reminder_t *reminder = pond_heap_alloc(sizeof *reminder);
+    if (!reminder) continue;
+    const pond_point_t point = {pond_timeline_retain_with_device(timeline), use->position, NULL};
+    *reminder = (reminder_t){{.run = remind}, pool, point, list};
+    list = reminder;
+  }
+  return list;
+}
+
+static void set_reminders_may_unlock(pond_pool_t *pool, reminder_t *list) {
+  for (reminder_t *next; list; list = next) {
+    next = list->next;
+    pool->calls++;
+    pond_unlock(&pool->lock.mutex);
+    bool is_set = pond_watch_add(&list->watch, list->point);
+    if (!is_set) destroy_reminder(list);
+    pond_lock(&pool->lock.mutex);
+    if (!is_set) pool->calls--;
+  }
+}
+
+/* ---- Ending ---- */
+
+/* Makes a range that is no longer a block idle, until its uses have ended. */
+static void make_idle_may_unlock(pond_pool_t *pool, pond_range_t *range) {
+  pond_order_t *order = &pool->order;
+  for (pond_use_t *use = range->uses; use; use = use->link) {
+    pond_owner_t *user = pond_owner_of(order, use);
+    if (use->position == POND_UNTIL_FREE) use->position = pond_timeline_now(user->timeline);
+    pond_owner_await(order, user, use->position, range->size);
+  }
+  reminder_t *reminders = acts_when_work_ends(pool) ? create_reminders(pool, range->uses) : NULL;
+  pond_range_own_by_uses(order, range);
+  pond_idle_put(order, range);
+  if (!acts_when_work_ends(pool)) return;
+  set_reminders_may_unlock(pool, reminders);
+  act_may_unlock(pool); /* the work may have finished already */
+}
+
+/* Whether a block of a capture must also wait for its stream, whose later work may have used it. */
+static bool needs_its_stream(const pond_range_t *block, pond_timeline_t *capture) {
+  /* Memory that is such a capture's alone goes back to the stream when the graph ends. */
+  if (capture->returns_home) return block->uses || pond_timeline_reached(capture);
+  /* The fence that ends a hook's graph covers that work, unless it has been asked for already. */
+  if (pond_timeline_is_fenced(capture->home)) return pond_timeline_is_fenced(capture);
+  return !atomic_load(&capture->capturing);
+}
+
+/* Makes a use of the work of the stream that allocated a block. */
+static pond_status_t add_own_use(pond_order_t *order, pond_range_t *block) {
+  if (block->owner == POND_OWNER_NOBODY) return POND_OK;
+  pond_owner_t *owner = pond_owner_of(order, block);
+  pond_timeline_t *timeline = owner->timeline;
+  if (timeline->of_graph && timeline->home && needs_its_stream(block, timeline))
+    POND_TRY(pond_block_add_use(order, block, timeline->home, POND_UNTIL_FREE));
+  if (!pond_records_reserve(&order->index->records, 1)) return POND_OUT_OF_MEMORY;
+  pond_uses_add(order, &block->uses, owner, POND_UNTIL_FREE);
+  return POND_OK;
+}
+
+pond_status_t pond_block_end_may_unlock(pond_pool_t *pool, pond_range_t **link,
+                                        const pond_timeline_t *freer) {
+  pond_range_t *block = *link;
+  POND_ASSERT(!block->is_cached);
+  POND_TRY(add_own_use(&pool->order, block));
+  pond_notify(pool, POND_OP_FREE, block, freer);
+  pond_block_unpublish(&pool->partition, link, pond_owner_of(&pool->order, block));
+  make_idle_may_unlock(pool, block);
+  return POND_OK;
+}
+
+/* Returns a range that stands for a block's bytes from `size` on, with all the block's uses and in
+ * no ring yet; or NULL if there is no memory for that. */
+static pond_range_t *describe_tail(pond_order_t *order, const pond_range_t *block, uint64_t size) {
+  pond_records_t *records = &order->index->records;
+  size_t count = 3; /* the tail, and two uses for its own stream */
+  for (const pond_use_t *use = block->uses; use; use = use->link) count++;
+  if (!pond_records_reserve(records, count)) return NULL;
+  pond_range_t *tail = pond_record_take(records);
+  *tail = (pond_range_t){.address = block->address + size,
+                         .size = block->size - size,
+                         .owner = block->owner,
+                         .arena = block->arena,
+                         .residency = block->residency};
+  pond_uses_copy(order, &tail->uses, block->uses);
+  if (add_own_use(order, tail) == POND_OK) return tail;
+  pond_uses_drop(order, tail->uses);
+  pond_record_drop(records, tail);
+  return NULL;
+}
+
+void pond_block_end_tail_may_unlock(pond_pool_t *pool, pond_range_t *block, uint64_t requested,
+                                    const pond_timeline_t *freer) {
+  /* A guard cannot move while queued work may still use the bytes where it would go. */
+  if (acts_when_work_ends(pool) || pool->debug) return;
+  uint64_t size = pond_round_up(requested, pool->alignment);
+  pond_range_t *tail = size < block->size ? describe_tail(&pool->order, block, size) : NULL;
+  if (size < block->size && !tail) return;
+  pond_notify(pool, POND_OP_FREE, block, freer);
+  pond_block_set_size(&pool->partition, block, size, requested);
+  pond_notify(pool, POND_OP_ALLOC, block, freer);
+  if (!tail) return;
+  tail->prev = block;
+  tail->next = block->next;
+  block->next = tail->next->prev = tail;
+  make_idle_may_unlock(pool, tail);
+}
+
+/* ---- Frees that cannot fail ---- */
+
+static bool try_end_after_all_may_unlock(pond_pool_t *pool, pond_range_t *block) {
+  pond_timeline_t *any = atomic_load(&pool->device->any_stream);
+  POND_ASSERT(any); /* every hook has made it */
+  return pond_block_add_use(&pool->order, block, any, POND_UNTIL_FREE) == POND_OK &&
+         pond_block_end_may_unlock(pool, pond_table_find(&pool->index.blocks, block->address),
+                                   pond_owner_of(&pool->order, block)->timeline) == POND_OK;
+}
+
+void pond_block_end_after_all_may_unlock(pond_pool_t *pool, pond_range_t *block) {
+  pool->order.stray_bytes += block->size;
+  if (!try_end_after_all_may_unlock(pool, block))
+    block->is_put_off = pool->has_put_off_frees = true;
+}
+
+static pond_range_t *find_put_off(const pond_table_t *blocks) {
+  POND_EACH_BLOCK(block, blocks) {
+    if (block->is_put_off) return block;
+  }
+  return NULL;
+}
+
+/* The table may change while a block is being ended, so each search starts afresh. */
+void pond_end_put_off_may_unlock(pond_pool_t *pool) {
+  while (pool->has_put_off_frees) {
+    pond_range_t *block = find_put_off(&pool->index.blocks);
+    if (!block) pool->has_put_off_frees = false;
+    if (!block || !try_end_after_all_may_unlock(pool, block)) return;
+  }
+}

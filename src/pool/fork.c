@@ -1,0 +1,72 @@
+#include "pool/fork.h"
+
+#include "base/interrupt.h"
+#include "pool/core/registry.h"
+#include "pool/policy/decay.h"
+#include "pool/policy/reclaim.h"
+
+/* A visitor or a borrowed allocator may need what the forking thread holds, so a thread that may be
+ * in one is waited for only this many nanoseconds. */
+#define LONGEST_WAIT_FOR_THE_PROGRAM UINT64_C(200000000)
+
+/* Only the host's pools are of use in a child. */
+static void quiesce_may_unlock(pond_pool_t *pool) {
+  if (pool->device->traits.platform != POND_PLATFORM_HOST || pool->lock.busy_threads == 0) return;
+  const pond_source_t *source = pool->partition.source;
+  bool runs_the_program = source->lender || source->visitor_count;
+  pond_interrupt_check_t check = pond_interrupt_check_swap(NULL);
+  pond_quiesce_may_unlock(
+      &pool->lock, runs_the_program ? pond_time_now() + LONGEST_WAIT_FOR_THE_PROGRAM : POND_NEVER);
+  pond_interrupt_check_swap(check);
+}
+
+void pond_pools_before_fork(void) {
+  pond_registry_lock();
+  for (pond_pool_t *pool = pond_registry_first(); pool; pool = pool->next) {
+    pond_lock(&pool->lock.mutex);
+    quiesce_may_unlock(pool);
+    pond_caches_drain(&pool->caches);
+    pond_caches_lock_each(&pool->caches);
+  }
+}
+
+static void unlock_all(void) {
+  for (pond_pool_t *pool = pond_registry_first(); pool; pool = pool->next) {
+    pond_caches_unlock_each(&pool->caches);
+    pond_unlock(&pool->lock.mutex);
+  }
+  pond_registry_unlock();
+}
+
+void pond_pools_after_fork_parent(void) { unlock_all(); }
+
+/* What threads that are now gone had claimed can never be used, so it stops counting as held. */
+static void write_off_claims(pond_partition_t *partition) {
+  const pond_segments_t *segments = &partition->index->segments;
+  uint64_t usable = 0;
+  for (size_t i = 0; i < segments->count; i++) {
+    POND_EACH_RANGE(range, segments->at[i]) {
+      if (range->state != POND_RANGE_CLAIMED && pond_range_is_resident(range))
+        usable += range->size;
+    }
+  }
+  pond_limit_refund(&partition->limit, partition->limit.committed - usable);
+}
+
+void pond_pools_after_fork_child(void) {
+  /* A visitor may have forked. Then the claims may be this thread's own, and it will end them. */
+  bool is_busy = pond_thread()->busy_pools > 0;
+  for (pond_pool_t *pool = pond_registry_first(); pool; pool = pool->next) {
+    if (!is_busy) {
+      if (pool->lock.busy_threads) write_off_claims(&pool->partition);
+      pool->requests_near_oom = 0;
+      pool->partition.limit.lowering_to = 0;
+    }
+    pool->supply.is_reserving = false;
+    pond_pool_lock_after_fork_child(&pool->lock);
+    pond_order_after_fork_child(&pool->order);
+    pond_reclaimers_after_fork_child(pool);
+    pond_decay_after_fork_child(pool);
+  }
+  unlock_all();
+}

@@ -1,0 +1,147 @@
+/* A program that makes a stream for each task gets the same few handles again and again, and its
+ * library's own pool goes by the handle. Here a new stream takes over the memory of an old one only
+ * if all of that is idle, and an event shows that the old stream's work on it has finished.
+ * Otherwise that memory waits for a fence. */
+#include "pool/hook/streams.h"
+
+#include "base/heap.h"
+#include "base/status.h"
+#include "device/device.h"
+
+enum { MOST_TRANSIENT = 1024 }; /* past this many they are all forgotten, as most will be gone */
+
+typedef struct {
+  pond_map_node_t node;
+  void *native;
+  uint64_t thread; /* of the per-thread handle, else 0 */
+  pond_stream_t *fenced;
+  pond_timeline_t *own; /* retained; NULL if the stream was capturing whenever it was met */
+  uint64_t last_free;   /* a position on that */
+  bool long_lived;      /* then `own` is bound to the stream, which lets a fence see the stream's
+                           captures */
+} entry_t;
+
+static void destroy(pond_hook_streams_t *streams, entry_t *entry) {
+  pond_map_remove(&streams->entries, &entry->node);
+  streams->transient_count -= !entry->long_lived;
+  if (entry->long_lived) pond_timeline_unbind_stream(entry->own);
+  if (entry->own) pond_timeline_release(entry->own);
+  pond_stream_release(entry->fenced);
+  pond_heap_free(entry);
+}
+
+static void forget(pond_hook_streams_t *streams, bool long_lived_too) {
+  for (pond_map_node_t *node = pond_map_next(&streams->entries, NULL), *next; node; node = next) {
+    next = pond_map_next(&streams->entries, node);
+    entry_t *entry = POND_CONTAINER(node, entry_t, node);
+    if (long_lived_too || !entry->long_lived) destroy(streams, entry);
+  }
+}
+
+void pond_hook_streams_clear(pond_hook_streams_t *streams) {
+  forget(streams, true);
+  pond_map_deinit(&streams->entries);
+}
+
+static entry_t describe(const pond_hook_streams_t *streams, void *native) {
+  uint64_t thread = native == streams->pool->device->traits.per_thread ? pond_thread_serial() : 0;
+  return (entry_t){{NULL, pond_hash_number((uintptr_t)native + thread)}, native, .thread = thread};
+}
+
+static entry_t *find(const pond_hook_streams_t *streams, void *native) {
+  entry_t wanted = describe(streams, native);
+  for (pond_map_node_t *node = NULL;
+       (node = pond_map_find(&streams->entries, wanted.node.hash, node));) {
+    entry_t *entry = POND_CONTAINER(node, entry_t, node);
+    if (entry->native == native && entry->thread == wanted.thread) return entry;
+  }
+  return NULL;
+}
+
+static entry_t *create(pond_hook_streams_t *streams, void *native, pond_timeline_t *own) {
+  if (streams->transient_count >= MOST_TRANSIENT) forget(streams, false);
+  entry_t *entry = pond_map_reserve(&streams->entries, 1) ? pond_heap_alloc(sizeof *entry) : NULL;
+  if (!entry) return NULL;
+  *entry = describe(streams, native);
+  entry->fenced = pond_stream_create_fenced(streams->pool->device, native, own);
+  if (!entry->fenced) {
+    pond_heap_free(entry);
+    return NULL;
+  }
+  pond_map_insert(&streams->entries, &entry->node);
+  streams->transient_count++;
+  return entry;
+}
+
+/* A free sets the fenced timeline's `noted`, and an event on the stream clears it. */
+static bool can_be_taken_over(pond_pool_t *pool, const entry_t *entry) {
+  pond_lock(&pool->lock.mutex);
+  const pond_owner_t *owner = pond_owner_find(&pool->order, entry->fenced->timeline);
+  bool is_idle =
+      (!owner || owner->references == 0) && !atomic_load(&entry->fenced->timeline->noted);
+  pond_unlock(&pool->lock.mutex);
+  return is_idle && pond_timeline_poll(entry->own, entry->last_free) == POND_OK &&
+         entry->last_free <= pond_timeline_reached(entry->own);
+}
+
+/* `*entry` is the one for the handle, or NULL. */
+static pond_status_t bring_up_to_date(pond_hook_streams_t *streams, void *native, bool long_lived,
+                                      entry_t **entry) {
+  pond_timeline_t *own = NULL;
+  pond_status_t status = pond_timeline_acquire(streams->pool->device, native, &own);
+  if (status != POND_OK && status != POND_FAILED_PRECONDITION) return status; /* not a capture */
+  if (*entry && own && (*entry)->own && (*entry)->own != own &&
+      !can_be_taken_over(streams->pool, *entry)) {
+    destroy(streams, *entry);
+    *entry = NULL;
+  }
+  if (!*entry) *entry = create(streams, native, own);
+  if (*entry && own && (*entry)->own != own) {
+    pond_timeline_t *before = (*entry)->own;
+    (*entry)->own = own;
+    (*entry)->last_free = 0;
+    own = before;
+  }
+  if (own) pond_timeline_release(own);
+  if (!*entry) return POND_OUT_OF_MEMORY;
+  if (long_lived && status == POND_OK && !(*entry)->thread) {
+    pond_timeline_bind_stream((*entry)->own, native, false);
+    (*entry)->long_lived = true;
+    streams->transient_count--;
+  }
+  return POND_OK;
+}
+
+pond_status_t pond_hook_stream_find(pond_hook_streams_t *streams, void *native, bool long_lived,
+                                    pond_stream_t **out_stream) {
+  pond_lock(&streams->lock);
+  entry_t *entry = find(streams, native);
+  pond_status_t status =
+      entry && entry->long_lived ? POND_OK : bring_up_to_date(streams, native, long_lived, &entry);
+  if (status == POND_OK) *out_stream = pond_stream_retain(entry->fenced);
+  pond_unlock(&streams->lock);
+  return status;
+}
+
+bool pond_hook_stream_is(pond_hook_streams_t *streams, void *native,
+                         const pond_timeline_t *timeline) {
+  pond_lock(&streams->lock);
+  const entry_t *entry = find(streams, native);
+  bool is = entry && entry->fenced->timeline == (timeline->of_graph ? timeline->home : timeline);
+  pond_unlock(&streams->lock);
+  return is;
+}
+
+void pond_hook_stream_note_free(pond_hook_streams_t *streams, void *native) {
+  pond_lock(&streams->lock);
+  entry_t *entry = find(streams, native);
+  pond_timeline_t *own = NULL;
+  if (entry && !entry->long_lived &&
+      pond_timeline_acquire(streams->pool->device, native, &own) == POND_OK && own == entry->own) {
+    atomic_store(&entry->fenced->timeline->noted, false);
+    if (pond_timeline_record(own, native, &entry->last_free) != POND_OK)
+      atomic_store(&entry->fenced->timeline->noted, true);
+  }
+  if (own) pond_timeline_release(own);
+  pond_unlock(&streams->lock);
+}

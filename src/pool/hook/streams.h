@@ -1,0 +1,28 @@
+/* The streams that a hook has met, each with the fenced stream that stands for it in the pool. */
+#ifndef POND_POOL_HOOK_STREAMS_H
+#define POND_POOL_HOOK_STREAMS_H
+
+#include "pool/core/pool.h"
+
+typedef struct {
+  pond_pool_t *pool;
+  pond_mutex_t lock; /* guards the rest, and is taken before the pool's */
+  pond_map_t entries;
+  size_t transient_count; /* of the entries that are not long-lived */
+} pond_hook_streams_t;
+
+void pond_hook_streams_clear(pond_hook_streams_t *streams);
+
+/* Gives a reference to the fenced stream for whichever stream `native` now stands for. */
+pond_status_t pond_hook_stream_find(pond_hook_streams_t *streams, void *native, bool long_lived,
+                                    pond_stream_t **out_stream);
+
+/* Whether `timeline` is that of the fenced stream for `native`, or of one of its capture timelines.
+ */
+bool pond_hook_stream_is(pond_hook_streams_t *streams, void *native,
+                         const pond_timeline_t *timeline);
+
+/* Call it after a free on such a stream, if that is known to exist. */
+void pond_hook_stream_note_free(pond_hook_streams_t *streams, void *native);
+
+#endif

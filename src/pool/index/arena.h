@@ -1,0 +1,41 @@
+/* Arenas: the addresses of one size class of one partition.
+ *
+ * One small survivor would keep a whole large page from other use, so blocks of like size share
+ * pages. Each arena has its own segments and one size of page, or else is made of plain regions. */
+#ifndef POND_POOL_INDEX_ARENA_H
+#define POND_POOL_INDEX_ARENA_H
+
+#include "pool/index/bins.h"
+
+/* The size classes. An array of arenas, one for each, is a *family*. */
+enum { POND_SMALL, POND_MEDIUM, POND_LARGE, POND_HUGE, POND_SIZE_CLASSES };
+
+/* A pool has one partition, which has one family over pages and one over regions. */
+enum { POND_MOST_ARENAS = 2 * POND_SIZE_CLASSES };
+
+/* As the page size of an arena of regions: no range holds a whole one. */
+#define POND_NO_PAGES (UINT64_C(1) << 62)
+
+typedef struct {
+  uint64_t smallest_block; /* UINT64_MAX while the arena takes no new blocks */
+  uint64_t page_size;
+  uint16_t number; /* by which ranges name it */
+  uint8_t size_class;
+  pond_bins_t *holes;
+  struct pond_partition_t *partition;
+} pond_arena_t;
+
+static inline bool pond_arena_has_pages(const pond_arena_t *arena) {
+  return arena->page_size != POND_NO_PAGES;
+}
+
+/* The size class of a block's own arena in a family. It may also lie in those below. */
+POND_INLINE unsigned pond_size_class(const pond_arena_t *family, uint64_t size) {
+  unsigned size_class = POND_SMALL;
+  for (unsigned i = POND_MEDIUM; i < POND_SIZE_CLASSES; i++) {
+    if (size >= family[i].smallest_block) size_class++;
+  }
+  return size_class;
+}
+
+#endif

@@ -1,0 +1,123 @@
+/* Bins: idle ranges by size, with constant-time insertion, removal and near-best fit.
+ *
+ * This is a two-level segregated fit, as in TLSF. Each power of two is a row of 32 bins, so sizes
+ * in a bin differ by 3% at most. One bitmap says which rows have anything, and one for each row
+ * which of its bins do.
+ *
+ * The bins also index the pages that can be moved. A range of two pages' size always holds a whole
+ * page, and one of less than a page never does. In between it depends on the address, so there each
+ * bin, which is a ring, keeps the ranges that do at its back. */
+#ifndef POND_POOL_INDEX_BINS_H
+#define POND_POOL_INDEX_BINS_H
+
+#include "pool/index/range.h"
+
+enum {
+  POND_BIN_SIZE_BITS = 48, /* every range is smaller than 2 to this power */
+  POND_BIN_ROWS = POND_BIN_SIZE_BITS - 10,
+  POND_BIN_COUNT = 32 * POND_BIN_ROWS,
+  POND_BIN_PROBES = 8, /* how many ranges of one bin a constant-time search looks at */
+};
+
+typedef struct {
+  uint64_t page_size; /* of the arena that its ranges are in */
+  uint64_t rows;
+  uint32_t columns[POND_BIN_ROWS];
+  pond_range_t *first[POND_BIN_COUNT];
+} pond_bins_t;
+
+/* Bins take 10 KiB, so they are made on demand. Until then these stand in: they are always empty,
+ * so a search needs no test for them. */
+extern pond_bins_t pond_no_bins;
+
+/* Replaces `*bins` with real ones, if it is &pond_no_bins, and adds their size to `*bytes`. False
+ * if there is no memory for that. */
+bool pond_bins_make(pond_bins_t **bins, uint64_t page_size, size_t *bytes);
+
+/* The reverse. Any ranges that are still in them are forgotten. */
+void pond_bins_destroy(pond_bins_t **bins, size_t *bytes);
+
+/* Below 4 KiB, each multiple of 64 bytes has a bin to itself. */
+POND_INLINE unsigned pond_bin_of(uint64_t size) {
+  unsigned bit = pond_highest_bit(size | 2048);
+  return 32 * (bit - 11) + (unsigned)(size >> (bit - 5));
+}
+
+/* Makes a range idle as it is, without merging it. */
+POND_INLINE void pond_bins_insert(pond_bins_t *bins, pond_range_t *range) {
+  POND_ASSERT(bins != &pond_no_bins && range->size >> POND_BIN_SIZE_BITS == 0);
+  range->state = POND_RANGE_IDLE;
+  unsigned bin = pond_bin_of(range->size);
+  pond_range_t *first = bins->first[bin];
+  if (first) {
+    range->link = first;
+    range->bin_prev = first->bin_prev;
+    first->bin_prev->link = range;
+    first->bin_prev = range;
+    if (range->size < 2 * bins->page_size && pond_range_has_page(range, bins->page_size)) return;
+  } else {
+    range->link = range->bin_prev = range;
+    bins->columns[bin / 32] |= UINT32_C(1) << (bin % 32);
+    bins->rows |= UINT64_C(1) << (bin / 32);
+  }
+  bins->first[bin] = range;
+}
+
+/* The caller gives the range its next state. */
+POND_INLINE void pond_bins_remove(pond_bins_t *bins, pond_range_t *range) {
+  unsigned bin = pond_bin_of(range->size);
+  POND_ASSERT(range->state == POND_RANGE_IDLE && bins->first[bin]);
+  if (range->link != range) {
+    range->link->bin_prev = range->bin_prev;
+    range->bin_prev->link = range->link;
+    if (bins->first[bin] == range) bins->first[bin] = range->link;
+    return;
+  }
+  bins->first[bin] = NULL;
+  bins->columns[bin / 32] &= ~(UINT32_C(1) << (bin % 32));
+  uint64_t emptied_row = bins->columns[bin / 32] ? 0 : 1; /* in a form that needs no branch */
+  bins->rows &= ~(emptied_row << (bin / 32));
+}
+
+/* The first range of the lowest bin above `bin` that has any, or NULL. */
+POND_INLINE pond_range_t *pond_bins_above(const pond_bins_t *bins, unsigned bin) {
+  unsigned row = bin / 32;
+  uint32_t columns = bins->columns[row] & (~UINT32_C(1) << (bin % 32));
+  if (!columns) {
+    uint64_t rows = bins->rows & (~UINT64_C(1) << row);
+    if (!rows) return NULL;
+    row = pond_lowest_bit(rows);
+    columns = bins->columns[row];
+  }
+  return bins->first[32 * row + pond_lowest_bit(columns)];
+}
+
+/* The tightest fit among the first `max_probes` ranges of the size's own bin, or else the first
+ * range of the next bin, which is sure to fit. */
+POND_INLINE pond_range_t *pond_bins_find(const pond_bins_t *bins, uint64_t size,
+                                         size_t max_probes) {
+  unsigned bin = pond_bin_of(size);
+  pond_range_t *first = bins->first[bin], *range = first, *best = NULL;
+  if (first) {
+    do {
+      if (range->size == size) return range;
+      if (range->size > size && (!best || range->size < best->size)) best = range;
+      range = range->link;
+    } while (range != first && --max_probes);
+  }
+  return best ? best : pond_bins_above(bins, bin);
+}
+
+/* The same for a block at a multiple of `alignment`, which any range of `span` bytes can hold. */
+pond_range_t *pond_bins_find_aligned(const pond_bins_t *bins, uint64_t size, uint64_t alignment,
+                                     uint64_t span, size_t max_probes);
+
+/* Walks. Pass NULL to get the first range; NULL comes back after the last. */
+
+/* All the ranges, from the largest bin down. */
+pond_range_t *pond_bins_next_largest(const pond_bins_t *bins, const pond_range_t *range);
+
+/* The ranges that hold a whole page, from the smallest bin up. */
+pond_range_t *pond_bins_next_movable(const pond_bins_t *bins, const pond_range_t *range);
+
+#endif

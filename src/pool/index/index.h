@@ -1,0 +1,29 @@
+/* The index: what is at each of a pool's addresses.
+ *
+ * This folder is bookkeeping alone. It knows no pool, takes no lock and calls no driver. */
+#ifndef POND_POOL_INDEX_INDEX_H
+#define POND_POOL_INDEX_INDEX_H
+
+#include "pool/index/segment.h"
+#include "pool/index/table.h"
+
+typedef struct {
+  pond_table_t blocks; /* the live ones, by their first address */
+  pond_records_t records;
+  pond_segments_t segments;
+  pond_arena_t *arenas[POND_MOST_ARENAS]; /* by number */
+  unsigned arena_count;
+} pond_index_t;
+
+/* Gives an arena its number. */
+static inline void pond_index_add_arena(pond_index_t *index, pond_arena_t *arena) {
+  POND_ASSERT(index->arena_count < POND_MOST_ARENAS);
+  arena->number = (uint16_t)index->arena_count++;
+  index->arenas[arena->number] = arena;
+}
+
+static inline pond_arena_t *pond_arena_of(const pond_index_t *index, const pond_range_t *range) {
+  return index->arenas[range->arena];
+}
+
+#endif

@@ -1,0 +1,74 @@
+/* Segments: stretches of addresses, each of one arena. A segment is either a *reservation*, into
+ * which pages are mapped, or a plain region. Most arenas never need a second reservation. */
+#ifndef POND_POOL_INDEX_SEGMENT_H
+#define POND_POOL_INDEX_SEGMENT_H
+
+#include "pool/index/arena.h"
+#include "source/memory.h"
+
+typedef struct pond_segment_t {
+  pond_range_t *ends; /* the record that closes the ring; it has the segment's address and size */
+  pond_arena_t *arena;
+  uint64_t page_size; /* a region has no pages, so there this only spaces the hints */
+  /* By page, or NULL for a region. An entry means something only while its page is resident, and
+   * the thread that has claimed a page may use its entry without the pool's lock. */
+  pond_page_t *pages;
+  pond_region_t region;
+  /* By page: a range that once started in it. Only lookups write or check these, so that splitting
+   * and merging pay nothing for the rare pointer into the middle of a block. */
+  pond_range_t *hints[];
+} pond_segment_t;
+
+typedef struct {
+  pond_segment_t **at; /* those that are listed, by address */
+  size_t count;
+  size_t existing; /* those, and the ones that are not listed */
+  size_t room;     /* in `at`, for all that exist, so that listing one cannot fail */
+  size_t bytes;    /* of bookkeeping */
+} pond_segments_t;
+
+/* Returns a segment that is not listed yet, or NULL. It is one range in no bin, which is absent in
+ * an arena of pages and resident in one of regions. */
+pond_segment_t *pond_segment_create(pond_segments_t *segments, pond_records_t *records,
+                                    pond_arena_t *arena, uint64_t size);
+
+/* Destroys a segment that is one range again, and is not listed. */
+void pond_segment_destroy(pond_segments_t *segments, pond_records_t *records,
+                          pond_segment_t *segment);
+
+/* Gives such a segment its address and lets it be found; and the reverse. */
+void pond_segment_list(pond_segments_t *segments, pond_segment_t *segment, uint64_t address);
+void pond_segment_unlist(pond_segments_t *segments, pond_segment_t *segment);
+
+/* Frees all the listed segments, whatever is in them, and leaves their records alone. */
+void pond_segments_clear(pond_segments_t *segments);
+
+/* Each gives NULL for an address that is in no listed segment. */
+pond_segment_t *pond_segment_find(const pond_segments_t *segments, uint64_t address);
+pond_range_t *pond_range_find(const pond_segments_t *segments, uint64_t address);
+
+/* Walks a segment's ranges in address order. */
+#define POND_EACH_RANGE(range, segment)                                            \
+  for (pond_range_t * (range) = (segment)->ends->next; (range) != (segment)->ends; \
+       (range) = (range)->next)
+
+static inline bool pond_range_fills_segment(const pond_range_t *range) {
+  return range->prev == range->next;
+}
+
+static inline size_t pond_segment_page_index(const pond_segment_t *segment, uint64_t address) {
+  return (address - segment->ends->address) >> pond_lowest_bit(segment->page_size);
+}
+
+/* The pages behind a claimed range of whole pages. */
+static inline pond_page_t *pond_claim_pages(const pond_range_t *range) {
+  POND_ASSERT(range->state == POND_RANGE_CLAIMED && range->segment->pages);
+  return &range->segment->pages[pond_segment_page_index(range->segment, range->address)];
+}
+
+static inline size_t pond_claim_page_count(const pond_range_t *range) {
+  POND_ASSERT((range->address | range->size) % range->segment->page_size == 0);
+  return range->size >> pond_lowest_bit(range->segment->page_size);
+}
+
+#endif

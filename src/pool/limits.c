@@ -1,0 +1,131 @@
+/* The calls that bound a pool's size: trimming, the limit and the headroom. */
+#include "pool/limits.h"
+
+#include "base/interrupt.h"
+#include "base/status.h"
+#include "pool/end.h"
+#include "pool/supply/headroom.h"
+#include "pool/supply/shrink.h"
+#include "pool/supply/survey.h"
+
+/* ---- Trimming ---- */
+
+pond_status_t pond_pool_trim_with_timeout(pond_pool_t *pool, size_t keep_bytes,
+                                          uint64_t gate_timeout) {
+  if (pond_device_is(pool->device, POND_DEVICE_INHERITED)) return pond_device_check(pool->device);
+  if (pond_driver_has_exited(pool->device)) return POND_OK;
+  pond_device_clean_up(pool->device); /* another library's graph may have died */
+  pond_pool_enter(pool);
+  pond_yield_to_quiescers_may_unlock(&pool->lock);
+  pond_end_put_off_may_unlock(pool);
+  pond_caches_drain(&pool->caches);
+  uint64_t live = pool->partition.usage.live_bytes;
+  uint64_t goal = live + pond_min(keep_bytes, UINT64_MAX - live);
+  pond_status_t status =
+      pond_shrink_with_fence_may_unlock(&pool->supply, &pool->partition, goal, gate_timeout);
+  pond_pool_leave(pool);
+  return status;
+}
+
+pond_status_t pond_pool_trim(pond_pool_t *pool, size_t keep_bytes) {
+  POND_REQUIRE(pool);
+  return pond_pool_trim_with_timeout(pool, keep_bytes, 0);
+}
+
+/* ---- The limit ---- */
+
+/* Says why a pool that has just failed to shrink never will, unless it may yet. */
+static pond_status_t check_obstacles(pond_source_t *source, const pond_survey_t *survey) {
+  if (!pond_source_try_begin_unmap(source)) {
+    return POND_FAIL(
+        POND_FAILED_PRECONDITION,
+        "Nothing can be given back during a capture, after a fork, at exit, or while a "
+        "GPU waits for an event that has not been completed.");
+  }
+  pond_source_end_unmap(source);
+  if (survey->awaited) return POND_OK;
+  if (survey->in_graphs) {
+    return POND_FAIL(POND_FAILED_PRECONDITION, "Graphs hold %s.",
+                     pond_bytes(survey->in_graphs).text);
+  }
+  if (!survey->pending) return POND_OK;
+  return POND_FAIL(POND_FAILED_PRECONDITION, "%s waits for an event that has not been completed.",
+                   pond_bytes(survey->pending).text);
+}
+
+static pond_status_t shrink_waiting(pond_pool_t *pool, uint64_t goal) {
+  pond_partition_t *partition = &pool->partition;
+  pond_limit_t *limit = &partition->limit;
+  uint64_t interruptions = pond_thread()->interruptions;
+  for (unsigned idle_rounds = 0; idle_rounds < 3;) {
+    bool is_quiet = pond_quiesce_may_unlock(&pool->lock, POND_NEVER);
+    if (limit->committed <= goal) return POND_OK;
+    POND_TRY(pond_interrupted_since(interruptions));
+    if (!is_quiet)
+      return POND_FAIL(POND_FAILED_PRECONDITION, "A visitor cannot wait for its pool.");
+    pond_caches_drain(&pool->caches);
+    pond_survey_t survey = pond_survey(&pool->order);
+    if (survey.occupied > goal) {
+      return POND_FAIL(POND_FAILED_PRECONDITION, "Live blocks are on %s of %s.",
+                       pond_bytes(survey.occupied).text,
+                       partition->region_count ? "regions" : "pages");
+    }
+    limit->lowering_to = goal; /* or others could grow the pool as fast as this shrinks it */
+    uint64_t returns = pool->supply.returns;
+    POND_TRY(pond_shrink_may_unlock(&pool->supply, partition, goal));
+    if (limit->committed <= goal) return POND_OK;
+    if (pool->supply.returns != returns || pool->lock.busy_threads) continue;
+    survey = pond_survey(&pool->order);
+    POND_TRY(check_obstacles(partition->source, &survey));
+    idle_rounds = survey.awaited ? 0 : idle_rounds + 1;
+    if (!survey.awaited) continue;
+    POND_TRY(pond_survey_wait_may_unlock(&pool->order, &survey, 0));
+    pool->supply.thread_waits++;
+  }
+  return POND_FAIL(POND_FAILED_PRECONDITION, "%s is on pages that cannot be given back.",
+                   pond_bytes(limit->committed).text);
+}
+
+pond_status_t pond_pool_shrink_waiting_may_unlock(pond_pool_t *pool, uint64_t goal) {
+  pond_status_t status = shrink_waiting(pool, goal);
+  pool->partition.limit.lowering_to = 0;
+  return status;
+}
+
+pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes) {
+  POND_REQUIRE(pool);
+  pond_device_clean_up(pool->device);
+  pond_pool_enter(pool);
+  pond_status_t status =
+      limit_bytes ? pond_pool_shrink_waiting_may_unlock(pool, limit_bytes) : POND_OK;
+  if (status == POND_OK) pool->partition.limit.bytes = limit_bytes;
+  pond_pool_leave(pool);
+  if (status == POND_OK) return status;
+  return POND_FAIL(status, "Cannot lower the pool's limit to %s. %s", pond_bytes(limit_bytes).text,
+                   pond_last_error());
+}
+
+/* ---- The headroom ---- */
+
+static pond_status_t set_headroom(pond_pool_t *pool, uint64_t bytes, bool yields) {
+  POND_TRY(pond_device_check(pool->device));
+  if (bytes && !pond_source_knows_memory_left(pool->partition.source)) {
+    return POND_FAIL(POND_UNAVAILABLE, "%s does not say how much of that memory is left.",
+                     pool->device->traits.name);
+  }
+  pond_pool_enter(pool);
+  pond_status_t status =
+      pond_headroom_set_may_unlock(&pool->supply, &pool->partition, bytes, yields);
+  pond_pool_leave(pool);
+  return status;
+}
+
+pond_status_t pond_pool_set_headroom(pond_pool_t *pool, uint64_t bytes) {
+  POND_REQUIRE(pool);
+  return set_headroom(pool, bytes, false);
+}
+
+pond_status_t pond_pool_prefer_headroom(pond_pool_t *pool, uint64_t bytes) {
+  POND_REQUIRE(pool);
+  return set_headroom(pool, bytes, true);
+}

@@ -1,0 +1,139 @@
+#include "pool/order/owner.h"
+
+#include <string.h>
+
+#include "base/heap.h"
+#include "base/status.h"
+
+enum { FIRST_ROOM = 8 };
+
+static pond_owner_t *create(pond_order_t *order, uint32_t number, pond_timeline_t *timeline) {
+  if (!pond_map_reserve(&order->by_stream, 1)) return NULL;
+  pond_owner_t *owner = pond_heap_alloc(sizeof *owner);
+  if (!owner) return NULL;
+  owner->number = number;
+  owner->earliest_shared = UINT64_MAX;
+  for (unsigned arena = 0; arena < POND_MOST_ARENAS; arena++) owner->bins[arena] = &pond_no_bins;
+  if (timeline) {
+    owner->timeline = pond_timeline_retain(timeline);
+    owner->is_listed = true;
+    owner->by_stream.hash = timeline->id;
+    pond_map_insert(&order->by_stream, &owner->by_stream);
+  }
+  order->bytes += sizeof *owner;
+  return order->owners[number] = owner;
+}
+
+static void unlist(pond_order_t *order, pond_owner_t *owner) {
+  if (owner->is_listed) pond_map_remove(&order->by_stream, &owner->by_stream);
+  owner->is_listed = false;
+}
+
+static void destroy_bins(pond_order_t *order, pond_owner_t *owner) {
+  for (unsigned arena = 0; arena < POND_MOST_ARENAS; arena++) {
+    pond_bins_destroy(&owner->bins[arena], &order->bytes);
+  }
+}
+
+void pond_order_destroy_bins(pond_order_t *order) {
+  POND_ASSERT(order->index->segments.existing == 0);
+  POND_EACH_OWNER(owner, order, 0) destroy_bins(order, owner);
+  for (unsigned arena = 0; arena < order->index->arena_count; arena++) {
+    pond_bins_destroy(&order->index->arenas[arena]->holes, &order->bytes);
+  }
+}
+
+/* Leaves only the owner's own record, and its reference to the timeline. */
+static void detach(pond_order_t *order, pond_owner_t *owner) {
+  unlist(order, owner);
+  order->owners[owner->number] = NULL;
+  destroy_bins(order, owner);
+  order->bytes -= sizeof *owner;
+  pond_owner_add_chore(order, owner);
+}
+
+void pond_owner_remove(pond_order_t *order, pond_owner_t *owner) {
+  POND_ASSERT(owner->number >= POND_OWNER_STREAMS && owner->references == 0);
+  detach(order, owner);
+}
+
+void pond_order_do_chores_may_unlock(pond_order_t *order) {
+  POND_ASSERT_HELD(&order->lock->mutex);
+  while (order->chores) {
+    pond_owner_t *owner = order->chores;
+    order->chores = owner->next_chore;
+    owner->has_chore = false;
+    pond_timeline_t *timeline = owner->timeline;
+    bool is_gone = order->owners[owner->number] != owner;
+    if (is_gone) pond_heap_free(owner);
+    if (!timeline) continue;
+    if (!is_gone) pond_timeline_retain(timeline);
+
+    pond_unlock(&order->lock->mutex);
+    if (!is_gone && !pond_timeline_is_inherited(timeline)) pond_timeline_flush(timeline);
+    pond_timeline_release(timeline);
+    pond_lock(&order->lock->mutex);
+  }
+}
+
+pond_status_t pond_order_grow(pond_order_t *order) {
+  uint32_t room = order->room ? 2 * order->room : FIRST_ROOM;
+  pond_owner_t **owners = pond_heap_alloc(room * sizeof(pond_owner_t *));
+  if (!owners) return POND_OUT_OF_MEMORY;
+  if (order->owners) memcpy(owners, order->owners, order->room * sizeof(pond_owner_t *));
+  pond_heap_free(order->owners);
+  order->owners = owners;
+  order->room = room;
+  return POND_OK;
+}
+
+pond_status_t pond_order_init(pond_order_t *order, pond_device_t *device, pond_index_t *index,
+                              pond_pool_lock_t *lock) {
+  *order = (pond_order_t){.device = device, .index = index, .lock = lock};
+  POND_TRY(pond_order_grow(order));
+  pond_timeline_t *caller =
+      device->traits.default_is_caller ? device->default_stream.timeline : NULL;
+  bool created =
+      create(order, POND_OWNER_NOBODY, caller) && create(order, POND_OWNER_SEVERAL, NULL);
+  return created ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
+void pond_order_deinit(pond_order_t *order) {
+  pond_lock(&order->lock->mutex);
+  pond_order_destroy_bins(order);
+  POND_EACH_OWNER(owner, order, 0) detach(order, owner);
+  pond_order_do_chores_may_unlock(order);
+  pond_unlock(&order->lock->mutex);
+  pond_heap_free(order->owners);
+  pond_map_deinit(&order->by_stream);
+}
+
+void pond_order_after_fork_child(pond_order_t *order) {
+  POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) unlist(order, owner);
+}
+
+uint32_t pond_order_count(const pond_order_t *order) {
+  uint32_t count = 0;
+  POND_EACH_OWNER(owner, order, 0) count++;
+  return count;
+}
+
+bool pond_order_awaits_any(const pond_order_t *order) {
+  POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) {
+    if (pond_owner_is_awaited(owner)) return true;
+  }
+  return false;
+}
+
+pond_status_t pond_owner_find_or_add(pond_order_t *order, pond_timeline_t *timeline,
+                                     pond_owner_t **out_owner) {
+  *out_owner = pond_owner_find(order, timeline);
+  if (*out_owner) return POND_OK;
+  if (pond_owner_from(order, POND_OWNER_STREAMS) || pond_timeline_is_fenced(timeline))
+    order->tracks_positions = true;
+  uint32_t number = POND_OWNER_STREAMS;
+  while (number < order->room && order->owners[number]) number++;
+  if (number == order->room) POND_TRY(pond_order_grow(order));
+  *out_owner = create(order, number, timeline);
+  return *out_owner ? POND_OK : POND_OUT_OF_MEMORY;
+}

@@ -1,0 +1,181 @@
+/* The streams' order: whose queued work may still use each idle range.
+ *
+ * Memory is freed before the work on it has run. Its own stream may have it again at once, since a
+ * stream runs in order, but others must wait. So each idle range has an *owner* and a position on
+ * that owner's timeline, and each owner has its own bins. All safety across streams comes from
+ * this.
+ */
+#ifndef POND_POOL_ORDER_OWNER_H
+#define POND_POOL_ORDER_OWNER_H
+
+#include "base/map.h"
+#include "device/device.h"
+#include "pool/index/index.h"
+#include "pool/lock/lock.h"
+
+/* The numbers of owners. Each says what must happen before any stream may use an idle range. */
+enum {
+  POND_OWNER_NOBODY,  /* nothing: all the work on it has finished */
+  POND_OWNER_SEVERAL, /* each of the range's `uses` must end */
+  POND_OWNER_STREAMS, /* from this number on, one stream must reach the range's `position` */
+};
+
+typedef struct pond_owner_t {
+  pond_map_node_t by_stream; /* its hash is the timeline's id */
+  /* Retained. Nobody has one only where the default stream is the calling thread, and so is done
+   * with a block when it frees it. */
+  pond_timeline_t *timeline;
+  uint32_t number;
+  bool is_listed;    /* in `by_stream` */
+  bool has_chore;    /* it is in the list of chores */
+  size_t references; /* from blocks, uses, claimed ranges and calls in progress */
+  uint64_t needed;   /* the latest position that idle memory waits for */
+  /* Bytes freed since the pool last asked for an event, or since the last fence. */
+  uint64_t unrecorded;
+  /* By arena. They are made before a range or a use of that arena names this owner, so that making
+   * a range idle cannot fail. */
+  pond_bins_t *bins[POND_MOST_ARENAS];
+
+  uint64_t reached;         /* the timeline's, as of the last sweep; all decisions use this one */
+  uint64_t swept;           /* what `reached` was when its finished ranges last went to nobody */
+  uint64_t earliest_shared; /* at most the earliest of its uses on ranges of several streams */
+  struct pond_owner_t *next_chore;
+  /* Scratch for whoever reads all the ranges without dropping the lock. */
+  struct {
+    uint64_t position, bytes, references;
+  } tally;
+} pond_owner_t;
+
+typedef struct {
+  pond_map_t by_stream;
+  pond_owner_t **owners; /* by number; NULL where unused */
+  uint32_t room;         /* in `owners` */
+  /* It matters when each page's work ends, and not only whose it is. That is so once there have
+   * been several streams or a gate, and wherever pages cannot move under pending work. */
+  bool tracks_positions;
+  bool cpu_uses_at_once; /* a new block is for the CPU, so only finished memory will do */
+  bool poisons;          /* finished memory is marked as out of bounds for sanitizers */
+  /* Owners that need a driver call, which is made once the lock can be dropped: either an event is
+   * due, or the owner is gone and its timeline must be released. */
+  pond_owner_t *chores;
+
+  uint64_t advances;    /* how often a position that memory waited for has been reached */
+  uint64_t stray_bytes; /* left since the last fence by streams that could not be followed */
+  size_t bytes;         /* of bookkeeping */
+  pond_device_t *device;
+  pond_index_t *index;
+  pond_pool_lock_t *lock;
+} pond_order_t;
+
+/* Creates the two owners that are not streams. Even if it fails, call the second, unlocked. */
+pond_status_t pond_order_init(pond_order_t *order, pond_device_t *device, pond_index_t *index,
+                              pond_pool_lock_t *lock);
+void pond_order_deinit(pond_order_t *order);
+
+/* Keeps the parent's streams off the fast paths. */
+void pond_order_after_fork_child(pond_order_t *order);
+
+/* Call it before a public call returns, if there are any chores. */
+void pond_order_do_chores_may_unlock(pond_order_t *order);
+
+/* ---- Finding owners ---- */
+
+POND_INLINE pond_owner_t *pond_nobody(const pond_order_t *order) {
+  return order->owners[POND_OWNER_NOBODY];
+}
+
+/* The owner that a range or a use names. */
+POND_INLINE pond_owner_t *pond_owner_of(const pond_order_t *order, const pond_range_t *range) {
+  POND_ASSERT(range->owner < order->room && order->owners[range->owner]);
+  return order->owners[range->owner];
+}
+
+/* The owner that stands for a timeline, or NULL if it has none yet. */
+POND_INLINE pond_owner_t *pond_owner_find(const pond_order_t *order,
+                                          const pond_timeline_t *timeline) {
+  POND_ASSERT_HELD(&order->lock->mutex);
+  pond_map_node_t *node = pond_map_find(&order->by_stream, timeline->id, NULL);
+  pond_owner_t *owner = POND_LIKELY(node) ? POND_CONTAINER(node, pond_owner_t, by_stream) : NULL;
+  return POND_LIKELY(owner && owner->timeline == timeline) ? owner : NULL;
+}
+
+/* The owner of memory that any stream at all may be using, or NULL. Once made, it lasts. */
+static inline pond_owner_t *pond_any_stream_owner(const pond_order_t *order) {
+  const pond_timeline_t *any = atomic_load(&order->device->any_stream);
+  return any ? pond_owner_find(order, any) : NULL;
+}
+
+/* Finds a timeline's owner or creates it. Unless something refers to it, a sweep may remove it. */
+pond_status_t pond_owner_find_or_add(pond_order_t *order, pond_timeline_t *timeline,
+                                     pond_owner_t **out_owner);
+
+/* Removes an owner that nothing refers to, and whose bins are empty. */
+void pond_owner_remove(pond_order_t *order, pond_owner_t *owner);
+
+/* The first owner from `number` on, or NULL. */
+static inline pond_owner_t *pond_owner_from(const pond_order_t *order, uint32_t number) {
+  while (number < order->room && !order->owners[number]) number++;
+  return number < order->room ? order->owners[number] : NULL;
+}
+
+/* Walks the owners from a number on. The lock must be held throughout. */
+#define POND_EACH_OWNER(owner, order, first)                            \
+  for (pond_owner_t * (owner) = pond_owner_from(order, first); (owner); \
+       (owner) = pond_owner_from(order, (owner)->number + 1))
+
+uint32_t pond_order_count(const pond_order_t *order);
+
+/* Doubles the room for owners. */
+pond_status_t pond_order_grow(pond_order_t *order);
+
+/* ---- What an owner holds ---- */
+
+/* Gives an owner bins in an arena, unless it has some. False if there is no memory for that. */
+POND_INLINE bool pond_owner_make_bins(pond_order_t *order, pond_owner_t *owner,
+                                      const pond_arena_t *arena) {
+  pond_bins_t **bins = &owner->bins[arena->number];
+  return POND_LIKELY(*bins != &pond_no_bins) ||
+         pond_bins_make(bins, arena->page_size, &order->bytes);
+}
+
+/* Frees all the bins, those of holes too, of a pool that has no segments. */
+void pond_order_destroy_bins(pond_order_t *order);
+
+/* Whether its work is unknown, so that only a wait for the whole device shows that it has ended. */
+POND_INLINE bool pond_owner_is_fenced(const pond_owner_t *owner) {
+  return owner->timeline && pond_timeline_is_fenced(owner->timeline);
+}
+
+/* Whether idle memory or retiring addresses may still be waiting for it. */
+static inline bool pond_owner_is_awaited(const pond_owner_t *owner) {
+  return owner->needed > owner->reached;
+}
+
+bool pond_order_awaits_any(const pond_order_t *order);
+
+static inline void pond_owner_add_chore(pond_order_t *order, pond_owner_t *owner) {
+  if (owner->has_chore) return;
+  owner->has_chore = true;
+  owner->next_chore = order->chores;
+  order->chores = owner;
+}
+
+/* An event that is recorded on demand lands behind all that was queued since the free, and would
+ * keep other streams from the memory for no reason. So one is due whenever this much is freed. */
+#define POND_BYTES_PER_EVENT (4 * POND_MIB)
+
+/* Notes that `bytes` of idle memory wait for a stream to reach `position`. */
+POND_INLINE void pond_owner_await(pond_order_t *order, pond_owner_t *owner, uint64_t position,
+                                  uint64_t bytes) {
+  owner->needed = pond_max(owner->needed, position);
+  if (POND_UNLIKELY(position >= atomic_load(&owner->timeline->gated_from)))
+    order->tracks_positions = true;
+  if (POND_LIKELY(!order->tracks_positions)) return;
+  owner->unrecorded += bytes;
+  if (owner->unrecorded >= POND_BYTES_PER_EVENT && !pond_owner_is_fenced(owner)) {
+    owner->unrecorded = 0;
+    pond_owner_add_chore(order, owner);
+  }
+}
+
+#endif

@@ -1,0 +1,181 @@
+#include "pool/order/poll.h"
+
+#include "base/status.h"
+#include "pool/order/idle.h"
+
+/* ---- Asking ---- */
+
+static bool will_never_run(const pond_order_t *order, const pond_owner_t *owner) {
+  return pond_timeline_is_inherited(owner->timeline) ||
+         pond_device_is(order->device, POND_DEVICE_LOST);
+}
+
+/* Owners may come and go while the lock is dropped, so this walks by number. */
+pond_status_t pond_order_ask_may_unlock(pond_order_t *order) {
+  POND_ASSERT_HELD(&order->lock->mutex);
+  pond_status_t status = POND_OK;
+  for (uint32_t number = POND_OWNER_STREAMS; number < order->room; number++) {
+    const pond_owner_t *owner = order->owners[number];
+    if (!owner || will_never_run(order, owner) ||
+        owner->needed <= pond_timeline_reached(owner->timeline)) {
+      continue;
+    }
+    pond_timeline_t *timeline = pond_timeline_retain(owner->timeline);
+    uint64_t needed = owner->needed;
+    pond_unlock(&order->lock->mutex);
+    pond_status_t polled = pond_timeline_poll(timeline, needed);
+    pond_timeline_release(timeline);
+    pond_lock(&order->lock->mutex);
+    if (polled != POND_OK) status = polled;
+  }
+  return status;
+}
+
+/* ---- Passing ranges on ---- */
+
+static bool has_ended_use(const pond_order_t *order, pond_range_t *range) {
+  POND_EACH_USE(use, range) {
+    if (pond_use_has_ended(order, use)) return true;
+  }
+  return false;
+}
+
+/* Takes out of an owner's bins the ranges of which a use has ended, or `all`, and lists them. None
+ * can go back during the walk, since going back merges ranges. */
+static pond_range_t *take_out(pond_order_t *order, pond_owner_t *owner, bool all) {
+  pond_range_t *list = NULL;
+  for (unsigned arena = 0; arena < POND_MOST_ARENAS; arena++) {
+    pond_bins_t *bins = owner->bins[arena];
+    if (!bins->rows) continue;
+    for (pond_range_t *range = pond_bins_next_largest(bins, NULL), *next; range; range = next) {
+      next = pond_bins_next_largest(bins, range);
+      if (!all && !has_ended_use(order, range)) {
+        if (range->owner == POND_OWNER_SEVERAL) pond_uses_note_shared(order, range->uses);
+        continue;
+      }
+      pond_bins_remove(bins, range);
+      range->state = POND_RANGE_CLAIMED;
+      range->link = list;
+      list = range;
+    }
+  }
+  return list;
+}
+
+/* Gives each of an owner's ranges of which a use has ended to the owner of the uses that remain. */
+static void sweep_owner(pond_order_t *order, pond_owner_t *owner) {
+  for (pond_range_t *range = take_out(order, owner, false), *next; range; range = next) {
+    next = range->link;
+    if (range->owner != POND_OWNER_SEVERAL) range->uses = NULL;
+    pond_range_own_by_uses(order, range);
+    pond_idle_put(order, range);
+  }
+  owner->swept = owner->reached;
+}
+
+/* Who takes over all of an owner's idle memory once it has `reached` so far, or NULL.
+ *
+ * Under a hook, a graph that has finished leaves its memory to the stream that it was captured on.
+ * And a stream that is gone, but whose memory waits for a fence, needs no bins of its own. */
+static pond_owner_t *successor_of(const pond_order_t *order, const pond_owner_t *owner,
+                                  uint64_t reached) {
+  pond_timeline_t *timeline = owner->timeline;
+  pond_owner_t *any = pond_any_stream_owner(order);
+  if (timeline->returns_home) {
+    if (reached == 0) return NULL;
+    pond_owner_t *home = pond_owner_find(order, timeline->home);
+    return home ? home : any;
+  }
+  bool is_gone = pond_owner_is_fenced(owner) && owner->references == 0 && owner->needed > reached &&
+                 !pond_timeline_has_stream(timeline);
+  return is_gone && owner != any ? any : NULL;
+}
+
+static bool make_bins_like(pond_order_t *order, pond_owner_t *owner, const pond_owner_t *model) {
+  for (unsigned arena = 0; arena < POND_MOST_ARENAS; arena++) {
+    if (model->bins[arena] != &pond_no_bins &&
+        !pond_owner_make_bins(order, owner, order->index->arenas[arena])) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static void hand_over(pond_order_t *order, pond_owner_t *owner, pond_owner_t *successor) {
+  for (pond_range_t *range = take_out(order, owner, true), *next; range; range = next) {
+    next = range->link;
+    if (successor == pond_any_stream_owner(order)) order->stray_bytes += range->size;
+    range->owner = successor->number;
+    range->position = successor->needed = pond_timeline_now(successor->timeline);
+    pond_idle_put(order, range);
+  }
+}
+
+/* ---- Sweeping ---- */
+
+/* Brings `reached` up to date. Work that will never run counts as finished. */
+static void advance(pond_order_t *order, pond_owner_t *owner) {
+  uint64_t reached =
+      will_never_run(order, owner) ? POND_UNTIL_FREE - 1 : pond_timeline_reached(owner->timeline);
+  if (reached <= owner->reached) return;
+  if (owner->timeline->returns_home) {
+    /* Its memory must not look finished before it can be handed over. */
+    pond_owner_t *successor = successor_of(order, owner, reached);
+    if (successor && !make_bins_like(order, successor, owner)) return;
+  }
+  if (pond_owner_is_awaited(owner)) order->advances++;
+  if (pond_owner_is_fenced(owner)) owner->unrecorded = 0;
+  if (owner == pond_any_stream_owner(order)) order->stray_bytes = 0;
+  owner->reached = reached;
+}
+
+static bool is_gone(const pond_order_t *order, const pond_owner_t *owner) {
+  for (unsigned arena = 0; arena < POND_MOST_ARENAS; arena++) {
+    if (owner->bins[arena]->rows) return false;
+  }
+  return owner->references == 0 && !pond_timeline_has_stream(owner->timeline) &&
+         owner != pond_any_stream_owner(order);
+}
+
+void pond_order_sweep(pond_order_t *order, const pond_owner_t *except) {
+  POND_ASSERT_HELD(&order->lock->mutex);
+  bool shared_use_has_ended = false;
+  POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) {
+    advance(order, owner);
+    if (owner->reached < owner->earliest_shared) continue;
+    owner->earliest_shared = UINT64_MAX; /* until the sweep below finds it again */
+    shared_use_has_ended = true;
+  }
+  if (shared_use_has_ended) sweep_owner(order, order->owners[POND_OWNER_SEVERAL]);
+
+  /* An owner that is removed stays readable until its chore is done. */
+  POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) {
+    if (owner == except) continue;
+    pond_owner_t *successor = successor_of(order, owner, owner->reached);
+    if (successor && !make_bins_like(order, successor, owner)) continue;
+    if (successor) hand_over(order, owner, successor);
+    if (owner->swept != owner->reached) sweep_owner(order, owner);
+    if (is_gone(order, owner)) pond_owner_remove(order, owner);
+  }
+}
+
+pond_status_t pond_order_poll_may_unlock(pond_order_t *order, const pond_owner_t *except) {
+  pond_status_t status = pond_order_ask_may_unlock(order);
+  pond_order_sweep(order, except);
+  pond_order_do_chores_may_unlock(order);
+  return status;
+}
+
+pond_status_t pond_order_make_room_may_unlock(pond_order_t *order,
+                                              const pond_timeline_t *timeline) {
+  if (pond_owner_find(order, timeline) || pond_order_count(order) < order->room) return POND_OK;
+  POND_TRY(pond_order_poll_may_unlock(order, NULL));
+  return pond_order_count(order) > order->room / 4 * 3 ? pond_order_grow(order) : POND_OK;
+}
+
+pond_status_t pond_order_fence_may_unlock(pond_order_t *order, uint64_t gate_timeout) {
+  pond_unlock(&order->lock->mutex);
+  pond_status_t status = pond_fence(order->device, gate_timeout);
+  pond_lock(&order->lock->mutex);
+  return status;
+}

@@ -1,0 +1,27 @@
+/* Polling: learning how far the streams have got, and passing on the ranges that they are done
+ * with.
+ */
+#ifndef POND_POOL_ORDER_POLL_H
+#define POND_POOL_ORDER_POLL_H
+
+#include "pool/order/owner.h"
+
+/* Asks the driver about each stream that memory waits for, and changes no range. A stream that
+ * fails does not keep the others from being asked. */
+pond_status_t pond_order_ask_may_unlock(pond_order_t *order);
+
+/* Gives to nobody the ranges whose work is known to have finished, and removes the owners that are
+ * gone. `except`, if not NULL, keeps its own ranges, which it can use either way. */
+void pond_order_sweep(pond_order_t *order, const pond_owner_t *except);
+
+/* Both of those, and then the chores. */
+pond_status_t pond_order_poll_may_unlock(pond_order_t *order, const pond_owner_t *except);
+
+/* Call it where a timeline may be about to get an owner. Streams come and go, so if there is no
+ * room for one, this sees who has gone before it makes more. */
+pond_status_t pond_order_make_room_may_unlock(pond_order_t *order, const pond_timeline_t *timeline);
+
+/* Waits for all the work on the device; see pond_fence(). */
+pond_status_t pond_order_fence_may_unlock(pond_order_t *order, uint64_t gate_timeout);
+
+#endif

@@ -1,0 +1,94 @@
+#include "pool/order/uses.h"
+
+#include "base/status.h"
+
+bool pond_range_is_finished(const pond_order_t *order, pond_range_t *range) {
+  POND_EACH_USE(use, range) {
+    if (!pond_use_has_ended(order, use)) return false;
+  }
+  return true;
+}
+
+bool pond_range_can_be_followed(const pond_order_t *order, pond_range_t *range,
+                                const pond_owner_t *follower) {
+  POND_EACH_USE(use, range) {
+    if (use->owner == follower->number || pond_use_has_ended(order, use)) continue;
+    if (!pond_use_can_end(order, use) || pond_owner_is_fenced(pond_owner_of(order, use)))
+      return false;
+  }
+  return true;
+}
+
+void pond_uses_add(pond_order_t *order, pond_use_t **uses, pond_owner_t *owner, uint64_t position) {
+  POND_ASSERT(owner->number >= POND_OWNER_STREAMS);
+  pond_use_t *use = *uses;
+  while (use && use->owner != owner->number) use = use->link;
+  if (use) {
+    use->position = pond_max(use->position, position);
+    return;
+  }
+  use = pond_record_take(&order->index->records);
+  use->owner = owner->number;
+  use->position = position;
+  use->link = *uses;
+  *uses = use;
+  owner->references++;
+}
+
+void pond_uses_copy(pond_order_t *order, pond_use_t **to, const pond_use_t *from) {
+  for (; from; from = from->link)
+    pond_uses_add(order, to, pond_owner_of(order, from), from->position);
+}
+
+static void unlink_use(pond_order_t *order, pond_use_t **link) {
+  pond_use_t *use = *link;
+  *link = use->link;
+  pond_owner_of(order, use)->references--;
+  pond_record_drop(&order->index->records, use);
+}
+
+void pond_uses_drop(pond_order_t *order, pond_use_t *uses) {
+  while (uses) unlink_use(order, &uses);
+}
+
+pond_status_t pond_block_add_use(pond_order_t *order, pond_range_t *block,
+                                 pond_timeline_t *timeline, uint64_t position) {
+  if (pond_timeline_is_inherited(timeline)) return POND_OK;
+  pond_owner_t *owner;
+  POND_TRY(pond_owner_find_or_add(order, timeline, &owner));
+  if (owner->number == POND_OWNER_NOBODY || owner->number == block->owner) return POND_OK;
+  const pond_arena_t *arena = pond_arena_of(order->index, block);
+  if (!pond_records_reserve(&order->index->records, 1) ||
+      !pond_owner_make_bins(order, owner, arena) ||
+      !pond_owner_make_bins(order, order->owners[POND_OWNER_SEVERAL], arena)) {
+    return POND_OUT_OF_MEMORY;
+  }
+  pond_uses_add(order, &block->uses, owner, position);
+  return POND_OK;
+}
+
+void pond_uses_note_shared(pond_order_t *order, const pond_use_t *uses) {
+  for (const pond_use_t *use = uses; use; use = use->link) {
+    pond_owner_t *owner = pond_owner_of(order, use);
+    owner->earliest_shared = pond_min(owner->earliest_shared, use->position);
+  }
+}
+
+void pond_range_own_by_uses(pond_order_t *order, pond_range_t *range) {
+  for (pond_use_t **link = &range->uses; *link;) {
+    if (pond_use_has_ended(order, *link)) {
+      unlink_use(order, link);
+    } else {
+      link = &(*link)->link;
+    }
+  }
+  pond_use_t *uses = range->uses;
+  if (uses && uses->link) {
+    range->owner = POND_OWNER_SEVERAL;
+    pond_uses_note_shared(order, uses);
+  } else {
+    range->owner = uses ? uses->owner : POND_OWNER_NOBODY;
+    range->position = uses ? uses->position : 0;
+    pond_uses_drop(order, uses);
+  }
+}

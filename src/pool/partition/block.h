@@ -1,0 +1,140 @@
+/* A block's beginning and end, and the two fast paths: from an idle range to a block, and back.
+ * Both take constant time, and call no driver. */
+#ifndef POND_POOL_PARTITION_BLOCK_H
+#define POND_POOL_PARTITION_BLOCK_H
+
+#include "pool/partition/partition.h"
+
+typedef struct {
+  pond_tag_t tag, library;
+} pond_label_t;
+
+POND_INLINE void pond_usage_add(pond_usage_t *usage, uint64_t bytes) {
+  usage->live_bytes += bytes;
+  if (POND_UNLIKELY(usage->live_bytes > usage->recent_peak)) {
+    usage->recent_peak = usage->live_bytes;
+    usage->peak = pond_max(usage->peak, usage->live_bytes);
+  }
+}
+
+/* Makes a block of a range that is in no bin. `owner` is the stream whose work its free follows. */
+POND_INLINE void pond_block_publish(pond_partition_t *partition, pond_range_t *block,
+                                    pond_owner_t *owner, uint64_t requested, pond_label_t label) {
+  POND_ASSERT(block->size - requested <= UINT16_MAX && owner->bins[block->arena] != &pond_no_bins);
+  block->state = POND_RANGE_LIVE;
+  block->padding = (uint16_t)(block->size - requested);
+  block->library = (uint8_t)label.library;
+  block->is_cached = block->is_put_off = false;
+  block->tag = label.tag;
+  block->uses = NULL;
+  block->owner = owner->number;
+  owner->references++;
+  pond_table_insert(&partition->index->blocks, block);
+  partition->usage.allocations++;
+  pond_usage_add(&partition->usage, requested);
+}
+
+/* Takes the block at `link` out of the table. The caller makes it idle. */
+POND_INLINE pond_range_t *pond_block_unpublish(pond_partition_t *partition, pond_range_t **link,
+                                               pond_owner_t *owner) {
+  pond_range_t *block = *link;
+  POND_ASSERT(block->state == POND_RANGE_LIVE && block->owner == owner->number);
+  pond_table_remove(&partition->index->blocks, link);
+  partition->usage.live_bytes -= pond_block_requested(block);
+  owner->references--;
+  block->is_zero = false;
+  return block;
+}
+
+/* Gives a live block another size. The caller sees to the addresses that it gains or loses. */
+static inline void pond_block_set_size(pond_partition_t *partition, pond_range_t *block,
+                                       uint64_t size, uint64_t requested) {
+  POND_ASSERT(size - requested <= UINT16_MAX);
+  partition->usage.live_bytes -= pond_block_requested(block);
+  block->size = size;
+  block->padding = (uint16_t)(size - requested);
+  pond_usage_add(&partition->usage, requested);
+}
+
+/* ---- Allocating ---- */
+
+/* Serves a long-lived stream that the pool knows, from an idle range that is its own or nobody's.
+ * Returns NULL for anything else. */
+POND_INLINE pond_range_t *pond_block_take_quickly(pond_partition_t *partition, uint64_t requested,
+                                                  const pond_timeline_t *timeline,
+                                                  pond_label_t label) {
+  pond_index_t *index = partition->index;
+  pond_order_t *order = partition->order;
+  pond_owner_t *owner = pond_owner_find(order, timeline);
+  if (POND_UNLIKELY(!owner || !index->records.spare || pond_table_is_full(&index->blocks)))
+    return NULL;
+  uint64_t size = pond_round_up(requested, partition->alignment);
+  const pond_arena_t *family = partition->usual_family;
+  pond_bins_t *bins;
+  pond_range_t *range;
+  for (const pond_arena_t *arena = &family[pond_size_class(family, size)];; arena--) {
+    bins = owner->bins[arena->number];
+    range = pond_bins_find(bins, size, POND_BIN_PROBES);
+    if (POND_LIKELY(range)) break;
+    bins = pond_nobody(order)->bins[arena->number];
+    range = pond_bins_find(bins, size, POND_BIN_PROBES);
+    if (range) {
+      if (POND_UNLIKELY(!pond_owner_make_bins(order, owner, arena))) return NULL;
+      break;
+    }
+    if (arena == family) return NULL;
+  }
+  if (POND_UNLIKELY(range->size - size > partition->most_surplus)) return NULL;
+  pond_bins_remove(bins, range);
+  pond_range_t *block = range;
+  if (range->size > size) {
+    block = pond_range_cut(&index->records, range, size);
+    pond_bins_insert(bins, range);
+  }
+  pond_block_publish(partition, block, owner, requested, label);
+  return block;
+}
+
+/* ---- Freeing ---- */
+
+/* Whether an idle neighbour can merge with a freed block without the thought that pond_idle_put()
+ * gives to that: it has the same owner, and nothing is lost by its waiting longer. */
+POND_INLINE bool pond_merges_simply(const pond_order_t *order, const pond_range_t *block,
+                                    const pond_range_t *neighbour) {
+  return neighbour->owner == block->owner &&
+         (neighbour->position == block->position || !order->tracks_positions);
+}
+
+/* Ends the block at `link` of the table, which only its own long-lived stream has used. */
+POND_INLINE void pond_block_end_quickly(pond_partition_t *partition, pond_range_t **link,
+                                        pond_owner_t *owner) {
+  pond_order_t *order = partition->order;
+  pond_records_t *records = &partition->index->records;
+  POND_ASSERT(!(*link)->uses && !(*link)->is_cached && pond_range_is_resident(*link));
+  pond_range_t *block = pond_block_unpublish(partition, link, owner);
+  block->position = 0;
+  if (owner->number != POND_OWNER_NOBODY) {
+    block->position = pond_timeline_note(owner->timeline);
+    pond_owner_await(order, owner, block->position, block->size);
+  }
+  pond_range_t *prev = block->prev, *next = block->next;
+  bool prev_is_idle = pond_range_is_idle_memory(prev);
+  bool next_is_idle = pond_range_is_idle_memory(next);
+  if (POND_UNLIKELY((prev_is_idle && !pond_merges_simply(order, block, prev)) ||
+                    (next_is_idle && !pond_merges_simply(order, block, next)))) {
+    pond_idle_put(order, block);
+    return;
+  }
+  pond_bins_t *bins = owner->bins[block->arena];
+  if (prev_is_idle) {
+    pond_bins_remove(bins, prev);
+    pond_range_absorb_prev(records, block);
+  }
+  if (next_is_idle) {
+    pond_bins_remove(bins, next);
+    pond_range_absorb_next(records, block);
+  }
+  pond_bins_insert(bins, block);
+}
+
+#endif

@@ -1,0 +1,78 @@
+/* Partitions. A partition has addresses, in its arenas, a source of the memory behind them, and a
+ * limit on that memory. No page is in two partitions. A pool has just one for now.
+ *
+ * Its ranges are in the pool's index, since a free is given only an address, and they wait on the
+ * pool's order of streams. */
+#ifndef POND_POOL_PARTITION_PARTITION_H
+#define POND_POOL_PARTITION_PARTITION_H
+
+#include <millpond/pool.h>
+
+#include "pool/order/idle.h"
+#include "pool/partition/limit.h"
+#include "source/source.h"
+
+/* What the program holds, as it asked for it. Blocks in thread caches count too. */
+typedef struct {
+  uint64_t live_bytes, allocations;
+  uint64_t recent_peak;  /* since the decay thread last looked; never above `peak` */
+  uint64_t peak;         /* since the program last reset it */
+  uint64_t earlier_peak; /* before that, which growth still goes by */
+} pond_usage_t;
+
+typedef struct pond_partition_t {
+  pond_index_t *index;
+  pond_order_t *order;
+  pond_usage_t usage;
+  uint64_t alignment;
+  /* An idle range that is larger than a block by more than this is a last resort for it. */
+  uint64_t most_surplus;
+
+  /* Its two families of arenas. One that uses pages turns to regions if it is refused addresses. */
+  pond_arena_t *usual_family;
+  pond_arena_t paged[POND_SIZE_CLASSES], regions[POND_SIZE_CLASSES];
+  uint64_t reserved_bytes;  /* the addresses of its listed segments */
+  size_t region_count;      /* how many of those are regions */
+  uint64_t smallest_region; /* the size of the smallest that it has ever had */
+
+  pond_source_t *source;
+  bool passes_through; /* each block is a region, which goes back as soon as it can */
+  bool wants_huge_pages;
+
+  pond_limit_t limit;
+} pond_partition_t;
+
+/* The caller keeps a reference to `source` for as long as the partition lasts. */
+void pond_partition_init(pond_partition_t *partition, pond_order_t *order, pond_source_t *source,
+                         const pond_pool_options_t *options);
+
+static inline bool pond_partition_uses_pages(const pond_partition_t *partition) {
+  return partition->usual_family == partition->paged;
+}
+
+static inline bool pond_partition_is_pinned(const pond_partition_t *partition) {
+  return partition->source->kind == POND_MEMORY_PINNED;
+}
+
+static inline pond_partition_t *pond_claim_partition(const pond_range_t *range) {
+  POND_ASSERT(range->state == POND_RANGE_CLAIMED);
+  return range->segment->arena->partition;
+}
+
+/* Opens the arenas whose pages suit a partition of `size` bytes, and closes the others. */
+void pond_partition_open_arenas(pond_partition_t *partition, uint64_t size);
+
+/* The bytes that a block of `size` takes if it is given pages or a region of its own. */
+uint64_t pond_partition_fresh_size(const pond_partition_t *partition, uint64_t size);
+
+/* Returns a segment that is not listed yet, or NULL. Listing it cannot fail. */
+pond_segment_t *pond_partition_create_segment(pond_partition_t *partition, pond_arena_t *arena,
+                                              uint64_t size);
+void pond_partition_destroy_segment(pond_partition_t *partition, pond_segment_t *segment);
+
+/* Makes such a segment's one range idle, at `address`; and the reverse. */
+void pond_partition_list_segment(pond_partition_t *partition, pond_segment_t *segment,
+                                 uint64_t address);
+void pond_partition_unlist_segment(pond_partition_t *partition, pond_segment_t *segment);
+
+#endif

@@ -1,0 +1,272 @@
+/* What a request falls back on when a pass of the search finds nothing. Each fallback that changes
+ * something sets `needs_retry`, and the search makes another pass. The request is refused only once
+ * none does. All of these may unlock. */
+#include "pool/policy/fallback.h"
+
+#include "base/interrupt.h"
+#include "base/status.h"
+#include "pool/core/registry.h"
+#include "pool/order/poll.h"
+#include "pool/supply/search.h"
+#include "pool/supply/shrink.h"
+#include "pool/supply/survey.h"
+
+typedef struct {
+  pond_pool_t *pool;
+  pond_request_t *request;
+  bool is_near_oom; /* it counts among the pool's `requests_near_oom` */
+  /* The fallbacks that are still worth trying. */
+  bool may_make_room, may_wait, may_outwait_gates;
+  /* Another thread's attempt may have held the device's last pages for a moment, so the device is
+   * asked again. Without a bound, threads that are all refused would keep each other at it. */
+  unsigned askings_left;
+  uint64_t returns_by_others; /* as of when the device was last asked afresh */
+} fallbacks_t;
+
+/* What was refused may have been given back since, by this pool or another. */
+static void start_afresh(pond_request_t *request) {
+  request->ceiling = UINT64_MAX;
+  request->no_mapping = request->no_addresses = false;
+  request->refusal[0] = '\0';
+  request->needs_retry = true;
+}
+
+/* Whether something other than the limit has held the request back: the device, the headroom or a
+ * library's quota. */
+static bool was_refused(const pond_request_t *request) {
+  return request->ceiling < pond_limit_ceiling(&request->partition->limit);
+}
+
+/* Whether it leaves room that it would take rather than fail. */
+static bool holds_back(const pond_pool_t *pool, const pond_request_t *request) {
+  return !request->is_last_resort && was_refused(request) &&
+         (pool->supply.headroom.yields || (request->quota && request->quota->limit_bytes));
+}
+
+static uint64_t returns_by_others(const pond_pool_t *pool) {
+  return atomic_load(&pool->device->returns) - pool->supply.returns;
+}
+
+/* ---- The fallbacks, in the order in which they are tried ---- */
+
+static pond_status_t drain_caches(fallbacks_t *fallbacks) {
+  if (fallbacks->is_near_oom) return POND_OK;
+  fallbacks->is_near_oom = true;
+  fallbacks->pool->requests_near_oom++;
+  fallbacks->request->needs_retry = pond_caches_drain(&fallbacks->pool->caches);
+  return POND_OK;
+}
+
+/* Moving a page takes further addresses, and a second mapping for a while. A process under a limit
+ * may have room for neither, yet have it for a new page once the idle ones are gone. And idle
+ * regions from such a time make room for pages only by going. */
+static pond_status_t make_room_in_process(fallbacks_t *fallbacks) {
+  pond_request_t *request = fallbacks->request;
+  pond_partition_t *partition = request->partition;
+  bool has_both_kinds = pond_partition_uses_pages(partition) && partition->region_count;
+  if (!fallbacks->may_make_room ||
+      !(request->no_mapping || request->no_addresses || has_both_kinds))
+    return POND_OK;
+  fallbacks->may_make_room = false;
+  uint64_t committed = partition->limit.committed, reserved = partition->reserved_bytes;
+  POND_TRY(pond_shrink_may_unlock(&fallbacks->pool->supply, partition, 0));
+  if (partition->limit.committed < committed || partition->reserved_bytes < reserved)
+    start_afresh(request);
+  return POND_OK;
+}
+
+static void ask_device_again(fallbacks_t *fallbacks) {
+  if (fallbacks->askings_left == 0 || !was_refused(fallbacks->request)) return;
+  fallbacks->askings_left--;
+  start_afresh(fallbacks->request);
+}
+
+/* The memory that a busy thread has claimed may be about to come back. */
+static pond_status_t wait_for_busy_threads(fallbacks_t *fallbacks) {
+  pond_pool_lock_t *lock = &fallbacks->pool->lock;
+  if (lock->busy_threads == 0 || !pond_quiesce_may_unlock(lock, POND_NEVER)) return POND_OK;
+  fallbacks->request->needs_retry = true;
+  ask_device_again(fallbacks);
+  return POND_OK;
+}
+
+/* Has another pool give back about `bytes` of idle memory, and returns how much it did. */
+static uint64_t shrink_other(pond_pool_t *other, uint64_t bytes) {
+  pond_partition_t *partition = &other->partition;
+  pond_caches_drain(&other->caches);
+  uint64_t before = partition->limit.committed;
+  pond_shrink_may_unlock(&other->supply, partition, pond_excess(before, bytes));
+  return pond_excess(before, partition->limit.committed);
+}
+
+/* Waits until some of another pool's pending memory is ready, and says whether it did. */
+static bool wait_for_other(pond_pool_t *other) {
+  if (pond_device_is(other->device, POND_DEVICE_CAPTURING)) return false;
+  pond_survey_t survey = pond_survey(&other->order);
+  return survey.awaited && survey.occupied < other->partition.limit.committed &&
+         pond_survey_wait_may_unlock(&other->order, &survey, 0) == POND_OK;
+}
+
+/* Has the device's other pools, released ones too, give up as much idle memory as the request is
+ * large. If it may `wait`, it is enough that one of them has come closer to that. */
+static void ask_other_pools(pond_pool_t *pool, pond_request_t *request, bool wait) {
+  if (!was_refused(request)) return;
+  uint64_t wanted = request->size;
+  bool is_pinned = pond_partition_is_pinned(request->partition), has_waited = false;
+  pond_unlock(&pool->lock.mutex);
+  for (pond_pool_t *other = NULL; (other = pond_registry_next(pool->device, other));) {
+    if (other == pool || pond_partition_is_pinned(&other->partition) != is_pinned) continue;
+    if (wanted == 0 || has_waited) continue;
+    if (wait) pond_quiesce_may_unlock(&other->lock, POND_NEVER);
+    wanted = pond_excess(wanted, shrink_other(other, wanted));
+    if (wait && wanted == request->size) has_waited = wait_for_other(other);
+  }
+  pond_lock(&pool->lock.mutex);
+  if (has_waited) pool->supply.thread_waits++;
+  if (has_waited || wanted < request->size) start_afresh(request);
+}
+
+static pond_status_t take_from_other_pools(fallbacks_t *fallbacks) {
+  ask_other_pools(fallbacks->pool, fallbacks->request, false);
+  return POND_OK;
+}
+
+/* It waits only if the block would fit once all work had finished. */
+static pond_status_t wait_for_streams(fallbacks_t *fallbacks) {
+  pond_pool_t *pool = fallbacks->pool;
+  pond_request_t *request = fallbacks->request;
+  if (!fallbacks->may_wait || !pond_order_awaits_any(&pool->order)) return POND_OK;
+  pond_survey_t survey = pond_survey(&pool->order);
+  bool would_fit = survey.longest_run >= request->size ||
+                   pond_partition_fresh_size(request->partition, request->size) <=
+                       pond_excess(request->ceiling, survey.occupied);
+  if (!survey.awaited || !would_fit) return POND_OK;
+
+  bool outwaits_gates =
+      pond_request_is_hooked(request) && !request->is_captured && !holds_back(pool, request);
+  pond_status_t status = pond_survey_wait_may_unlock(&pool->order, &survey,
+                                                     outwaits_gates ? POND_HOOK_GATE_TIMEOUT : 0);
+  if (status == POND_OK) pool->supply.thread_waits++;
+  start_afresh(request);
+  fallbacks->may_make_room = true;
+  fallbacks->may_wait = status != POND_FAILED_PRECONDITION;
+  return fallbacks->may_wait ? status : POND_OK;
+}
+
+static pond_status_t wait_for_other_pools(fallbacks_t *fallbacks) {
+  if (!fallbacks->request->never_wait) ask_other_pools(fallbacks->pool, fallbacks->request, true);
+  return POND_OK;
+}
+
+static pond_status_t notice_others_returns(fallbacks_t *fallbacks) {
+  if (returns_by_others(fallbacks->pool) != fallbacks->returns_by_others)
+    ask_device_again(fallbacks);
+  return POND_OK;
+}
+
+/* A driver whose calls wait for the device is not called behind a closed gate. A hooked library's
+ * own allocator would wait in that call. */
+static pond_status_t outwait_gates(fallbacks_t *fallbacks) {
+  pond_pool_t *pool = fallbacks->pool;
+  if (!fallbacks->request->refusal[0] || !fallbacks->may_outwait_gates) return POND_OK;
+  fallbacks->may_outwait_gates = false;
+  pond_unlock(&pool->lock.mutex);
+  pond_status_t status = POND_OK;
+  for (uint64_t began = pond_time_now();
+       status == POND_OK && atomic_load(&pool->device->blocking_gates);) {
+    status = pond_wait_to_poll(began, pool->device, began + POND_HOOK_GATE_TIMEOUT);
+  }
+  pond_lock(&pool->lock.mutex);
+  if (status == POND_OK) start_afresh(fallbacks->request);
+  return status == POND_TIMED_OUT ? POND_OK : status;
+}
+
+static pond_status_t take_preferred_room(fallbacks_t *fallbacks) {
+  pond_request_t *request = fallbacks->request;
+  if (!holds_back(fallbacks->pool, request)) return POND_OK;
+  request->is_last_resort = true;
+  fallbacks->may_wait = !request->never_wait;
+  start_afresh(request);
+  return POND_OK;
+}
+
+static pond_status_t fall_back(fallbacks_t *fallbacks) {
+  static pond_status_t (*const in_order[])(fallbacks_t *) = {
+      drain_caches,          make_room_in_process, wait_for_busy_threads,
+      take_from_other_pools, wait_for_streams,     wait_for_other_pools,
+      notice_others_returns, outwait_gates,        take_preferred_room,
+  };
+  for (size_t i = 0; i < sizeof in_order / sizeof *in_order; i++) {
+    POND_TRY(in_order[i](fallbacks));
+    if (fallbacks->request->needs_retry) break;
+  }
+  return POND_OK;
+}
+
+/* ---- Before the passes, and after them ---- */
+
+/* Memory that waits for a fence would pile up until the pool filled the device. A hooked library
+ * knows better when to wait for what it frees for any stream, so its requests count only strays. */
+static bool is_fence_overdue(const pond_order_t *order, const pond_request_t *request) {
+  const pond_owner_t *any = request->never_wait ? NULL : pond_any_stream_owner(order);
+  if (!any) return false;
+  const pond_partition_t *partition = request->partition;
+  uint64_t piled = pond_request_is_hooked(request) ? order->stray_bytes : any->unrecorded;
+  return piled > partition->usage.live_bytes && piled > pond_limit_ceiling(&partition->limit) / 5;
+}
+
+/* A library that knows nothing of a capture serves it from the stream's own idle memory. No fence
+ * can be made meanwhile, so rather than fail, a hook does the same. */
+static pond_status_t take_from_capturing_stream(const pond_order_t *order,
+                                                pond_request_t *request) {
+  const pond_timeline_t *capture = request->user->timeline;
+  const pond_owner_t *home = capture->returns_home ? pond_owner_find(order, capture->home) : NULL;
+  for (unsigned arena = 0; home && arena < POND_MOST_ARENAS; arena++) {
+    pond_range_t *range = pond_bins_find(home->bins[arena], request->size, SIZE_MAX);
+    if (range) return pond_request_take(request, range);
+  }
+  return POND_OK;
+}
+
+static pond_status_t make_passes(fallbacks_t *fallbacks) {
+  pond_pool_t *pool = fallbacks->pool;
+  pond_request_t *request = fallbacks->request;
+  for (start_afresh(request); !request->block && request->needs_retry;) {
+    request->needs_retry = false;
+    if (request->ceiling == UINT64_MAX) fallbacks->returns_by_others = returns_by_others(pool);
+    POND_TRY(pond_search_pass_may_unlock(&pool->supply, request));
+    if (request->no_mapping)
+      request->needs_retry = false; /* the same pass would end the same way */
+    if (!pond_request_pass_is_over(request)) POND_TRY(fall_back(fallbacks));
+    POND_TRY(pond_search_any_arena_may_unlock(&pool->supply, request));
+  }
+  /* The next check of the headroom would only give back what a last resort has taken. */
+  if (request->block && request->is_last_resort) pool->supply.headroom.least_left = 0;
+  return request->block ? POND_OK : take_from_capturing_stream(&pool->order, request);
+}
+
+pond_status_t pond_find_memory_may_unlock(pond_pool_t *pool, pond_request_t *request) {
+  POND_ASSERT_HELD(&pool->lock.mutex);
+  if (is_fence_overdue(&pool->order, request) &&
+      pond_order_fence_may_unlock(&pool->order, 0) == POND_OK) {
+    pool->supply.thread_waits++;
+    POND_TRY(pond_order_poll_may_unlock(&pool->order, NULL));
+  }
+  POND_TRY(pond_search_idle(request));
+  if (request->block) return POND_OK;
+
+  uint64_t interruptions = pond_thread()->interruptions;
+  fallbacks_t fallbacks = {.pool = pool,
+                           .request = request,
+                           .may_make_room = true,
+                           .may_wait = !request->never_wait,
+                           .may_outwait_gates = pond_request_is_hooked(request),
+                           .askings_left = 4};
+  pond_status_t status = make_passes(&fallbacks);
+  /* The count starts again from 0 in a child, and a visitor may have forked. */
+  if (fallbacks.is_near_oom && pool->requests_near_oom > 0) pool->requests_near_oom--;
+  if (status != POND_OK || request->block) return status;
+  POND_TRY(pond_interrupted_since(interruptions));
+  request->found_no_room = true;
+  return POND_OUT_OF_MEMORY;
+}

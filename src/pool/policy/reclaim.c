@@ -1,0 +1,130 @@
+#include "pool/policy/reclaim.h"
+
+#include "base/heap.h"
+#include "base/status.h"
+#include "base/thread_state.h"
+
+/* A reclaimer that this thread is inside. */
+typedef struct pond_reclaim_frame_t {
+  const pond_pool_t *pool;
+  const pond_reclaimer_entry_t *entry;
+  const struct pond_reclaim_frame_t *outer;
+} frame_t;
+
+static const frame_t *find_frame(const pond_pool_t *pool) {
+  const frame_t *frame = pond_thread()->reclaiming;
+  while (frame && frame->pool != pool) frame = frame->outer;
+  return frame;
+}
+
+bool pond_can_reclaim(const pond_pool_t *pool) { return pool->reclaimers && !find_frame(pool); }
+
+/* An entry stays in the list for as long as it is running. */
+bool pond_reclaim_may_unlock(pond_pool_t *pool, size_t size) {
+  pond_thread_t *thread = pond_thread();
+  for (pond_reclaimer_entry_t *entry = pool->reclaimers; entry; entry = entry->next) {
+    if (entry->is_leaving) continue;
+    const frame_t frame = {pool, entry, thread->reclaiming};
+    thread->reclaiming = &frame;
+    entry->running++;
+    pond_unlock(&pool->lock.mutex);
+    uint64_t freed = entry->run(pool, size, entry->arg);
+    pond_device_clean_up(pool->device); /* it may have dropped a graph */
+    pond_lock(&pool->lock.mutex);
+    entry->running--;
+    thread->reclaiming = frame.outer;
+    pond_cond_wake(&pool->lock.changed);
+    if (freed) return true;
+  }
+  return false;
+}
+
+/* ---- The program's callback ---- */
+
+typedef struct {
+  uint64_t live_bytes, ceiling;
+} standing_t;
+
+static standing_t standing_of(pond_pool_t *pool) {
+  pond_lock(&pool->lock.mutex);
+  standing_t standing = {pool->partition.usage.live_bytes,
+                         pond_limit_ceiling(&pool->partition.limit)};
+  pond_unlock(&pool->lock.mutex);
+  return standing;
+}
+
+/* It does not say what it freed, so that is measured. Raising the limit counts too. */
+static uint64_t run_callback(pond_pool_t *pool, size_t size, void *arg) {
+  standing_t before = standing_of(pool);
+  pool->options.on_out_of_memory(pool, size, arg);
+  standing_t after = standing_of(pool);
+  return pond_max(pond_excess(before.live_bytes, after.live_bytes),
+                  pond_excess(after.ceiling, before.ceiling));
+}
+
+/* ---- The list ---- */
+
+static bool add(pond_pool_t *pool, pond_reclaimer_t reclaimer, void *arg) {
+  pond_reclaimer_entry_t *entry = pond_heap_alloc(sizeof *entry);
+  if (!entry) return false;
+  pond_reclaimer_entry_t **link = &pool->reclaimers;
+  while (*link && (*link)->run != run_callback) link = &(*link)->next;
+  *entry = (pond_reclaimer_entry_t){.run = reclaimer, .arg = arg, .next = *link};
+  *link = entry;
+  return true;
+}
+
+bool pond_reclaimers_init(pond_pool_t *pool) {
+  return !pool->options.on_out_of_memory ||
+         add(pool, run_callback, pool->options.on_out_of_memory_arg);
+}
+
+void pond_reclaimers_deinit(pond_pool_t *pool) {
+  for (pond_reclaimer_entry_t *entry = pool->reclaimers, *next; entry; entry = next) {
+    next = entry->next;
+    pond_heap_free(entry);
+  }
+}
+
+void pond_reclaimers_after_fork_child(pond_pool_t *pool) {
+  const frame_t *frame = find_frame(pool);
+  for (pond_reclaimer_entry_t *entry = pool->reclaimers; entry; entry = entry->next) {
+    entry->running = frame && frame->entry == entry ? 1 : 0;
+  }
+}
+
+pond_status_t pond_pool_add_reclaimer(pond_pool_t *pool, pond_reclaimer_t reclaimer, void *arg) {
+  POND_REQUIRE(pool);
+  POND_REQUIRE(reclaimer);
+  pond_lock(&pool->lock.mutex);
+  bool is_added = add(pool, reclaimer, arg);
+  pond_unlock(&pool->lock.mutex);
+  return is_added ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
+static void remove_may_unlock(pond_pool_t *pool, pond_reclaimer_entry_t *entry) {
+  entry->is_leaving = true;
+  while (entry->running) pond_cond_wait(&pool->lock.changed, &pool->lock.mutex);
+  pond_reclaimer_entry_t **link = &pool->reclaimers;
+  while (*link != entry) link = &(*link)->next;
+  *link = entry->next;
+  pond_heap_free(entry);
+}
+
+pond_status_t pond_pool_remove_reclaimer(pond_pool_t *pool, pond_reclaimer_t reclaimer, void *arg) {
+  POND_REQUIRE(pool);
+  POND_REQUIRE(reclaimer);
+  if (pond_thread()->reclaiming) {
+    return POND_FAIL(POND_FAILED_PRECONDITION,
+                     "A reclaimer cannot remove one, since it might be waiting for itself.");
+  }
+  pond_pool_enter(pool);
+  pond_reclaimer_entry_t *entry = pool->reclaimers;
+  while (entry && (entry->run != reclaimer || entry->arg != arg || entry->is_leaving)) {
+    entry = entry->next;
+  }
+  bool is_found = entry != NULL;
+  if (is_found) remove_may_unlock(pool, entry);
+  pond_pool_leave(pool);
+  return is_found ? POND_OK : POND_FAIL(POND_NOT_FOUND, "The pool has no such reclaimer.");
+}

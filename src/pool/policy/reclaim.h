@@ -1,0 +1,21 @@
+/* Reclaimers: what may free live blocks before a request fails. They run in order and with no lock,
+ * and each says what it freed. The program's `on_out_of_memory` is the last of them. */
+#ifndef POND_POOL_POLICY_RECLAIM_H
+#define POND_POOL_POLICY_RECLAIM_H
+
+#include "pool/core/pool.h"
+
+/* For a pool that no other thread can reach. The first is false if there is no memory. */
+bool pond_reclaimers_init(pond_pool_t *pool);
+void pond_reclaimers_deinit(pond_pool_t *pool);
+
+/* Whether the pool has any, and this thread is not inside one of them. */
+bool pond_can_reclaim(const pond_pool_t *pool);
+
+/* Runs them until one frees something, and says whether one did. */
+bool pond_reclaim_may_unlock(pond_pool_t *pool, size_t size);
+
+/* Forgets the threads that a fork has left behind. */
+void pond_reclaimers_after_fork_child(pond_pool_t *pool);
+
+#endif

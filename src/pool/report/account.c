@@ -1,0 +1,159 @@
+#include "pool/report/account.h"
+
+#include <stdio.h>
+
+#include "base/tag.h"
+
+bool pond_can_fence_may_unlock(pond_order_t *order) {
+  bool has_fenced = false;
+  POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) {
+    if (pond_owner_is_fenced(owner)) has_fenced = true;
+  }
+  if (!has_fenced) return false;
+  pond_unlock(&order->lock->mutex);
+  bool is_possible = pond_fence_is_possible(order->device);
+  pond_lock(&order->lock->mutex);
+  return is_possible;
+}
+
+/* ---- What each range is ---- */
+
+/* Whether a hook's freed memory is still in use is not known, but it is as good as idle if a fence
+ * can be made. */
+static bool holds_up(const pond_order_t *order, bool can_fence, const pond_use_t *use) {
+  return !pond_use_has_ended(order, use) &&
+         !(can_fence && pond_owner_is_fenced(pond_owner_of(order, use)));
+}
+
+/* 0 for a range that holds no memory, or that another thread is at work on. */
+static pond_range_use_t use_of(const pond_order_t *order, bool can_fence, pond_range_t *range) {
+  if (range->state == POND_RANGE_LIVE) return POND_USE_LIVE;
+  if (!pond_range_is_idle_memory(range)) return 0;
+  pond_range_use_t found = POND_USE_IDLE;
+  POND_EACH_USE(use, range) {
+    if (!holds_up(order, can_fence, use)) continue;
+    if (pond_owner_of(order, use)->timeline->of_graph && !pond_use_can_end(order, use))
+      return POND_USE_GRAPH;
+    found = POND_USE_PENDING;
+  }
+  return found;
+}
+
+size_t pond_account_ranges(const pond_order_t *order, bool can_fence, pond_range_info_t *list) {
+  const pond_segments_t *segments = &order->index->segments;
+  size_t count = 0;
+  for (size_t i = 0; i < segments->count; i++) {
+    POND_EACH_RANGE(range, segments->at[i]) {
+      pond_range_info_t info = {sizeof info, (void *)range->address, range->size,
+                                .use = use_of(order, can_fence, range)};
+      if (!info.use) continue;
+      if (info.use == POND_USE_LIVE) {
+        info.requested_bytes = pond_block_requested(range);
+        info.tag = range->tag;
+        info.library = range->library;
+      }
+      if (list) list[count] = info;
+      count++;
+    }
+  }
+  return count;
+}
+
+/* ---- Sums ---- */
+
+/* Keeps the largest. */
+static void rank(pond_share_t *list, pond_share_t share) {
+  size_t at = POND_VERDICT_SHARES;
+  for (; at > 0 && list[at - 1].bytes < share.bytes; at--) {
+    if (at < POND_VERDICT_SHARES) list[at] = list[at - 1];
+  }
+  if (at < POND_VERDICT_SHARES) list[at] = share;
+}
+
+static void rank_by_label(const pond_table_t *blocks, pond_share_t *list, bool by_library) {
+  pond_lock(&pond_tags_lock);
+  POND_EACH_BLOCK(block, blocks) {
+    pond_tally_t *tally = pond_tag_tally(by_library ? block->library : block->tag);
+    tally->bytes += pond_block_requested(block);
+    tally->count++;
+  }
+  POND_EACH_BLOCK(block, blocks) {
+    pond_tag_t tag = by_library ? block->library : block->tag;
+    pond_tally_t *tally = pond_tag_tally(tag);
+    rank(list, (pond_share_t){tag, tally->bytes, tally->count});
+    *tally = (pond_tally_t){0};
+  }
+  pond_unlock(&pond_tags_lock);
+}
+
+/* Of a run of idle bytes between two other ranges, those that could not be given back. */
+static uint64_t stranded_in(const pond_segment_t *segment, const pond_range_t *first,
+                            const pond_range_t *after) {
+  uint64_t from = first->address, to = pond_range_end(after->prev);
+  if (first->prev == after) return 0; /* the whole segment */
+  return to - from - pond_whole_pages(from, to, segment->arena->page_size);
+}
+
+/* It also tallies, for each owner, the pending bytes that it holds up. */
+static void account_segment(pond_order_t *order, bool can_fence, const pond_segment_t *segment,
+                            pond_verdict_t *verdict) {
+  const pond_range_t *idle_from = NULL;
+  POND_EACH_RANGE(range, segment) {
+    pond_range_use_t kind = use_of(order, can_fence, range);
+    if (kind == POND_USE_IDLE) {
+      if (!idle_from) idle_from = range;
+      continue;
+    }
+    if (idle_from) verdict->stranded_bytes += stranded_in(segment, idle_from, range);
+    idle_from = NULL;
+    if (kind == POND_USE_LIVE) {
+      verdict->rounding_bytes += range->padding;
+      rank(verdict->blocks, (pond_share_t){range->tag, pond_block_requested(range), 1});
+    } else if (kind == POND_USE_GRAPH) {
+      verdict->graph_bytes += range->size;
+    } else if (kind == POND_USE_PENDING) {
+      verdict->pending_bytes += range->size;
+      POND_EACH_USE(use, range) {
+        if (holds_up(order, can_fence, use)) pond_owner_of(order, use)->tally.bytes += range->size;
+      }
+    }
+  }
+  if (idle_from) verdict->stranded_bytes += stranded_in(segment, idle_from, segment->ends);
+}
+
+pond_survey_t pond_account(pond_supply_t *supply, const pond_partition_t *partition,
+                           const pond_driver_facts_t *facts, pond_verdict_t *verdict) {
+  pond_order_t *order = supply->order;
+  const pond_index_t *index = supply->index;
+  pond_survey_t survey = pond_survey(order);
+  *verdict = (pond_verdict_t){
+      .struct_size = sizeof *verdict,
+      .limit_bytes = pond_limit_in_force(&partition->limit),
+      .capacity_bytes = partition->limit.capacity,
+      .headroom_bytes = supply->headroom.bytes,
+      .committed_bytes = partition->limit.committed,
+      .live_bytes = partition->usage.live_bytes,
+      .occupied_bytes = survey.occupied,
+      .live_blocks = index->blocks.count,
+      .region_count = partition->region_count,
+  };
+  snprintf(verdict->device, sizeof verdict->device, "%s", order->device->traits.name);
+  POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) owner->tally.bytes = 0;
+  for (size_t i = 0; i < index->segments.count; i++) {
+    account_segment(order, facts->can_fence, index->segments.at[i], verdict);
+  }
+  POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) {
+    rank(verdict->streams,
+         (pond_share_t){pond_timeline_handle(owner->timeline), owner->tally.bytes, 1});
+  }
+  rank_by_label(&index->blocks, verdict->tags, false);
+  rank_by_label(&index->blocks, verdict->libraries, true);
+  uint64_t explained = verdict->live_bytes + verdict->rounding_bytes + verdict->pending_bytes +
+                       verdict->graph_bytes + verdict->stranded_bytes;
+  verdict->idle_bytes = pond_excess(verdict->committed_bytes, explained);
+  if (facts->knows_memory_left) {
+    verdict->outside_bytes =
+        pond_excess(verdict->capacity_bytes, facts->memory_left + verdict->committed_bytes);
+  }
+  return survey;
+}

@@ -1,0 +1,30 @@
+/* Accounting for every byte of a pool. It allocates nothing, since the heap may be what has run
+ * out.
+ */
+#ifndef POND_POOL_REPORT_ACCOUNT_H
+#define POND_POOL_REPORT_ACCOUNT_H
+
+#include <millpond/verdict.h>
+
+#include "pool/supply/supply.h"
+#include "pool/supply/survey.h"
+
+/* What an account needs from the driver, which has to be asked first and without the lock. */
+typedef struct {
+  bool can_fence;
+  bool knows_memory_left;
+  uint64_t memory_left;
+} pond_driver_facts_t;
+
+/* Whether the pool has fenced memory, and a fence could be made now. */
+bool pond_can_fence_may_unlock(pond_order_t *order);
+
+/* Fills in all of a verdict but what concerns a request. The thread caches must have been drained.
+ */
+pond_survey_t pond_account(pond_supply_t *supply, const pond_partition_t *partition,
+                           const pond_driver_facts_t *facts, pond_verdict_t *verdict);
+
+/* Returns how many ranges hold memory, and describes them if `list` is not NULL. */
+size_t pond_account_ranges(const pond_order_t *order, bool can_fence, pond_range_info_t *list);
+
+#endif

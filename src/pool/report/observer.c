@@ -1,0 +1,87 @@
+#include <stdio.h>
+
+#include "base/fork.h"
+#include "pool/core/registry.h"
+#include "pool/report/notify.h"
+
+static _Atomic(void (*)(const pond_observation_t *)) on_op;
+static _Atomic(pond_tag_t (*)(void)) find_origin;
+static _Atomic(void (*)(void)) keep_pace;
+
+/* Each observer, and each forked child, is a new generation, to which pools introduce themselves.
+ */
+static _Atomic uint64_t generation = 1;
+static void start_generation(void) { atomic_fetch_add(&generation, 1); }
+POND_IN_FORKED_CHILD(start_generation)
+
+/* "cuda:0", "cuda:0/pinned"; and "host#2" for a pool that is not a device's default one. */
+static pond_tag_t name_of(const pond_pool_t *pool) {
+  static const char *const kinds[] = {"", "/unified", "/pinned"};
+  char name[64];
+  int length = snprintf(name, sizeof name, "%s%s", pool->device->traits.name,
+                        kinds[pool->partition.source->kind]);
+  if (!pool->is_default) snprintf(name + length, sizeof name - (size_t)length, "#%u", pool->serial);
+  pond_tag_t tag;
+  pond_tag_create(0, name, &tag); /* without memory for that, it has no name */
+  return tag;
+}
+
+static void tell(const pond_pool_t *pool, pond_op_t op, const pond_range_t *block,
+                 const pond_timeline_t *timeline, pond_tag_t origin) {
+  void (*listener)(const pond_observation_t *) = atomic_load_explicit(&on_op, memory_order_relaxed);
+  if (!listener) return;
+  if (timeline) timeline = pond_timeline_root(timeline);
+  bool is_default = !timeline || timeline->id == POND_DEFAULT_STREAM_ID;
+  listener(&(pond_observation_t){op, pool->observed.name, block->address,
+                                 pond_block_requested(block), is_default ? 0 : timeline->id,
+                                 block->tag, block->library, origin});
+}
+
+static void introduce(pond_pool_t *pool, const pond_range_t *except) {
+  pool->observed.generation = atomic_load(&generation);
+  pool->observed.name = name_of(pool);
+  POND_EACH_BLOCK(block, &pool->index.blocks) {
+    if (block != except)
+      tell(pool, POND_OP_ALLOC, block, pond_owner_of(&pool->order, block)->timeline, 0);
+  }
+}
+
+void pond_observer_notify(pond_pool_t *pool, pond_op_t op, const pond_range_t *block,
+                          const pond_timeline_t *timeline) {
+  POND_ASSERT_HELD(&pool->lock.mutex);
+  if (pool->observed.generation != atomic_load_explicit(&generation, memory_order_relaxed))
+    introduce(pool, op == POND_OP_ALLOC ? block : NULL);
+  bool has_origin = (op == POND_OP_ALLOC || op == POND_OP_FAIL) &&
+                    atomic_load_explicit(&find_origin, memory_order_relaxed);
+  tell(pool, op, block, timeline, has_origin ? pond_thread()->origin : 0);
+}
+
+void pond_observer_keep_pace(void) {
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
+  void (*wait)(void) = atomic_load_explicit(&keep_pace, memory_order_relaxed);
+  if (wait) wait();
+}
+
+void pond_observer_before_request(void) {
+  pond_observer_keep_pace();
+  pond_tag_t (*find)(void) = atomic_load_explicit(&find_origin, memory_order_relaxed);
+  if (find) pond_thread()->origin = find();
+}
+
+void pond_observer_meet(pond_pool_t *pool) {
+  POND_ASSERT_HELD(&pool->lock.mutex);
+  bool is_observed = atomic_load(&on_op) != NULL;
+  atomic_store(&pool->is_observed, is_observed);
+  if (!is_observed) return;
+  pond_caches_drain(&pool->caches);
+  if (pool->index.blocks.count && pool->observed.generation != atomic_load(&generation))
+    introduce(pool, NULL);
+}
+
+void pond_observe(const pond_observer_t *observer) {
+  if (observer) start_generation();
+  atomic_store(&find_origin, observer ? observer->origin : NULL);
+  atomic_store(&keep_pace, observer ? observer->keep_pace : NULL);
+  atomic_store(&on_op, observer ? observer->on_op : NULL);
+  for (pond_pool_t *pool = NULL; (pool = pond_registry_next(NULL, pool));) pond_observer_meet(pool);
+}

@@ -1,0 +1,195 @@
+/* It takes a census of the segments' rings, and compares that with the bins, the table and the
+ * counters. Each check returns false at the first condition that fails. */
+#include "pool/report/validate.h"
+
+#include "pool/core/pool.h"
+
+typedef struct {
+  pond_order_t *order;
+  const char *failed;
+  size_t records, blocks, idle, claimed, regions;
+  uint64_t live_bytes, resident_bytes, reserved_bytes;
+} census_t;
+
+#define REQUIRE(condition)                              \
+  do {                                                  \
+    if (!(condition)) {                                 \
+      if (!census->failed) census->failed = #condition; \
+      return false;                                     \
+    }                                                   \
+  } while (0)
+
+/* ---- Rings ---- */
+
+/* The owner that a range or a use names exists, and could take the range into its bins. */
+static bool check_owner(census_t *census, const pond_range_t *named, const pond_range_t *range) {
+  const pond_order_t *order = census->order;
+  REQUIRE(named->owner < order->room && order->owners[named->owner]);
+  REQUIRE(pond_owner_of(order, named)->bins[range->arena] != &pond_no_bins);
+  return true;
+}
+
+static bool count_uses(census_t *census, const pond_range_t *range) {
+  for (const pond_use_t *use = range->uses; use; use = use->link) {
+    REQUIRE(use->state == POND_RANGE_NONE && use->owner >= POND_OWNER_STREAMS);
+    REQUIRE(check_owner(census, use, range));
+    for (const pond_use_t *other = range->uses; other != use; other = other->link) {
+      REQUIRE(other->owner != use->owner);
+    }
+    pond_owner_of(census->order, use)->tally.references++;
+    census->records++;
+  }
+  return true;
+}
+
+static bool count_block(census_t *census, const pond_range_t *block) {
+  REQUIRE(*pond_table_find(&census->order->index->blocks, block->address) == block);
+  REQUIRE(block->owner != POND_OWNER_SEVERAL && block->padding < block->size);
+  census->blocks++;
+  census->live_bytes += pond_block_requested(block);
+  return count_uses(census, block);
+}
+
+static bool count_other(census_t *census, const pond_segment_t *segment, pond_range_t *range) {
+  REQUIRE(range->state == POND_RANGE_IDLE || range->state == POND_RANGE_CLAIMED);
+  ++*(range->state == POND_RANGE_IDLE ? &census->idle : &census->claimed);
+  if (range->owner == POND_OWNER_SEVERAL) {
+    REQUIRE(range->uses && range->uses->link && count_uses(census, range));
+  }
+  /* Polling goes only as far as `needed`, so work beyond it would never be seen to end. */
+  POND_EACH_USE(use, range) REQUIRE(use->position <= pond_owner_of(census->order, use)->needed);
+  if (!pond_range_is_resident(range)) REQUIRE(range->owner == POND_OWNER_NOBODY);
+  if (!pond_range_is_idle_memory(range))
+    REQUIRE((range->address | range->size) % segment->page_size == 0);
+  return true;
+}
+
+/* Neighbours that wait for the very same thing have no reason to be apart. */
+static bool should_have_merged(const pond_range_t *a, const pond_range_t *b) {
+  return a->state == POND_RANGE_IDLE && b->state == POND_RANGE_IDLE &&
+         a->residency == b->residency && a->owner == b->owner && a->owner != POND_OWNER_SEVERAL &&
+         a->position == b->position;
+}
+
+static bool check_ring(census_t *census, const pond_segment_t *segment) {
+  const pond_range_t *ends = segment->ends;
+  uint64_t address = ends->address;
+  REQUIRE(ends->state == POND_RANGE_NONE && ends->next->prev == ends);
+  REQUIRE(segment->arena->page_size == (segment->pages ? segment->page_size : POND_NO_PAGES));
+  POND_EACH_RANGE(range, segment) {
+    REQUIRE(range->address == address && range->size > 0 && range->next->prev == range);
+    REQUIRE(range->size % segment->arena->partition->alignment == 0);
+    REQUIRE(range->arena == segment->arena->number && check_owner(census, range, range));
+    REQUIRE(!should_have_merged(range, range->next));
+    REQUIRE(range->state == POND_RANGE_LIVE ? count_block(census, range)
+                                            : count_other(census, segment, range));
+    if (range->state != POND_RANGE_IDLE) pond_owner_of(census->order, range)->tally.references++;
+    /* The pages of a retiring range are counted at their new addresses. */
+    if (range->state != POND_RANGE_CLAIMED && pond_range_is_resident(range))
+      census->resident_bytes += range->size;
+    census->records++;
+    address += range->size;
+  }
+  REQUIRE(address == pond_range_end(ends));
+  census->records++;
+  census->reserved_bytes += ends->size;
+  if (!segment->pages) census->regions++;
+  return true;
+}
+
+/* ---- Bins. Each range that is found in one is taken off the count of idle ones. ---- */
+
+static bool check_bin(census_t *census, const pond_bins_t *bins, unsigned bin) {
+  const pond_range_t *range = bins->first[bin];
+  bool is_among_movable = false;
+  do {
+    REQUIRE(range->state == POND_RANGE_IDLE && range->link->bin_prev == range);
+    REQUIRE(pond_bins_of(census->order, range) == bins && pond_bin_of(range->size) == bin);
+    bool is_movable = pond_range_has_page(range, bins->page_size);
+    REQUIRE(is_movable || !is_among_movable);
+    is_among_movable = is_movable;
+    REQUIRE(census->idle-- > 0);
+    range = range->link;
+  } while (range != bins->first[bin]);
+  return true;
+}
+
+static bool check_bins(census_t *census, const pond_bins_t *bins) {
+  if (bins == &pond_no_bins) return true;
+  uint64_t rows = 0;
+  for (unsigned row = 0; row < POND_BIN_ROWS; row++) {
+    uint32_t columns = 0;
+    for (unsigned column = 0; column < 32; column++) {
+      if (!bins->first[32 * row + column]) continue;
+      columns |= UINT32_C(1) << column;
+      REQUIRE(check_bin(census, bins, 32 * row + column));
+    }
+    REQUIRE(bins->columns[row] == columns);
+    if (columns) rows |= UINT64_C(1) << row;
+  }
+  REQUIRE(bins->rows == rows);
+  return true;
+}
+
+static bool check_owners(census_t *census) {
+  const pond_order_t *order = census->order;
+  REQUIRE(pond_no_bins.rows == 0);
+  for (unsigned arena = 0; arena < order->index->arena_count; arena++) {
+    REQUIRE(check_bins(census, order->index->arenas[arena]->holes));
+    POND_EACH_OWNER(owner, order, 0) REQUIRE(check_bins(census, owner->bins[arena]));
+  }
+  REQUIRE(census->idle == 0);
+  POND_EACH_OWNER(owner, order, 0) REQUIRE(owner->references == owner->tally.references);
+  for (pond_map_node_t *node = NULL; (node = pond_map_next(&order->by_stream, node));) {
+    const pond_owner_t *listed = POND_CONTAINER(node, pond_owner_t, by_stream);
+    REQUIRE(listed->number < order->room && order->owners[listed->number] == listed);
+  }
+  return true;
+}
+
+/* ---- Totals ---- */
+
+static bool check_list(census_t *census, const pond_range_t *list, pond_range_state_t state,
+                       size_t length) {
+  for (; list; list = list->link) REQUIRE(list->state == state && length-- > 0);
+  REQUIRE(length == 0);
+  return true;
+}
+
+static bool check_totals(census_t *census, const pond_pool_t *pool) {
+  const pond_index_t *index = &pool->index;
+  size_t in_table = 0;
+  POND_EACH_BLOCK(block, &index->blocks) in_table++;
+  REQUIRE(in_table == census->blocks && index->blocks.count == census->blocks);
+  REQUIRE(check_list(census, pool->supply.retiring, POND_RANGE_CLAIMED, census->claimed));
+
+  size_t spare = index->records.bytes / sizeof(pond_range_t) - census->records;
+  for (const pond_range_t *slab = index->records.slabs; slab; slab = slab->link) spare--;
+  REQUIRE(check_list(census, index->records.spare, POND_RANGE_NONE, spare));
+
+  const pond_partition_t *partition = &pool->partition;
+  REQUIRE(partition->usage.live_bytes == census->live_bytes);
+  REQUIRE(partition->limit.committed == census->resident_bytes);
+  REQUIRE(partition->reserved_bytes == census->reserved_bytes);
+  REQUIRE(partition->region_count == census->regions);
+  return true;
+}
+
+static bool check_pool(census_t *census, const pond_pool_t *pool) {
+  const pond_segments_t *segments = &pool->index.segments;
+  REQUIRE(pool->lock.busy_threads == 0 && segments->existing == segments->count);
+  POND_EACH_OWNER(owner, census->order, 0) owner->tally.references = 0;
+  for (size_t i = 0; i < segments->count; i++) {
+    REQUIRE(i == 0 || pond_range_end(segments->at[i - 1]->ends) <= segments->at[i]->ends->address);
+    REQUIRE(check_ring(census, segments->at[i]));
+  }
+  return check_owners(census) && check_totals(census, pool);
+}
+
+const char *pond_pool_validate(pond_pool_t *pool) {
+  census_t census = {.order = &pool->order};
+  pond_lock(&pool->lock.mutex);
+  check_pool(&census, pool);
+  pond_unlock(&pool->lock.mutex);
+  return census.failed;
+}

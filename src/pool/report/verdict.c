@@ -1,0 +1,140 @@
+/* Verdicts: the account of a pool's bytes and, for a request that failed, its cause and remedy. */
+#include "pool/report/verdict.h"
+
+#include "base/abi.h"
+#include "base/heap.h"
+#include "base/status.h"
+#include "pool/order/poll.h"
+#include "pool/report/account.h"
+#include "pool/report/verdict_text.h"
+#include "pool/supply/headroom.h"
+
+/* ---- A request that failed ---- */
+
+static pond_cause_t cause_of(const pond_request_t *request, const pond_verdict_t *verdict,
+                             uint64_t needed) {
+  uint64_t ceiling = pond_limit_ceiling(&request->partition->limit);
+  uint64_t available = pond_excess(verdict->capacity_bytes, verdict->outside_bytes);
+  if (needed > ceiling) {
+    return ceiling == verdict->limit_bytes && ceiling <= available ? POND_CAUSE_LIMIT
+                                                                   : POND_CAUSE_DEVICE;
+  }
+  if (request->no_addresses) return POND_CAUSE_ADDRESSES;
+  if (needed <= available && needed + verdict->headroom_bytes > available)
+    return POND_CAUSE_HEADROOM;
+  bool was_refused = request->ceiling < ceiling || request->no_mapping;
+  return was_refused || ceiling != verdict->limit_bytes ? POND_CAUSE_DEVICE : POND_CAUSE_LIMIT;
+}
+
+static pond_remedy_t remedy_for(const pond_verdict_t *verdict, uint64_t least, uint64_t room) {
+  if (verdict->cause == POND_CAUSE_ADDRESSES) return POND_REMEDY_ALLOW_ADDRESSES;
+  if (verdict->pending_bytes && least + verdict->graph_bytes <= room) return POND_REMEDY_WAIT;
+  if (verdict->graph_bytes && least <= room) return POND_REMEDY_RELEASE_GRAPHS;
+  if (verdict->cause == POND_CAUSE_HEADROOM) return POND_REMEDY_LOWER_HEADROOM;
+  uint64_t needed = room + verdict->shortfall_bytes;
+  if (needed > verdict->capacity_bytes) return POND_REMEDY_FREE_BLOCKS;
+  return verdict->cause == POND_CAUSE_LIMIT ? POND_REMEDY_RAISE_LIMIT : POND_REMEDY_FREE_OUTSIDE;
+}
+
+/* Completes an account with the request, its cause, its shortfall and its remedy. */
+static void judge(const pond_request_t *request, const pond_survey_t *survey,
+                  pond_verdict_t *verdict) {
+  uint64_t size = pond_min(request->requested, POND_LARGEST_REQUEST) + request->guard;
+  uint64_t room = pond_min(request->ceiling, pond_limit_ceiling(&request->partition->limit));
+  if (verdict->outside_bytes) { /* the search knows only that the device has less than it tried */
+    room = pond_min(room, pond_excess(verdict->capacity_bytes,
+                                      verdict->outside_bytes + verdict->headroom_bytes));
+  }
+  /* What the pool would have to hold if all work had finished. */
+  uint64_t least = survey->occupied + pond_partition_fresh_size(request->partition, size);
+  if (survey->longest_run >= size) least = pond_min(least, room);
+  /* What it would have to hold as things are. Memory that the request would wait for is no
+   * obstacle, unless it fails for want of just that: then it could not wait after all. */
+  uint64_t needed = least + survey->blocked - survey->occupied;
+  if (request->never_wait || request->is_captured || needed <= room)
+    needed = least + survey->in_use - survey->occupied;
+
+  verdict->requested_bytes = request->requested;
+  verdict->cause = cause_of(request, verdict, needed);
+  verdict->shortfall_bytes =
+      pond_max(pond_excess(needed, room), 1) + pond_excess(request->requested, size);
+  verdict->remedy = remedy_for(verdict, least, room);
+}
+
+static void blame_quota(const pond_quota_t *quota, pond_verdict_t *verdict) {
+  verdict->cause = POND_CAUSE_LIMIT;
+  verdict->remedy = POND_REMEDY_RAISE_LIMIT;
+  verdict->limit_bytes = quota->limit_bytes;
+  verdict->shortfall_bytes = quota->live_bytes + verdict->requested_bytes - quota->limit_bytes;
+}
+
+void pond_explain_may_unlock(pond_pool_t *pool, const pond_request_t *request) {
+  pond_verdict_t *verdict = &pond_thread()->last_verdict;
+  pond_driver_facts_t facts = {.can_fence = pond_can_fence_may_unlock(&pool->order)};
+  facts.knows_memory_left =
+      pond_memory_left_may_unlock(&pool->supply, request->partition, &facts.memory_left);
+  pond_caches_drain(&pool->caches);
+  pond_survey_t survey = pond_account(&pool->supply, request->partition, &facts, verdict);
+  if (pool->supply.headroom.yields) verdict->headroom_bytes = 0;
+  judge(request, &survey, verdict);
+  bool is_over_quota = !pond_quota_has_room(request->quota, request->requested);
+  if (is_over_quota) blame_quota(request->quota, verdict);
+  pond_error_set(
+      "%s%s%s%s", pond_verdict_summary(verdict).text,
+      is_over_quota ? " That limit is the library's own setting, for its own blocks." : "",
+      pond_device_is(pool->device, POND_DEVICE_CAPTURING)
+          ? " Nothing can be given back to the device during a capture."
+          : "",
+      request->refusal);
+}
+
+pond_status_t pond_last_verdict(pond_verdict_t *verdict) {
+  POND_REQUIRE(verdict);
+  const pond_verdict_t *last = &pond_thread()->last_verdict;
+  if (!last->cause)
+    return POND_FAIL(POND_NOT_FOUND, "No request of this thread's has run out of memory.");
+  return POND_RESULT_WRITE(verdict, last);
+}
+
+/* ---- At any time ---- */
+
+/* Enters the pool, and brings it to a state in which every range can be told for what it is. */
+static pond_driver_facts_t enter_for_account(pond_pool_t *pool) {
+  pond_device_clean_up(pool->device);
+  pond_pool_enter(pool);
+  pond_driver_facts_t facts = {.can_fence = pond_can_fence_may_unlock(&pool->order)};
+  pond_caches_drain(&pool->caches);
+  pond_order_ask_may_unlock(&pool->order); /* if that fails, more counts as pending */
+  pond_quiesce_may_unlock(&pool->lock, POND_NEVER);
+  facts.knows_memory_left =
+      pond_memory_left_may_unlock(&pool->supply, &pool->partition, &facts.memory_left);
+  pond_quiesce_may_unlock(&pool->lock, POND_NEVER);
+  pond_caches_drain(&pool->caches); /* other threads may have turned them on again */
+  pond_order_sweep(&pool->order, NULL);
+  return facts;
+}
+
+pond_status_t pond_pool_explain(pond_pool_t *pool, pond_verdict_t *verdict) {
+  POND_REQUIRE(pool);
+  POND_REQUIRE(verdict);
+  pond_verdict_t ours;
+  pond_driver_facts_t facts = enter_for_account(pool);
+  pond_account(&pool->supply, &pool->partition, &facts, &ours);
+  pond_pool_leave(pool);
+  return POND_RESULT_WRITE(verdict, &ours);
+}
+
+pond_status_t pond_pool_list(pond_pool_t *pool,
+                             void (*visit)(const pond_range_info_t *info, void *arg), void *arg) {
+  POND_REQUIRE(pool);
+  POND_REQUIRE(visit);
+  bool can_fence = enter_for_account(pool).can_fence;
+  size_t count = pond_account_ranges(&pool->order, can_fence, NULL);
+  pond_range_info_t *list = pond_heap_alloc((count + 1) * sizeof *list);
+  if (list) pond_account_ranges(&pool->order, can_fence, list);
+  pond_pool_leave(pool);
+  if (!list) return POND_OUT_OF_MEMORY;
+  for (size_t i = 0; i < count; i++) visit(&list[i], arg);
+  pond_heap_free(list);
+  return POND_OK;
+}

@@ -1,0 +1,23 @@
+/* Reserving addresses for the arenas of pages, and giving them back. */
+#ifndef POND_POOL_SUPPLY_ADDRESSES_H
+#define POND_POOL_SUPPLY_ADDRESSES_H
+
+#include "pool/supply/supply.h"
+
+/* Reservations are huge, so threads make them one at a time. This waits for the one that is being
+ * made, which may be all that the caller needs too, and says whether there was one. */
+bool pond_addresses_await_may_unlock(pond_supply_t *supply);
+
+/* Adds a reservation that is one hole of at least `size` bytes. */
+pond_status_t pond_addresses_reserve_may_unlock(pond_supply_t *supply, pond_arena_t *arena,
+                                                uint64_t size);
+
+/* Gives back the reservations that are nothing but a hole, and with the last segment the records
+ * and the bins.
+ */
+void pond_addresses_trim_may_unlock(pond_supply_t *supply, pond_partition_t *partition);
+
+/* Gives back every reservation, whatever is in it, and forgets every region. Call it unlocked. */
+void pond_addresses_clear(pond_segments_t *segments);
+
+#endif

@@ -1,0 +1,137 @@
+#include "pool/supply/pages.h"
+
+#include "base/status.h"
+#include "source/pages.h"
+
+static pond_source_t *source_of(const pond_range_t *range) {
+  return pond_claim_partition(range)->source;
+}
+
+void pond_claim_announce(const pond_range_t *range) {
+  pond_source_announce(source_of(range), range->address, range->size, range->segment->page_size);
+}
+
+void pond_claim_withdraw(const pond_range_t *range) {
+  pond_source_withdraw(source_of(range), range->address, range->size, range->segment->page_size);
+}
+
+/* Notes that a claimed range has been unmapped. */
+static void make_absent(pond_order_t *order, pond_range_t *range) {
+  pond_claim_assign(order, range, pond_nobody(order), 0);
+  range->residency = POND_ABSENT;
+}
+
+/* ---- Batches ---- */
+
+/* The smallest ranges go first, since they are the least likely to serve a request in place. */
+pond_status_t pond_page_batch_gather(pond_page_batch_t *batch, pond_order_t *order,
+                                     const pond_bins_t *bins, uint64_t goal,
+                                     const pond_owner_t *follower) {
+  pond_range_t *range = pond_bins_next_movable(bins, NULL);
+  for (pond_range_t *next; range && batch->bytes < goal; range = next) {
+    next = pond_bins_next_movable(bins, range);
+    bool can_have = follower ? pond_range_can_be_followed(order, range, follower)
+                             : pond_range_is_finished(order, range);
+    if (!can_have) continue;
+
+    uint64_t to = pond_round_down(pond_range_end(range), bins->page_size);
+    uint64_t available = pond_whole_pages(range->address, to, bins->page_size);
+    uint64_t size = pond_round_up(pond_min(available, goal - batch->bytes), bins->page_size);
+    pond_range_t *pages = pond_claim(order, range, to - size, to);
+    if (!pages) return POND_OUT_OF_MEMORY;
+    pages->link = batch->ranges;
+    batch->ranges = pages;
+    batch->bytes += size;
+  }
+  return POND_OK;
+}
+
+pond_status_t pond_page_batch_release(pond_page_batch_t *batch) {
+  for (const pond_range_t *range = batch->ranges; range; range = range->link) {
+    pond_claim_withdraw(range);
+    pond_status_t status = pond_source_unmap(source_of(range), range->address, range->size);
+    if (status != POND_OK) {
+      pond_claim_announce(range);
+      return status;
+    }
+    pond_source_destroy_pages(source_of(range), range->segment->page_size, pond_claim_pages(range),
+                              pond_claim_page_count(range));
+    batch->released++;
+  }
+  return POND_OK;
+}
+
+void pond_page_batch_end(pond_page_batch_t *batch, pond_supply_t *supply) {
+  for (pond_range_t *range = batch->ranges; batch->released; range = range->link) {
+    pond_supply_note_return(supply, pond_claim_partition(range), range->size);
+    make_absent(supply->order, range);
+    batch->released--;
+  }
+  pond_claims_return(supply->order, batch->ranges);
+  *batch = (pond_page_batch_t){0};
+}
+
+/* ---- Retiring addresses ---- */
+
+void pond_retire(pond_supply_t *supply, pond_range_t *range, bool is_announced) {
+  POND_ASSERT(range->state == POND_RANGE_CLAIMED);
+  range->is_announced = is_announced;
+  range->link = supply->retiring;
+  supply->retiring = range;
+  if (pond_range_is_finished(supply->order, range)) supply->some_are_retired = true;
+}
+
+/* Takes those whose work has ended off the list, as a list of their own. */
+static pond_range_t *take_retired(pond_supply_t *supply) {
+  supply->some_are_retired = false;
+  supply->advances_seen = supply->order->advances;
+  pond_range_t *retired = NULL;
+  for (pond_range_t **link = &supply->retiring; *link;) {
+    pond_range_t *range = *link;
+    if (pond_range_is_finished(supply->order, range)) {
+      *link = range->link;
+      range->link = retired;
+      retired = range;
+    } else {
+      link = &range->link;
+    }
+  }
+  return retired;
+}
+
+/* If one cannot be unmapped, it and those after it go back on the list. */
+static pond_status_t unmap_may_unlock(pond_supply_t *supply, pond_range_t *retired) {
+  pond_status_t status = POND_OK;
+  pond_range_t *failed = retired;
+  pond_unlock_as_busy(supply->lock);
+  for (; failed; failed = failed->link) {
+    if (failed->is_announced) pond_claim_withdraw(failed);
+    status = pond_source_unmap(source_of(failed), failed->address, failed->size);
+    if (status != POND_OK) break;
+  }
+  pond_relock_after_busy(supply->lock);
+
+  pond_range_t *range = retired;
+  for (pond_range_t *next; range != failed; range = next) {
+    next = range->link;
+    make_absent(supply->order, range);
+    pond_claim_return(supply->order, range);
+  }
+  for (pond_range_t *next; range; range = next) {
+    next = range->link;
+    pond_retire(supply, range, range->is_announced && range != failed);
+  }
+  return status;
+}
+
+pond_status_t pond_unmap_retired_may_unlock(pond_supply_t *supply) {
+  POND_ASSERT_HELD(&supply->lock->mutex);
+  bool has_news = supply->some_are_retired || supply->advances_seen != supply->order->advances;
+  if (!supply->retiring || !has_news) return POND_OK;
+  pond_source_t *source = source_of(supply->retiring);
+  if (!pond_source_try_begin_unmap(source)) return POND_OK;
+  pond_range_t *retired = take_retired(supply);
+  pond_status_t status = retired ? unmap_may_unlock(supply, retired) : POND_OK;
+  pond_source_end_unmap(source);
+  return status;
+}

@@ -1,0 +1,41 @@
+/* Idle pages: claiming them, giving them back to the source, and retiring their old addresses. */
+#ifndef POND_POOL_SUPPLY_PAGES_H
+#define POND_POOL_SUPPLY_PAGES_H
+
+#include "pool/supply/supply.h"
+
+/* Claimed ranges of whole pages. */
+typedef struct {
+  pond_range_t *ranges;
+  uint64_t bytes;
+  size_t released; /* how many of them, from the first on, the source has taken back */
+} pond_page_batch_t;
+
+/* Claims pages from `bins` until the batch has `goal` bytes, or less than a page more. It takes
+ * those whose work has finished and, given a `follower`, those whose work that can be ordered
+ * after. */
+pond_status_t pond_page_batch_gather(pond_page_batch_t *batch, pond_order_t *order,
+                                     const pond_bins_t *bins, uint64_t goal,
+                                     const pond_owner_t *follower);
+
+/* Gives a batch of finished pages back to the source. Call it as a busy thread, after
+ * pond_source_try_begin_unmap(). */
+pond_status_t pond_page_batch_release(pond_page_batch_t *batch);
+
+/* Ends the batch's claims: the ranges that were released become holes, and the others idle again.
+ */
+void pond_page_batch_end(pond_page_batch_t *batch, pond_supply_t *supply);
+
+/* Tell the source's visitors that a claimed range's pages have become usable, or are about to stop
+ * being so. Call them as a busy thread. */
+void pond_claim_announce(const pond_range_t *range);
+void pond_claim_withdraw(const pond_range_t *range);
+
+/* Takes claimed addresses whose pages now belong elsewhere, to unmap when their work has ended. If
+ * they are still announced, the visitors are told then. */
+void pond_retire(pond_supply_t *supply, pond_range_t *range, bool is_announced);
+
+/* Makes holes of the retiring addresses whose work has ended. */
+pond_status_t pond_unmap_retired_may_unlock(pond_supply_t *supply);
+
+#endif

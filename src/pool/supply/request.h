@@ -1,0 +1,105 @@
+/* A request that the fast path could not serve. */
+#ifndef POND_POOL_SUPPLY_REQUEST_H
+#define POND_POOL_SUPPLY_REQUEST_H
+
+#include "pool/partition/block.h"
+
+/* How far a request may go to find pages for a placement. Each includes those before it. */
+typedef enum {
+  POND_EFFORT_THRIFTY,  /* new pages within the growth budget, and moved ones that need no wait */
+  POND_EFFORT_GROWING,  /* pages of other sizes traded in, and new ones up to the ceiling */
+  POND_EFFORT_ORDERING, /* other streams' pending memory, for which the stream is made to wait */
+} pond_effort_t;
+
+/* How many bytes one hooked library has live, and may have. The pool's lock guards it. */
+typedef struct {
+  uint64_t live_bytes;
+  uint64_t limit_bytes; /* 0 if there is none */
+} pond_quota_t;
+
+static inline bool pond_quota_has_room(const pond_quota_t *quota, uint64_t size) {
+  return !quota || !quota->limit_bytes ||
+         size <= pond_excess(quota->limit_bytes, quota->live_bytes);
+}
+
+typedef struct {
+  /* What the caller asks for. */
+  uint64_t requested, alignment;
+  pond_label_t label;
+  pond_stream_t *stream;
+  pond_quota_t *quota; /* a hook's request has one, and no other does */
+  bool zeroed, never_wait;
+  bool for_any_stream; /* only memory whose work has finished will do */
+  bool is_optional;    /* the caller can do without, so a refusal is not a failure of the pool's */
+
+  /* What that means for the pool. */
+  pond_partition_t *partition;
+  uint64_t guard; /* bytes after the block, for finding overruns */
+  uint64_t size;  /* rounded to the partition's alignment, with the guard */
+  bool is_captured;
+  /* The owner that stands for the stream, or for its capture. The request holds a reference. */
+  pond_owner_t *user;
+  /* The owner whose pending memory it can have without waiting: the user, or else nobody. */
+  pond_owner_t *follows;
+
+  /* What the search has learnt, and how far it has come. */
+  uint64_t ceiling;  /* the partition's, or less once the device has refused memory */
+  bool no_mapping;   /* the source had the pages, but no room to map them */
+  bool no_addresses; /* the source refused a reservation */
+  char refusal[160]; /* the source's own words on what it refused, after a space */
+  pond_effort_t effort;
+  bool is_last_resort; /* it would fail if it left the room that is only preferred */
+  bool needs_retry;    /* something has changed, so that another pass may succeed */
+  bool found_no_room;  /* every way has been tried */
+  /* By size class, the bytes of new pages that the last placement called for. */
+  uint64_t lacking[POND_SIZE_CLASSES];
+
+  /* The result: a claimed range of `size` bytes, whose owner is nobody or the one that the request
+   * follows. The addresses [zero_from, zero_to) are known to be zero. */
+  pond_range_t *block;
+  uint64_t zero_from, zero_to;
+} pond_request_t;
+
+static inline bool pond_request_is_hooked(const pond_request_t *request) {
+  return request->quota != NULL;
+}
+
+/* Whether this pass is at its end, with a block or without. */
+static inline bool pond_request_pass_is_over(const pond_request_t *request) {
+  return request->block || request->needs_retry;
+}
+
+/* The peak of live bytes, once the request has been served. */
+static inline uint64_t pond_request_peak(const pond_request_t *request) {
+  const pond_usage_t *usage = &request->partition->usage;
+  return pond_max(pond_max(usage->peak, usage->earlier_peak),
+                  usage->live_bytes + request->requested);
+}
+
+/* The *growth budget* is how much a partition may hold before a request takes memory from elsewhere
+ * in it. This gives the request's own, from the `usual` one. Unmapping can wait for the whole
+ * device, which a hooked library's own allocator does only when it is out of room. So a hook's
+ * request grows the pool for as long as it can. */
+static inline uint64_t pond_request_budget(const pond_request_t *request, uint64_t usual) {
+  if (request->is_last_resort) return 0;
+  return pond_request_is_hooked(request) ? UINT64_MAX : usual;
+}
+
+/* The size of an idle range that is sure to hold the request, wherever that range starts. */
+static inline uint64_t pond_request_span(const pond_request_t *request) {
+  return request->size + request->alignment - request->partition->alignment;
+}
+
+/* Sets `request->block` in an idle range that holds it. */
+static inline pond_status_t pond_request_take(pond_request_t *request, pond_range_t *range) {
+  pond_order_t *order = request->partition->order;
+  if (!pond_owner_make_bins(order, request->user, pond_arena_of(order->index, range)))
+    return POND_OUT_OF_MEMORY;
+  uint64_t address = pond_round_up(range->address, request->alignment);
+  request->block = pond_claim(order, range, address, address + request->size);
+  if (!request->block) return POND_OUT_OF_MEMORY;
+  if (request->block->is_zero) request->zero_to = UINT64_MAX;
+  return POND_OK;
+}
+
+#endif

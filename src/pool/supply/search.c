@@ -1,0 +1,173 @@
+#include "pool/supply/search.h"
+
+#include "base/status.h"
+#include "pool/order/poll.h"
+#include "pool/supply/addresses.h"
+#include "pool/supply/assemble.h"
+#include "pool/supply/headroom.h"
+#include "pool/supply/pages.h"
+#include "pool/supply/regions.h"
+
+#define EVERY_RANGE SIZE_MAX /* as a number of probes */
+
+/* ---- Idle ranges as they are ---- */
+
+static pond_status_t take_from_arena(pond_request_t *request, const pond_arena_t *arena,
+                                     size_t max_probes) {
+  const pond_owner_t *owners[] = {request->follows, pond_nobody(request->partition->order)};
+  pond_range_t *range = NULL;
+  for (size_t i = 0; i < 2 && !range; i++) {
+    range = pond_bins_find_aligned(owners[i]->bins[arena->number], request->size,
+                                   request->alignment, pond_request_span(request), max_probes);
+  }
+  if (!range) return POND_OK;
+  bool is_wasteful = range->size - request->size > request->partition->most_surplus;
+  return is_wasteful && max_probes != EVERY_RANGE ? POND_OK : pond_request_take(request, range);
+}
+
+static pond_status_t take_from_family(pond_request_t *request, const pond_arena_t *family,
+                                      uint64_t size, size_t max_probes) {
+  for (unsigned size_class = pond_size_class(family, size) + 1;
+       size_class-- > 0 && !pond_request_pass_is_over(request);) {
+    POND_TRY(take_from_arena(request, &family[size_class], max_probes));
+  }
+  return POND_OK;
+}
+
+/* From the arena for blocks of `size` bytes down, in each family. */
+static pond_status_t take_idle(pond_request_t *request, uint64_t size, size_t max_probes) {
+  const pond_partition_t *partition = request->partition;
+  if (partition->passes_through) return POND_OK;
+  if (pond_partition_uses_pages(partition))
+    POND_TRY(take_from_family(request, partition->paged, size, max_probes));
+  if (partition->region_count)
+    POND_TRY(take_from_family(request, partition->regions, size, max_probes));
+  return POND_OK;
+}
+
+pond_status_t pond_search_idle(pond_request_t *request) {
+  return take_idle(request, request->size, POND_BIN_PROBES);
+}
+
+/* ---- Placements. All of these may unlock. ---- */
+
+/* Chooses a placement, in new addresses if there is none in the old. */
+static pond_status_t place(pond_supply_t *supply, pond_request_t *request, pond_arena_t *arena,
+                           pond_placement_t *out_placement) {
+  do {
+    *out_placement = pond_placement_choose(request, arena);
+    if (out_placement->first || request->no_addresses) return POND_OK;
+  } while (pond_addresses_await_may_unlock(supply));
+  uint64_t slack = pond_excess(request->alignment, arena->page_size);
+  pond_status_t status = pond_addresses_reserve_may_unlock(supply, arena, request->size + slack);
+  request->no_addresses = status == POND_OUT_OF_MEMORY;
+  if (status == POND_OK) *out_placement = pond_placement_choose(request, arena);
+  return request->no_addresses ? POND_OK : status;
+}
+
+static pond_status_t build_in(pond_supply_t *supply, pond_request_t *request, unsigned size_class) {
+  pond_partition_t *partition = request->partition;
+  pond_placement_t placement;
+  POND_TRY(place(supply, request, &partition->paged[size_class], &placement));
+  /* The limit may have been lowered while the lock was dropped for addresses. */
+  request->ceiling = pond_min(request->ceiling, pond_limit_ceiling(&partition->limit));
+  return placement.first ? pond_assemble_may_unlock(supply, request, placement) : POND_OK;
+}
+
+static pond_status_t build(pond_supply_t *supply, pond_request_t *request, pond_effort_t effort) {
+  request->effort = effort;
+  unsigned own = pond_size_class(request->partition->paged, request->size);
+  /* The small arena has nothing more to offer a medium block: their pages are the same. */
+  unsigned lowest = own == POND_SMALL ? POND_SMALL : POND_MEDIUM;
+  for (unsigned size_class = own + 1;
+       size_class-- > lowest && !pond_request_pass_is_over(request);) {
+    POND_TRY(build_in(supply, request, size_class));
+  }
+  return POND_OK;
+}
+
+/* Pages that the stream's own work still uses cannot be traded in for those of another size. So a
+ * stream that is behind grows where its idle pages already cover the most. */
+static pond_status_t build_where_least_lacks(pond_supply_t *supply, pond_request_t *request) {
+  if (pond_request_pass_is_over(request) || !pond_owner_is_awaited(request->follows))
+    return POND_OK;
+  unsigned own = pond_size_class(request->partition->paged, request->size), best = own;
+  for (unsigned size_class = own; size_class-- > POND_MEDIUM;) {
+    if (request->lacking[size_class] < request->lacking[best]) best = size_class;
+  }
+  request->effort = POND_EFFORT_GROWING;
+  return best == own ? POND_OK : build_in(supply, request, best);
+}
+
+/* Takes idle ranges that adjoin in a region, but have different owners. */
+static pond_status_t join_in_regions(pond_supply_t *supply, pond_request_t *request, uint64_t size,
+                                     pond_effort_t effort) {
+  const pond_partition_t *partition = request->partition;
+  if (!partition->region_count || !supply->order->tracks_positions || partition->passes_through)
+    return POND_OK;
+  request->effort = effort;
+  for (unsigned size_class = pond_size_class(partition->regions, size) + 1;
+       size_class-- > 0 && !pond_request_pass_is_over(request);) {
+    pond_placement_t placement = pond_placement_choose(request, &partition->regions[size_class]);
+    if (placement.first) POND_TRY(pond_assemble_may_unlock(supply, request, placement));
+  }
+  return POND_OK;
+}
+
+/* ---- A pass ---- */
+
+/* A stream that is the calling thread does its waiting in step 6. So does one that a capture keeps
+ * from waiting for others. */
+static bool stream_can_wait(const pond_order_t *order, const pond_request_t *request) {
+  if (request->never_wait || request->is_captured || pond_request_is_hooked(request)) return false;
+  return order->tracks_positions && request->follows != pond_nobody(order) &&
+         atomic_load(&request->follows->timeline->suspended_from) == UINT64_MAX;
+}
+
+/* The most that the partition may hold for this request. A library's quota is of its live bytes,
+ * but it would rather not have the pool hold more than that for it either. */
+static uint64_t room_for(pond_supply_t *supply, const pond_request_t *request) {
+  const pond_partition_t *partition = request->partition;
+  if (request->is_last_resort && supply->headroom.yields)
+    return pond_limit_ceiling(&partition->limit);
+  uint64_t room = pond_room_may_unlock(supply, partition);
+  const pond_quota_t *quota = request->quota;
+  if (request->is_last_resort || !quota || !quota->limit_bytes) return room;
+  uint64_t of_others = pond_excess(partition->usage.live_bytes, quota->live_bytes);
+  return pond_min(room, of_others + pond_min(quota->limit_bytes, POND_LARGEST_REQUEST));
+}
+
+/* The driver is asked first, so that the steps themselves see the pool at one instant. They drop
+ * the lock only to change its memory. */
+pond_status_t pond_search_pass_may_unlock(pond_supply_t *supply, pond_request_t *request) {
+  pond_order_t *order = supply->order;
+  pond_partition_t *partition = request->partition;
+  POND_TRY(pond_order_poll_may_unlock(order, order->tracks_positions ? NULL : request->follows));
+  POND_TRY(pond_unmap_retired_may_unlock(supply));
+  request->ceiling = pond_min(request->ceiling, room_for(supply, request));
+  uint64_t ceiling = pond_limit_ceiling(&partition->limit);
+  if (request->requested > pond_excess(ceiling, partition->usage.live_bytes)) return POND_OK;
+  pond_partition_open_arenas(partition, pond_min(pond_request_peak(request), request->ceiling));
+
+  bool uses_pages = pond_partition_uses_pages(partition);
+  POND_TRY(pond_search_idle(request));
+  if (uses_pages) {
+    POND_TRY(build(supply, request, POND_EFFORT_THRIFTY));
+    POND_TRY(build_where_least_lacks(supply, request));
+    POND_TRY(build(supply, request, POND_EFFORT_GROWING));
+  }
+  if (partition->most_surplus == UINT64_MAX)
+    POND_TRY(join_in_regions(supply, request, request->size, POND_EFFORT_THRIFTY));
+  if (!pond_request_pass_is_over(request) && (!uses_pages || request->no_addresses))
+    POND_TRY(pond_regions_grow_may_unlock(supply, request));
+  POND_TRY(take_idle(request, request->size, EVERY_RANGE));
+  POND_TRY(join_in_regions(supply, request, request->size, POND_EFFORT_THRIFTY));
+  if (!stream_can_wait(order, request)) return POND_OK;
+  if (uses_pages) POND_TRY(build(supply, request, POND_EFFORT_ORDERING));
+  return join_in_regions(supply, request, request->size, POND_EFFORT_ORDERING);
+}
+
+pond_status_t pond_search_any_arena_may_unlock(pond_supply_t *supply, pond_request_t *request) {
+  POND_TRY(take_idle(request, UINT64_MAX, EVERY_RANGE));
+  return join_in_regions(supply, request, UINT64_MAX, POND_EFFORT_THRIFTY);
+}

@@ -1,0 +1,66 @@
+/* The supply of pages: all that passes between a pool's partitions and their sources.
+ *
+ *   search.c      the ways to find memory for a request that need no waiting, cheapest first
+ *   placement.c   choosing the addresses for a block that needs pages
+ *   assemble.c    putting new and moved pages there
+ *   addresses.c   reserving addresses, and giving them back
+ *   pages.c       claiming idle pages in batches, to move them or give them back
+ *   regions.c     growing and shrinking by plain regions instead
+ *   shrink.c      giving idle memory back
+ *   survey.c      counting what waiting could free, and waiting for it
+ *   headroom.c    leaving part of a GPU to others
+ */
+#ifndef POND_POOL_SUPPLY_SUPPLY_H
+#define POND_POOL_SUPPLY_SUPPLY_H
+
+#include "pool/partition/partition.h"
+
+/* The part of a GPU that is left to those who allocate outside the pool. */
+typedef struct {
+  uint64_t bytes;
+  bool yields;         /* to a request that would fail otherwise */
+  uint64_t checked_at; /* in milliseconds, when a hook's request last looked at it */
+  uint64_t least_left; /* what the device had left when the headroom last could not be restored */
+} pond_headroom_t;
+
+typedef struct {
+  pond_headroom_t headroom;
+  pond_pool_lock_t *lock;
+  pond_index_t *index;
+  pond_order_t *order;
+
+  /* The old addresses of moved pages, which stay mapped until the work on them has ended. */
+  pond_range_t *retiring;
+  bool some_are_retired;  /* one of those was finished when it joined them */
+  uint64_t advances_seen; /* the order's count when they were last looked at */
+
+  bool is_reserving;   /* a thread is asking for addresses */
+  uint64_t refused_at; /* committed bytes beyond which the device last had no room */
+
+  uint64_t returns; /* how many of the device's `returns` were this pool's */
+  uint64_t moved_bytes, stream_waits, thread_waits;
+} pond_supply_t;
+
+static inline void pond_supply_init(pond_supply_t *supply, pond_order_t *order) {
+  *supply = (pond_supply_t){.headroom.least_left = UINT64_MAX,
+                            .lock = order->lock,
+                            .index = order->index,
+                            .order = order,
+                            .refused_at = UINT64_MAX};
+}
+
+/* The source has given memory that the partition was charged for. */
+static inline void pond_supply_note_growth(pond_supply_t *supply, pond_partition_t *partition) {
+  pond_limit_note_peak(&partition->limit);
+  if (partition->limit.committed > supply->refused_at) supply->refused_at = UINT64_MAX;
+}
+
+/* The source has taken memory back. */
+static inline void pond_supply_note_return(pond_supply_t *supply, pond_partition_t *partition,
+                                           uint64_t bytes) {
+  pond_limit_refund(&partition->limit, bytes);
+  supply->returns++;
+  atomic_fetch_add(&supply->order->device->returns, 1);
+}
+
+#endif
