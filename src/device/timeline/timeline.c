@@ -6,7 +6,7 @@
 
 /* ---- The device's list and map ---- */
 
-static pond_timeline_t *find(pond_device_t *device, uint64_t id) {
+static pond_timeline_t *find_by_id(pond_device_t *device, uint64_t id) {
   POND_ASSERT_HELD(&device->lock);
   uint64_t hash = pond_hash_number(id);
   for (pond_map_node_t *node = NULL;
@@ -39,7 +39,7 @@ static void unlist(pond_timeline_t *timeline) {
 
 pond_timeline_t *pond_timeline_find(pond_device_t *device, uint64_t id) {
   pond_lock(&device->lock);
-  pond_timeline_t *timeline = find(device, id);
+  pond_timeline_t *timeline = find_by_id(device, id);
   if (timeline) pond_timeline_retain(timeline);
   pond_unlock(&device->lock);
   return timeline;
@@ -82,7 +82,7 @@ pond_status_t pond_timeline_acquire(pond_device_t *device, void *native,
   uint64_t id = POND_DEFAULT_STREAM_ID;
   if (native) POND_TRY(device->ops->stream_identify(device, native, &id));
   pond_lock(&device->lock);
-  pond_timeline_t *known = find(device, id), *fresh = NULL;
+  pond_timeline_t *known = find_by_id(device, id), *fresh = NULL;
   if (known) {
     pond_timeline_retain(known);
   } else if (pond_map_reserve(&device->timelines_by_id, 1)) {

@@ -38,7 +38,7 @@ static uint64_t thread_of(const void *handle) {
   return handle == POND_GPU_STREAM_PER_THREAD ? pond_thread_serial() : 0;
 }
 
-static stream_t *find(const pond_hip_t *hip, const void *handle) {
+static stream_t *find_by_handle(const pond_hip_t *hip, const void *handle) {
   POND_ASSERT_HELD(&hip->gpu.lock);
   uint64_t thread = thread_of(handle);
   stream_t *stream = hip->streams;
@@ -86,7 +86,7 @@ pond_status_t pond_hip_stream_create(pond_device_t *device, void **out_stream) {
 
 void pond_hip_stream_destroy(pond_device_t *device, void *stream) {
   pond_lock(&pond_gpu_of(device)->lock);
-  find(hip_of(device), stream)->in_use = false;
+  find_by_handle(hip_of(device), stream)->in_use = false;
   pond_unlock(&pond_gpu_of(device)->lock);
 }
 
@@ -99,7 +99,7 @@ static pond_status_t identify(pond_hip_t *hip, void *handle, uint64_t *out_id) {
     return POND_FAIL(POND_INVALID_ARGUMENT, "Stream %p is not of %s.", handle,
                      gpu->device.traits.name);
   }
-  stream_t *stream = find(hip, handle);
+  stream_t *stream = find_by_handle(hip, handle);
   if (!stream) {
     stream = pond_heap_alloc(sizeof *stream);
     if (!stream) return POND_OUT_OF_MEMORY;
@@ -134,7 +134,7 @@ void pond_hip_stream_forget(pond_device_t *device, uint64_t id) {
 static pond_status_t record(pond_hip_t *hip, void *event, void *handle) {
   pond_gpu_t *gpu = &hip->gpu;
   POND_TRY(pond_gpu_check_not_capturing(gpu, handle));
-  stream_t *stream = find(hip, handle);
+  stream_t *stream = find_by_handle(hip, handle);
   if (!stream || stream->ours) return POND_GPU_CALL(gpu, event_record, event, handle);
   if (!stream->relay) POND_TRY(take_own(hip, &stream->relay));
   if (!stream->relayed) {
