@@ -38,7 +38,7 @@ def add_failure(stage: Stage, name: str, ended: Ended) -> None:
     module = re.search(r"No module named '(?!millpond')\w+'", ended.output)
     if ended.status and module:
         stage.add(name, "skipped", module[0])
-    elif ended.status and (dump := re.search(r"Timeout \(\d+:.*?\)!", ended.output)):
+    elif ended.status and (dump := re.search(r"Still running after \S+ s", ended.output)):
         stage.add(name, "hung", dump[0], output=ended.output[dump.start() :][:6000])
     elif (
         ended.status and stage.setting.hardware["count"] < 2 and NO_SECOND_GPU.search(ended.output)

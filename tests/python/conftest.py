@@ -9,19 +9,28 @@ import sys
 import textwrap
 from pathlib import Path
 
+import hangs
 import pytest
 
 BUILD = Path(os.environ.get("MILLPOND_BUILD", "build/test")).absolute()
 ON_REAL_GPU = bool(os.environ.get("MILLPOND_REAL_GPU"))
 PRELUDE = "import gc, millpond, pytest\nMIB = 1 << 20\n"
-if seconds := os.environ.get("MILLPOND_HANG_SECONDS"):  # then a test that hangs shows where
-    PRELUDE += f"import faulthandler\nfaulthandler.dump_traceback_later({seconds}, exit=True)\n"
+HANG_SECONDS = float(os.environ.get("MILLPOND_HANG_SECONDS", 180))
 
 
-def run(*command, status=0, **options):
-    result = subprocess.run(
-        [*map(str, command)], capture_output=True, text=True, timeout=600, **options
-    )
+def run(*command, status=0, input=None, seconds=HANG_SECONDS, **options):
+    """Runs a program, and fails the test if it hangs or ends with another status."""
+    words = [*map(str, command)]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(words, text=True, **pipes | options) as process:
+        try:
+            output = process.communicate(input, timeout=seconds)
+        except subprocess.TimeoutExpired:
+            report = hangs.end(process, debugger=not ON_REAL_GPU)
+            pytest.fail(f"Still running after {seconds:g} s: {words}\n{report}", pytrace=False)
+        finally:
+            process.kill()
+    result = subprocess.CompletedProcess(words, process.returncode, *output)
     missing = re.search(r"No module named '\w+'", result.stderr)
     if result.returncode != status and missing and ON_REAL_GPU:  # whose machine has what it has
         pytest.skip(missing[0])
@@ -68,6 +77,7 @@ def call_apart(function, folder, launcher=(), **arguments):
 
 
 def pytest_configure(config):
+    os.environ["PYTHONFAULTHANDLER"] = "1"  # so that a program that hangs or crashes shows where
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored
     config.addinivalue_line("markers", "apart: runs in a process of its own")
     config.addinivalue_line("markers", "gpu(capacity): the same, over the double or a real GPU")

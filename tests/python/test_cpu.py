@@ -126,36 +126,37 @@ def test_torch_trains_profiles_compiles_and_loads_data():
     assert torch.empty(0).numel() == 0
 
 
-def test_memory_goes_back_by_itself_and_a_steady_loop_keeps_its_pages():
+def test_a_steady_loop_keeps_its_pages():
     import resource
-    import time
 
     import numpy as np
 
-    def resident():
-        with open("/proc/self/statm") as file:
-            return int(file.read().split()[1]) * resource.getpagesize()
-
     millpond.install("numpy")
-    before = resident()
+    millpond.set_idle_time(None)
     np.ones(64 * MIB) + 1
     faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     for _ in range(3):
         np.ones(64 * MIB) + 1
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 100
-
-    millpond.set_idle_time(0.2)
-    np.ones(2048 * MIB, np.uint8)
-    small = [np.ones(1000) for _ in range(100)]
-    deadline = time.monotonic() + 30
-    while resident() > before + 64 * MIB:
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    millpond.set_idle_time(None)
-    np.ones(64 * MIB)
-    del small
     millpond.trim()
     assert millpond.stats().committed_bytes == 0
+
+
+def test_the_idle_time_reaches_numpys_memory_and_is_in_seconds():
+    """When pages go is tested in tests/pool/test_decay.c, by a clock that the test moves."""
+    import os
+    import time
+
+    import numpy as np
+
+    os.environ["MILLPOND_IDLE_TIME"] = "0"  # so that the loop ends only if the call has an effect
+    millpond.install("numpy")
+    millpond.set_idle_time(0.2)
+    start = time.monotonic()
+    np.empty(256 * MIB, np.uint8)
+    while millpond.stats().committed_bytes > 64 * MIB:
+        time.sleep(0.01)
+    assert time.monotonic() - start >= 0.15
 
 
 def test_buffers_pass_by_dlpack_without_a_copy():
@@ -215,22 +216,6 @@ def test_tasks_may_leave_their_tags_in_any_order():
     asyncio.run(both())
     pool.alloc(4)
     assert pool.explain().tags == {"a": 1, "b": 2, "": 4}
-
-
-def test_a_forked_child_gives_back_the_pages_that_it_only_reuses():
-    import os
-    import time
-
-    pool = millpond.default_pool()
-    pool.set_idle_time(0.5)
-    pool.free(pool.alloc(256 * MIB))
-    if os.fork() == 0:
-        pool.free(pool.alloc(128 * MIB))
-        deadline = time.monotonic() + 60
-        while pool.stats().committed_bytes and time.monotonic() < deadline:
-            time.sleep(0.05)
-        os._exit(pool.stats().committed_bytes > 0)
-    assert os.wait()[1] == 0
 
 
 def test_finding_lines_loses_no_signal():

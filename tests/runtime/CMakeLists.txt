@@ -8,5 +8,6 @@ foreach(topic defaults host_memory scopes size)
   millpond_test(${topic} test_${topic}.c)
   target_link_libraries(${topic}_test PRIVATE millpond_support)
 endforeach()
+target_link_libraries(defaults_test PRIVATE millpond_test_clock)
 
 add_subdirectory(tracker)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "support/child.h"
+#include "support/clock.h"
 
 static pond_device_t *open_device(const char *name) {
   pond_device_t *device;
@@ -40,12 +41,14 @@ static void make_pools_by_hand(void) {
 
 TEST(the_programs_own_pools_are_left_alone) { assert_child_succeeds(make_pools_by_hand); }
 
-/* The child's alarm ends it if the pages stay. */
 static void leave_pages_idle(void) {
   setenv("MILLPOND_IDLE_TIME", "1e-2", 1);
   pond_pool_t *pool = default_pool("host");
   child_check(pond_pool_free(pool, new_block(pool, 64 * MIB, NULL), NULL) == POND_OK);
-  while (pool_stats(pool).committed_bytes > 0) usleep(1000);
+  clock_advance(7);
+  child_check(pool_stats(pool).committed_bytes > 0);
+  clock_advance(3);
+  child_check(pool_stats(pool).committed_bytes == 0);
 }
 
 TEST(idle_pages_of_the_host_go_back) { assert_child_succeeds(leave_pages_idle); }
