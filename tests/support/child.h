@@ -27,6 +27,10 @@ static inline void save_coverage(void) {}
 #define assert_child_succeeds(function) assert_true(child_succeeds(function))
 static inline bool child_succeeds(void (*function)(void)) {
   fflush(NULL);
+#ifdef UNDER_ASAN
+  /* ASan does not lock its allocator around a fork, and a thread that is starting is inside it. */
+  wait_until_other_threads_have_started();
+#endif
   pid_t child = fork();
   if (child == 0) {
     for (int fault = SIGILL; fault <= SIGSEGV; fault++) signal(fault, SIG_DFL); /* not cmocka's */

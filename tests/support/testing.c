@@ -1,8 +1,12 @@
 #include "support/testing.h"
 
+#include <dirent.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 void check_status(pond_status_t status, pond_status_t expected, const char *words, const char *call,
                   const char *file, int line) {
@@ -70,6 +74,30 @@ void run_on_new_thread(void *(*function)(void *), void *arg) {
   pthread_t thread;
   assert_int_equal(pthread_create(&thread, NULL, function, arg), 0);
   assert_int_equal(pthread_join(thread, NULL), 0);
+}
+
+static bool is_starting(long thread) {
+  enum { BUSY_TICKS = 3 }; /* of 10 ms of processor time, which is far more than a start takes */
+  char text[1024];
+  snprintf(text, sizeof text, "/proc/self/task/%ld/stat", thread);
+  FILE *file = fopen(text, "r");
+  if (!file) return false;
+  char *field = fgets(text, sizeof text, file) ? strrchr(text, ')') : NULL;
+  fclose(file);
+  if (!field || field[2] == 'S') return false;
+  for (int i = 0; i < 12; i++) field = strchr(field + 1, ' ');
+  unsigned long user_ticks = strtoul(field, &field, 10), system_ticks = strtoul(field, NULL, 10);
+  return user_ticks + system_ticks < BUSY_TICKS;
+}
+
+void wait_until_other_threads_have_started(void) {
+  DIR *threads = opendir("/proc/self/task");
+  if (!threads) abort();
+  for (const struct dirent *entry; (entry = readdir(threads));) {
+    long thread = strtol(entry->d_name, NULL, 10);
+    while (thread != 0 && thread != gettid() && is_starting(thread)) usleep(100);
+  }
+  closedir(threads);
 }
 
 void count_up(void *counter) { ++*(int *)counter; }

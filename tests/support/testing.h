@@ -53,6 +53,9 @@ pond_pool_t *new_host_pool(uint64_t limit_bytes, uint64_t flags);
 /* Runs `function(arg)` on a new thread, and returns once that has exited. */
 void run_on_new_thread(void *(*function)(void *), void *arg);
 
+/* Returns once each other thread has gone to sleep, ended, or been busy for a good while. */
+void wait_until_other_threads_have_started(void);
+
 /* A function to launch: adds one to the int at `counter`. */
 void count_up(void *counter);
 
