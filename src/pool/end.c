@@ -83,6 +83,7 @@ static void make_idle_may_unlock(pond_pool_t *pool, pond_range_t *range) {
   }
   reminder_t *reminders = acts_when_work_ends(pool) ? create_reminders(pool, range->uses) : NULL;
   pond_range_own_by_uses(order, range);
+  if (order->chores) pond_record_due_events_may_unlock(order, range);
   pond_idle_put(order, range);
   if (!acts_when_work_ends(pool)) return;
   set_reminders_may_unlock(pool, reminders);

@@ -24,7 +24,8 @@ void pond_pool_leave(pond_pool_t *pool) {
   POND_ASSERT(pool->calls > 0);
   pond_order_do_chores_may_unlock(&pool->order);
   pool->calls--;
-  if (pond_pool_was_released(pool) && pool->index.blocks.count == 0 && pool->calls == 0) {
+  bool is_in_use = pool->index.blocks.count || pool->calls || pool->lock.busy_threads;
+  if (pond_pool_was_released(pool) && !is_in_use) {
     finish(pool);
   } else {
     pond_unlock(&pool->lock.mutex);

@@ -106,9 +106,10 @@ POND_INLINE void pond_pool_lock_briefly(pond_pool_t *pool) {
   if (POND_UNLIKELY(!pond_try_lock(&pool->lock.mutex))) pond_pool_lock_contended(pool);
 }
 
-/* Unlocks after a free, which may have made an event due. */
+/* Unlocks after work that may have left chores, or have dropped the lock while the pool was being
+ * released. */
 POND_INLINE void pond_pool_unlock(pond_pool_t *pool) {
-  if (POND_LIKELY(!pool->order.chores)) {
+  if (POND_LIKELY(!pool->order.chores && !pool->slow)) {
     pond_unlock(&pool->lock.mutex);
   } else {
     pool->calls++;

@@ -11,19 +11,28 @@ void pond_pool_lock_init(pond_pool_lock_t *lock, pond_device_t *device) {
   pond_mutex_init(&lock->mutex, POND_RANK_POOL);
 }
 
-void pond_unlock_as_busy(pond_pool_lock_t *lock) {
+void pond_busy_begin(pond_pool_lock_t *lock) {
+  POND_ASSERT_HELD(&lock->mutex);
   lock->busy_threads++;
   pond_thread()->busy_pools++;
+}
+
+void pond_busy_end(pond_pool_lock_t *lock) {
+  POND_ASSERT(lock->busy_threads > 0 && pond_thread()->busy_pools > 0);
+  pond_thread()->busy_pools--;
+  lock->busy_threads--;
+  pond_cond_wake(&lock->changed);
+}
+
+void pond_unlock_as_busy(pond_pool_lock_t *lock) {
+  pond_busy_begin(lock);
   while (lock->is_frozen) pond_cond_wait(&lock->changed, &lock->mutex);
   pond_unlock(&lock->mutex);
 }
 
 void pond_relock_after_busy(pond_pool_lock_t *lock) {
   pond_lock(&lock->mutex);
-  POND_ASSERT(lock->busy_threads > 0 && pond_thread()->busy_pools > 0);
-  pond_thread()->busy_pools--;
-  lock->busy_threads--;
-  pond_cond_wake(&lock->changed);
+  pond_busy_end(lock);
 }
 
 bool pond_quiesce_may_unlock(pond_pool_lock_t *lock, uint64_t deadline) {

@@ -31,6 +31,10 @@ void pond_pool_lock_init(pond_pool_lock_t *lock, pond_device_t *device);
 void pond_unlock_as_busy(pond_pool_lock_t *lock);
 void pond_relock_after_busy(pond_pool_lock_t *lock);
 
+/* The same around a call that drops the lock by itself, and changes no pages. */
+void pond_busy_begin(pond_pool_lock_t *lock);
+void pond_busy_end(pond_pool_lock_t *lock);
+
 /* Waits until no thread is busy, and says whether that is so. It is not if `deadline` has passed or
  * the wait is interrupted. Nor does a thread wait that is busy itself, in a visitor or a borrowed
  * allocator: it would be waiting for itself, or for one that waits for it. */

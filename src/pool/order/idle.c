@@ -130,13 +130,18 @@ void pond_claim_absorb_next(pond_order_t *order, pond_range_t *range) {
   pond_range_absorb_next(&order->index->records, range);
 }
 
-void pond_claim_return(pond_order_t *order, pond_range_t *range) {
+/* Ends a claim, and leaves the range in no bin. */
+static void unclaim(pond_order_t *order, pond_range_t *range) {
   POND_ASSERT(range->state == POND_RANGE_CLAIMED);
   /* Its work may have ended while no sweep could see it. */
   if (range->owner >= POND_OWNER_STREAMS && range->position <= pond_owner_of(order, range)->swept)
     pond_claim_assign(order, range, pond_nobody(order), 0);
   pond_owner_of(order, range)->references--;
   if (range->owner == POND_OWNER_SEVERAL) pond_range_own_by_uses(order, range);
+}
+
+void pond_claim_return(pond_order_t *order, pond_range_t *range) {
+  unclaim(order, range);
   pond_idle_put(order, range);
 }
 
@@ -145,4 +150,13 @@ void pond_claims_return(pond_order_t *order, pond_range_t *list) {
     next = list->link;
     pond_claim_return(order, list);
   }
+}
+
+void pond_record_due_events_may_unlock(pond_order_t *order, pond_range_t *freed) {
+  freed->state = POND_RANGE_CLAIMED;
+  pond_owner_of(order, freed)->references++;
+  pond_busy_begin(order->lock);
+  pond_order_do_chores_may_unlock(order);
+  pond_busy_end(order->lock);
+  unclaim(order, freed);
 }

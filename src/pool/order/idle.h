@@ -13,6 +13,11 @@ static inline pond_bins_t *pond_bins_of(const pond_order_t *order, const pond_ra
 /* Makes a range idle under the owner and position that it has, merged with its neighbours. */
 void pond_idle_put(pond_order_t *order, pond_range_t *range);
 
+/* Does the order's chores between a block's end and its merging. Recording an event may show that
+ * the stream is done with the neighbours, which then stay apart from it. The freed range is in no
+ * bin, before and after, and its owner may change. */
+void pond_record_due_events_may_unlock(pond_order_t *order, pond_range_t *freed);
+
 /* Claims the part [from, to) of an idle range, with the same owner and uses; the rest stays idle.
  * Returns NULL, with nothing changed, if there is no memory for records. */
 pond_range_t *pond_claim(pond_order_t *order, pond_range_t *range, uint64_t from, uint64_t to);

@@ -1,5 +1,5 @@
 /* A block's beginning and end, and the two fast paths: from an idle range to a block, and back.
- * Both take constant time, and call no driver. */
+ * Both take constant time. */
 #ifndef POND_POOL_PARTITION_BLOCK_H
 #define POND_POOL_PARTITION_BLOCK_H
 
@@ -105,7 +105,8 @@ POND_INLINE bool pond_merges_simply(const pond_order_t *order, const pond_range_
          (neighbour->position == block->position || !order->tracks_positions);
 }
 
-/* Ends the block at `link` of the table, which only its own long-lived stream has used. */
+/* Ends the block at `link` of the table, which only its own long-lived stream has used. It drops
+ * the lock for a moment if an event is due. */
 POND_INLINE void pond_block_end_quickly(pond_partition_t *partition, pond_range_t **link,
                                         pond_owner_t *owner) {
   pond_order_t *order = partition->order;
@@ -116,6 +117,10 @@ POND_INLINE void pond_block_end_quickly(pond_partition_t *partition, pond_range_
   if (owner->number != POND_OWNER_NOBODY) {
     block->position = pond_timeline_note(owner->timeline);
     pond_owner_await(order, owner, block->position, block->size);
+    if (POND_UNLIKELY(order->chores)) {
+      pond_record_due_events_may_unlock(order, block);
+      owner = pond_owner_of(order, block);
+    }
   }
   pond_range_t *prev = block->prev, *next = block->next;
   bool prev_is_idle = pond_range_is_idle_memory(prev);
