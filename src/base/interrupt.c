@@ -59,6 +59,7 @@ pond_status_t pond_wait_on(pond_cond_t *cond, pond_mutex_t *mutex, pond_device_t
 }
 
 pond_status_t pond_wait_to_poll(uint64_t began, pond_device_t *device, uint64_t deadline) {
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   uint64_t now = pond_time_now();
   if (now >= deadline) return POND_TIMED_OUT;
   if (is_check_due(pond_thread(), now)) return run_check(pond_thread(), device);

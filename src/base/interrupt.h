@@ -9,9 +9,8 @@
 /* Whether this thread has a check. If so it must poll a driver, whose own waits cannot be ended. */
 bool pond_is_interruptible(void);
 
-/* For a call that goes on after a wait that failed: note the count of this thread's interruptions
- * at its start, and before failing ask whether there has been another `since`. */
-#define pond_interruptions (pond_thread()->interruptions)
+/* For a call that goes on after a wait that failed: note pond_thread()->interruptions at its start,
+ * and before failing ask whether there has been another `since`. */
 pond_status_t pond_interrupted_since(uint64_t since);
 
 /* Each is one round of a loop that waits. POND_OK means "look again", POND_TIMED_OUT comes with no

@@ -55,7 +55,7 @@ bool pond_holds_any_from(pond_rank_t rank) { return pond_thread()->held_ranks >=
 /* A fork handler locks one object after another, each with its inner locks. So it may take any
  * mutex of its own rank or a later one, in any order. */
 static void check_order(const pond_thread_t *thread, const pond_mutex_t *mutex, bool may_be_same) {
-  if (mutex->rank == POND_RANK_NONE) return;
+  POND_ASSERT(mutex->rank != POND_RANK_NONE);
   if (pond_holds(mutex)) pond_check_failed("a mutex of rank %d is taken twice", mutex->rank);
   int last = thread->held_ranks ? 63 - __builtin_clzll(thread->held_ranks) : POND_RANK_NONE;
   if (thread->fork_rank) last = (int)thread->fork_rank;
@@ -68,7 +68,7 @@ static void note_held(pond_thread_t *thread, pond_mutex_t *mutex, bool is_known_
   atomic_store_explicit(&mutex->holder, thread, memory_order_relaxed);
   mutex->is_known_to_tsan = is_known_to_tsan;
   thread->held_counts[mutex->rank]++;
-  if (mutex->rank != POND_RANK_NONE) thread->held_ranks |= bit_of(mutex->rank);
+  thread->held_ranks |= bit_of(mutex->rank);
 }
 
 /* TSan can follow only 64 mutexes of a thread's. Stripes and fork handlers hold more, so of theirs
@@ -87,6 +87,7 @@ void pond_lock(pond_mutex_t *mutex) { lock(mutex, false); }
 void pond_lock_same_rank(pond_mutex_t *mutex) { lock(mutex, true); }
 
 bool pond_try_lock_out_of_order(pond_mutex_t *mutex) {
+  POND_ASSERT(mutex->rank != POND_RANK_NONE);
   pond_thread_t *thread = pond_thread();
   bool tells = !thread->fork_rank;
   TELL_TSAN(tells, __tsan_mutex_pre_lock(mutex, __tsan_mutex_try_lock));
@@ -123,6 +124,7 @@ bool pond_cond_wait_until(pond_cond_t *cond, pond_mutex_t *mutex, uint64_t deadl
   uint32_t generation = atomic_load_explicit(&cond->generation, memory_order_relaxed);
   cond->sleepers++;
   pond_unlock(mutex);
+  POND_ASSERT(!pond_holds_rank(POND_RANK_POOL) || pond_thread()->fork_rank);
   sleep_while(&cond->generation, generation, deadline);
   pond_lock(mutex);
   if (generation == atomic_load_explicit(&cond->generation, memory_order_relaxed)) cond->sleepers--;

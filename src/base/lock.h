@@ -93,7 +93,7 @@ bool pond_holds_any_from(pond_rank_t rank);
 #define POND_ASSERT_NOT_HOLDING(rank) POND_ASSERT(!pond_holds_rank(rank))
 /* None of this rank, nor of any further down the list. */
 #define POND_ASSERT_NO_LOCKS_FROM(rank) POND_ASSERT(!pond_holds_any_from(rank))
-#define POND_ASSERT_NO_LOCKS() POND_ASSERT_NO_LOCKS_FROM(POND_RANK_NONE + 1)
+#define POND_ASSERT_NO_LOCKS() POND_ASSERT_NO_LOCKS_FROM(POND_RANK_NONE)
 
 /* ---- Conditions ---- */
 
@@ -104,7 +104,8 @@ typedef struct {
   uint32_t sleepers;
 } pond_cond_t;
 
-/* Each may return without having been woken. The first gives false once `deadline` has passed. */
+/* Each may return without having been woken. The first gives false once `deadline` has passed.
+ * Only a fork handler may keep a pool's lock while it waits. */
 bool pond_cond_wait_until(pond_cond_t *cond, pond_mutex_t *mutex, uint64_t deadline);
 static inline void pond_cond_wait(pond_cond_t *cond, pond_mutex_t *mutex) {
   pond_cond_wait_until(cond, mutex, POND_NEVER);

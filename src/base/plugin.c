@@ -10,8 +10,8 @@
 static const char *path; /* of the plugin; NULL if this code cannot be unloaded */
 
 /* Its destructor is dlclose() itself, since no code of the plugin's could return from that call. */
-static pthread_key_t last_act;
-static bool has_last_act;
+static pthread_key_t release_key;
+static bool has_release_key;
 
 static bool can_be_unloaded(const struct link_map *object) {
   for (const ElfW(Dyn) *entry = object->l_ld; entry->d_tag != DT_NULL; entry++) {
@@ -26,29 +26,30 @@ POND_AT_LOAD static void find_plugin(void) {
   if (!dladdr1((const void *)&path, &info, &object, RTLD_DL_LINKMAP) || !can_be_unloaded(object))
     return;
   path = ((struct link_map *)object)->l_name;
-  has_last_act = pthread_key_create(&last_act, (void (*)(void *))(void (*)(void))dlclose) == 0;
+  has_release_key =
+      pthread_key_create(&release_key, (void (*)(void *))(void (*)(void))dlclose) == 0;
 }
 
-POND_AT_UNLOAD static void return_key(void) {
-  if (has_last_act) pthread_key_delete(last_act);
+POND_AT_UNLOAD static void delete_release_key(void) {
+  if (has_release_key) pthread_key_delete(release_key);
 }
 
 bool pond_plugin_can_be_unloaded(void) { return path != NULL; }
 
 void pond_plugin_keep(void) {
   static atomic_bool kept;
-  if (path && !atomic_exchange(&kept, true)) pond_plugin_hold();
+  if (path && !atomic_exchange(&kept, true)) pond_plugin_retain();
 }
 
-void *pond_plugin_hold(void) { return path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL; }
+void *pond_plugin_retain(void) { return path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL; }
 
-void pond_plugin_let_go(void *hold) {
-  if (hold) dlclose(hold);
+void pond_plugin_release(void *reference) {
+  if (reference) dlclose(reference);
 }
 
-/* If this fails the hold is kept, and the plugin stays loaded. */
-void pond_plugin_let_go_at_thread_end(void *hold) {
-  if (!hold || !has_last_act) return;
-  pond_plugin_let_go(pthread_getspecific(last_act)); /* one is enough */
-  pthread_setspecific(last_act, hold);
+/* If this fails the reference is kept, and the plugin stays loaded. */
+void pond_plugin_release_at_thread_end(void *reference) {
+  if (!reference || !has_release_key) return;
+  pond_plugin_release(pthread_getspecific(release_key)); /* one is enough */
+  pthread_setspecific(release_key, reference);
 }

@@ -1,7 +1,7 @@
 /* Being linked into a plugin, which the program may unload. A thread that may yet run the library's
- * code holds the plugin, so that dlclose() takes effect only once all such threads have ended.
+ * code retains the plugin, so that dlclose() takes effect only once all such threads have ended.
  *
- * In a program, and in the shared library, which is never unloaded, holding does nothing. */
+ * In a program, and in the shared library, which is never unloaded, retaining does nothing. */
 #ifndef POND_BASE_PLUGIN_H
 #define POND_BASE_PLUGIN_H
 
@@ -12,11 +12,11 @@ bool pond_plugin_can_be_unloaded(void);
 /* Keeps it loaded for good, for code that a driver's threads may call at any time. */
 void pond_plugin_keep(void);
 
-/* Returns a hold, which may be NULL. Give it to one of the next two. */
-void *pond_plugin_hold(void);
-/* Only for a hold that cannot be the last, as during a call of the program's. */
-void pond_plugin_let_go(void *hold);
-/* Lets go once the calling thread has left the library's code for good. */
-void pond_plugin_let_go_at_thread_end(void *hold);
+/* Returns a reference, which may be NULL. Give it to one of the next two. */
+void *pond_plugin_retain(void);
+/* Only for a reference that cannot be the last, as during a call of the program's. */
+void pond_plugin_release(void *reference);
+/* Releases it once the calling thread has left the library's code for good. */
+void pond_plugin_release_at_thread_end(void *reference);
 
 #endif

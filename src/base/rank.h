@@ -4,7 +4,7 @@
 #define POND_BASE_RANK_H
 
 typedef enum {
-  POND_RANK_NONE, /* a mutex that was only zeroed */
+  POND_RANK_NONE, /* no mutex may have this rank */
 
   /* Runtime and recorder. */
   POND_RANK_ONNXRUNTIME,    /* setting up its allocator */
@@ -38,7 +38,6 @@ typedef enum {
   POND_RANK_WATCHDOG,
   POND_RANK_MANUAL_EVENT, /* a stripe of the events that are completed by hand */
   POND_RANK_TRANSFER,     /* one copy that the host makes for a GPU */
-  POND_RANK_LEAF,         /* locks that have yet to get a rank of their own */
 
   /* Any layer may take these, with any lock above held. */
   POND_RANK_SOURCES,    /* the list of sources */

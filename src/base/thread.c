@@ -29,25 +29,25 @@ static pond_status_t create_thread(void *(*function)(void *), void *arg) {
 
 typedef struct {
   void *(*function)(void *);
-  void *arg, *hold;
+  void *arg, *reference;
 } start_t;
 
 static void *run_in_plugin(void *arg) {
   start_t start = *(start_t *)arg;
   pond_heap_free(arg);
-  pond_plugin_let_go_at_thread_end(start.hold);
+  pond_plugin_release_at_thread_end(start.reference);
   return start.function(start.arg);
 }
 
 pond_status_t pond_thread_start(void *(*function)(void *), void *arg) {
-  void *hold = pond_plugin_hold();
-  if (!hold) return create_thread(function, arg);
+  void *reference = pond_plugin_retain();
+  if (!reference) return create_thread(function, arg);
   start_t *start = pond_heap_alloc(sizeof *start);
-  if (start) *start = (start_t){function, arg, hold};
+  if (start) *start = (start_t){function, arg, reference};
   pond_status_t status = start ? create_thread(run_in_plugin, start) : POND_OUT_OF_MEMORY;
   if (status != POND_OK) {
     pond_heap_free(start);
-    pond_plugin_let_go(hold);
+    pond_plugin_release(reference);
   }
   return status;
 }
@@ -61,7 +61,7 @@ static void end_thread(void *state) {
   pond_thread_t *thread = state;
   thread->has_ended = true;
   for (size_t i = 0; i < POND_MOST_AT_THREAD_END && thread->at_end[i]; i++) thread->at_end[i]();
-  pond_plugin_let_go_at_thread_end(thread->plugin_hold);
+  pond_plugin_release_at_thread_end(thread->plugin_reference);
 }
 
 POND_AT_LOAD static void create_end_key(void) {
@@ -78,7 +78,7 @@ bool pond_thread_at_end(void (*function)(void)) {
   if (thread->has_ended || !has_end_key) return false;
   if (!thread->at_end[0]) {
     if (pthread_setspecific(end_key, thread) != 0) return false;
-    thread->plugin_hold = pond_plugin_hold();
+    thread->plugin_reference = pond_plugin_retain();
   }
   size_t i = 0;
   while (i < POND_MOST_AT_THREAD_END && thread->at_end[i] && thread->at_end[i] != function) i++;

@@ -25,7 +25,7 @@ typedef struct batch_t {
 /* Most programs need only the first. The spare is for when the kernel refuses to map another. */
 static batch_t first, spare;
 
-_Thread_local pond_thread_t *pond_thread_pointer;
+_Thread_local pond_thread_t *pond_thread_pointer POND_INITIAL_EXEC;
 
 #ifdef POND_TSAN
 void AnnotateBenignRaceSized(const char *file, int line, void *at, size_t size, const char *why);

@@ -60,8 +60,8 @@ typedef struct pond_thread_t {
   pond_interrupt_check_t interrupt_check;
   uint64_t next_interrupt_check, interruptions;
   void (*at_end[POND_MOST_AT_THREAD_END])(void);
-  void *plugin_hold; /* kept until those have run */
-  bool has_ended;    /* they have */
+  void *plugin_reference; /* kept until `at_end` has run */
+  bool has_ended;         /* `at_end` has run */
 #ifdef POND_CHECKED
   uint64_t held_ranks; /* a bit for each rank of which it holds a mutex */
   uint32_t held_counts[POND_RANK_COUNT];
@@ -77,7 +77,8 @@ typedef struct pond_thread_t {
   pond_heap_cache_t heap_cache;
 } pond_thread_t;
 
-extern _Thread_local pond_thread_t *pond_thread_pointer;
+#define POND_INITIAL_EXEC __attribute__((tls_model("initial-exec")))
+extern _Thread_local pond_thread_t *pond_thread_pointer POND_INITIAL_EXEC;
 __attribute__((cold, returns_nonnull)) pond_thread_t *pond_thread_attach(void);
 
 /* The calling thread's state. It takes no lock, uses no heap and cannot fail. */

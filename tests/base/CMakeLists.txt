@@ -23,6 +23,9 @@ if(MILLPOND_CHECKED)
   target_link_libraries(beneath_malloc_test PRIVATE millpond_support)
 endif()
 
+add_test(NAME symbols COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/test_symbols.sh
+  $<TARGET_FILE:millpond_static> $<TARGET_FILE:millpond>)
+
 set(script bash ${CMAKE_CURRENT_SOURCE_DIR}/test_leaks.sh)
 add_executable(leak_valgrind leak.c)
 target_link_libraries(leak_valgrind PRIVATE millpond::millpond)

@@ -41,6 +41,7 @@ static void assert_aborts(void (*mistake)(void), const char *words) {
   TEST(name) { assert_aborts(make_##name, words); }
 
 MISTAKE(a_false_assertion, "`getpid() == 0` is false", POND_ASSERT(getpid() == 0))
+MISTAKE(a_mutex_that_was_only_zeroed, "POND_RANK_NONE", pond_lock(&(pond_mutex_t){0}))
 MISTAKE(the_wrong_order, "taken after", pond_lock(&inner); pond_lock(&outer))
 MISTAKE(a_try_in_the_wrong_order, "taken after", pond_lock(&inner); pond_try_lock(&outer))
 MISTAKE(two_of_one_rank, "taken after", pond_lock(&outer); pond_lock(&sibling))
@@ -52,6 +53,9 @@ MISTAKE(holding_only_a_sibling, "pond_holds(", pond_lock(&sibling); POND_ASSERT_
 MISTAKE(holding_a_forbidden_rank, "pond_holds_rank(", pond_lock(&outer);
         POND_ASSERT_NOT_HOLDING(POND_RANK_POOL))
 MISTAKE(holding_any_lock, "pond_holds_any_from(", pond_lock(&inner); POND_ASSERT_NO_LOCKS())
+
+MISTAKE(waiting_with_a_pools_lock, "POND_RANK_POOL", pond_lock(&outer); pond_lock(&inner);
+        pond_cond_wait(&(pond_cond_t){0}, &inner))
 
 static void take_outer(void) { pond_lock(&outer); }
 
@@ -98,6 +102,7 @@ TEST(the_right_order_and_declared_exceptions_pass) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_false_assertion),
+      cmocka_unit_test(a_mutex_that_was_only_zeroed),
       cmocka_unit_test(the_wrong_order),
       cmocka_unit_test(a_try_in_the_wrong_order),
       cmocka_unit_test(two_of_one_rank),
@@ -107,6 +112,7 @@ int main(void) {
       cmocka_unit_test(holding_only_a_sibling),
       cmocka_unit_test(holding_a_forbidden_rank),
       cmocka_unit_test(holding_any_lock),
+      cmocka_unit_test(waiting_with_a_pools_lock),
       cmocka_unit_test(a_fork_handler_of_the_wrong_rank),
 #ifdef UNDER_TSAN
       cmocka_unit_test(tsan_sees_the_mutexes),
