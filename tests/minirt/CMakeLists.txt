@@ -25,7 +25,8 @@ foreach(platform opencl cuda hip)
 endforeach()
 
 # NVIDIA's own compiler takes the kernels, though the double cannot run what it makes of them.
-find_library(MILLPOND_NVRTC nvrtc PATHS ${MILLPOND_CUDA_INCLUDE}/../lib ${MILLPOND_CUDA_INCLUDE}/../lib64)
+find_library(MILLPOND_NVRTC NAMES nvrtc libnvrtc.so.13 # PyPI has only the second
+  PATHS ${MILLPOND_CUDA_INCLUDE}/../lib ${MILLPOND_CUDA_INCLUDE}/../lib64)
 if(MILLPOND_NVRTC AND NOT MILLPOND_SANITIZE)
   millpond_device_test(minirt_nvrtc cuda env MINIRT_RTC=${MILLPOND_NVRTC}
     $<TARGET_FILE:minirt> --device cuda:0 --steps 1 --json)
