@@ -72,7 +72,7 @@ static void none_runs_while_there_is_room(void **state) {
 }
 
 static uint64_t misbehave(pond_pool_t *pool, size_t size, void *arg) {
-  strcat(log_of_runs, "m");
+  strncat(log_of_runs, "m", 2);
   assert_int_equal(size, 12345);
   assert_fails(request(PAGE), POND_OUT_OF_MEMORY, "limit");
   assert_fails(pond_pool_remove_reclaimer(pool, misbehave, arg), POND_FAILED_PRECONDITION,
