@@ -40,6 +40,7 @@ static void *run_in_plugin(void *arg) {
 }
 
 pond_status_t pond_thread_start(void *(*function)(void *), void *arg) {
+  POND_ASSERT_NO_LOCKS_FROM(POND_RANK_POOL);
   void *reference = pond_plugin_retain();
   if (!reference) return create_thread(function, arg);
   start_t *start = pond_heap_alloc(sizeof *start);

@@ -8,7 +8,8 @@
 #include "base/thread_state.h"
 
 /* Starts a detached thread that receives none of the program's asynchronous signals. A plugin
- * that the library is part of stays loaded until it has ended. */
+ * that the library is part of stays loaded until it has ended. Hold no pool's lock, nor an inner
+ * one, since libc calls malloc(). */
 pond_status_t pond_thread_start(void *(*function)(void *), void *arg);
 
 /* Has `function` run once when the calling thread ends, however often it is asked for. A plugin

@@ -1,5 +1,5 @@
 /* A pool can serve malloc() only if it does not call it: never to allocate and free, and never with
- * its lock or the heap's held. This program replaces malloc() to see. */
+ * its lock or an inner one held. This program replaces malloc() to see. */
 #include <locale.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -13,9 +13,7 @@ static atomic_size_t calls_under_lock;
 
 static void count_call(void) {
   calls++;
-  if (pond_holds_rank(POND_RANK_POOL) || pond_holds_rank(POND_RANK_THREAD_CACHE) ||
-      pond_holds_any_from(POND_RANK_SOURCES))
-    calls_under_lock++;
+  if (pond_holds_any_from(POND_RANK_POOL)) calls_under_lock++;
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */

@@ -107,24 +107,27 @@ static pond_status_t carry_out(pond_device_t *device) {
   return status;
 }
 
-static void *carry_out_in_background(void *arg) {
-  pond_device_t *device = arg;
-  carry_out(device);
+static void end_background_fence(pond_device_t *device) {
   pond_lock(&device->lock);
   device->background_fences--;
   pond_cond_wake(&device->fence_ended);
   pond_unlock(&device->lock);
   pond_device_unref(device);
+}
+
+static void *carry_out_in_background(void *device) {
+  carry_out(device);
+  end_background_fence(device);
   return NULL;
 }
 
 /* Leaves a fence that has been started to a thread of its own. False if there can be none. */
 static bool hand_over(pond_device_t *device) {
   pond_lock(&device->lock);
-  bool started = pond_thread_start(carry_out_in_background, pond_device_ref(device)) == POND_OK;
-  if (started) device->background_fences++;
+  device->background_fences++;
   pond_unlock(&device->lock);
-  if (!started) pond_device_unref(device);
+  bool started = pond_thread_start(carry_out_in_background, pond_device_ref(device)) == POND_OK;
+  if (!started) end_background_fence(device);
   return started;
 }
 

@@ -131,13 +131,14 @@ static void *monitor(void *arg) {
 /* If no thread can be started, watches wait for the next one added, or for a synchronize. */
 static void start_monitor(pond_device_t *device) {
   pond_lock(&device->lock);
-  bool failed = false;
-  if (!device->monitored && atomic_load(&device->watch_count)) {
-    failed = pond_thread_start(monitor, pond_device_ref(device)) != POND_OK;
-    device->monitored = !failed;
-  }
+  bool starts = !device->monitored && atomic_load(&device->watch_count);
+  if (starts) device->monitored = true;
   pond_unlock(&device->lock);
-  if (failed) pond_device_unref(device);
+  if (!starts || pond_thread_start(monitor, pond_device_ref(device)) == POND_OK) return;
+  pond_lock(&device->lock);
+  device->monitored = false;
+  pond_unlock(&device->lock);
+  pond_device_unref(device);
 }
 
 /* ---- Adding ---- */

@@ -158,28 +158,36 @@ void pond_soft_deinit(pond_soft_device_t *soft) {
 
 /* ---- Streams ---- */
 
-static pond_status_t open_queue(pond_soft_device_t *soft, void **out_stream) {
+static pond_status_t start_thread_may_unlock(pond_soft_device_t *soft, pond_queue_t *queue) {
+  queue->references++;
+  pond_unlock(&soft->lock);
+  pond_device_ref(&soft->device);
+  pond_status_t status = pond_thread_start(drain, queue);
+  if (status != POND_OK) pond_device_unref(&soft->device);
+  pond_lock(&soft->lock);
+  if (status != POND_OK) pond_queue_release(queue);
+  return status;
+}
+
+static pond_status_t open_queue_may_unlock(pond_soft_device_t *soft, void **out_stream) {
   size_t index;
   POND_TRY(find_unused_slot(soft, &index));
-  pond_queue_t *queue = pond_queue_create(soft);
+  pond_queue_t *queue = soft->handles[index] = pond_queue_create(soft);
   if (!queue) return POND_OUT_OF_MEMORY;
-  if (pond_soft_has_threads(soft)) {
-    pond_status_t status = pond_thread_start(drain, queue);
-    if (status != POND_OK) {
-      pond_queue_release(queue);
-      return status;
-    }
-    queue->references++;
-    pond_device_ref(&soft->device);
+  pond_status_t status =
+      pond_soft_has_threads(soft) ? start_thread_may_unlock(soft, queue) : POND_OK;
+  if (status != POND_OK) {
+    soft->handles[index] = NULL;
+    pond_queue_release(queue);
+    return status;
   }
-  soft->handles[index] = queue;
   *out_stream = handle_at(soft, index);
   return POND_OK;
 }
 
 pond_status_t pond_soft_stream_create(pond_device_t *device, void **out_stream) {
   pond_soft_device_t *soft = lock_device(device);
-  return unlock_with(soft, open_queue(soft, out_stream));
+  return unlock_with(soft, open_queue_may_unlock(soft, out_stream));
 }
 
 pond_status_t pond_soft_stream_close(pond_device_t *device, void *stream) {
