@@ -140,12 +140,13 @@ POND_API pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_byt
 /* Frees what it can, such as a cache or garbage, for a request of `size` bytes that is about to
  * fail. Returns about how many bytes that was, or 0 if it freed nothing.
  *
- * It runs on the requesting thread with no lock held, so on several threads at once, and may call
- * anything. Its own requests to this pool fail without running a reclaimer. */
+ * It runs on the requesting thread with no lock held, so on several threads at once. It may
+ * allocate and free, but no reclaimer is run for its own requests to this pool. */
 typedef uint64_t (*pond_reclaimer_t)(pond_pool_t *pool, size_t size, void *arg);
 
 /* Adds a reclaimer. They run in the order in which they were added, until one frees something. The
- * request is then tried again, and if there is still no room they start again from the first. */
+ * request is then tried again, and if there is still no room they start again from the first. When
+ * none frees anything, the request is tried one last time. */
 POND_API pond_status_t pond_pool_add_reclaimer(pond_pool_t *pool, pond_reclaimer_t reclaimer,
                                                void *arg);
 
@@ -153,7 +154,8 @@ POND_API pond_status_t pond_pool_add_reclaimer(pond_pool_t *pool, pond_reclaimer
  * be.
  *
  * Blocking: while another thread is running it.
- * Errors: POND_NOT_FOUND if there is none, and POND_FAILED_PRECONDITION inside any reclaimer.
+ * Errors: POND_NOT_FOUND if there is none, and POND_FAILED_PRECONDITION inside a reclaimer, a
+ * visitor or a borrowed allocator.
  */
 POND_API pond_status_t pond_pool_remove_reclaimer(pond_pool_t *pool, pond_reclaimer_t reclaimer,
                                                   void *arg);

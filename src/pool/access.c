@@ -52,7 +52,7 @@ pond_memory_kind_t pond_pool_kind(pond_pool_t *pool) { return pool->partition.so
 
 bool pond_pool_is_released(pond_pool_t *pool) {
   pond_lock(&pool->lock.mutex);
-  bool is_released = pond_pool_was_released(pool);
+  bool is_released = pond_pool_takes_only_frees(pool);
   pond_unlock(&pool->lock.mutex);
   return is_released;
 }

@@ -18,7 +18,7 @@ POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline
   pond_range_t **link = pond_table_find(&pool->index.blocks, address);
   const pond_range_t *block = *link;
   bool is_simple = owner && block && block->owner == owner->number && !block->uses &&
-                   !block->is_cached && !pool->slow;
+                   !block->is_cached && !block->is_growing && !pool->slow;
   if (POND_LIKELY(is_simple)) {
     pond_notify(pool, POND_OP_FREE, block, timeline);
     pond_block_end_quickly(&pool->partition, link, owner);

@@ -40,8 +40,10 @@ static bool grow_may_unlock(pond_pool_t *pool, pond_range_t *block, uint64_t req
   if (block->uses || !timeline || pond_owner_of(&pool->order, block)->timeline != timeline)
     return false;
   uint64_t size = pond_round_up(requested, pool->alignment), old_size = block->size;
-  if (size > old_size && !claim_after_may_unlock(pool, block, size - old_size, stream))
-    return false;
+  block->is_growing = true;
+  bool has_room = size <= old_size || claim_after_may_unlock(pool, block, size - old_size, stream);
+  block->is_growing = false;
+  if (!has_room) return false;
   pond_notify(pool, POND_OP_FREE, block, timeline);
   if (size > old_size) {
     pond_claim_absorb_next(&pool->order, block);

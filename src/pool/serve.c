@@ -81,7 +81,7 @@ static pond_status_t make_block_may_unlock(pond_pool_t *pool, pond_request_t *re
     publish(pool, request);
   } else {
     block->is_zero = false;
-    pond_claim_return(&pool->order, block);
+    pond_claim_end(&pool->order, block);
   }
   return status;
 }
@@ -110,7 +110,7 @@ static pond_status_t find_owners_may_unlock(pond_order_t *order, pond_request_t 
 
 static pond_status_t attempt_may_unlock(pond_pool_t *pool, pond_request_t *request,
                                         pond_timeline_t *timeline) {
-  if (pond_pool_was_released(pool))
+  if (pond_pool_takes_only_frees(pool))
     return POND_FAIL(POND_FAILED_PRECONDITION, "The pool has been released; it only takes frees.");
   request->guard = pond_debug_guard(pool);
   if (is_too_large(request) || !pond_quota_has_room(request->quota, request->requested)) {
@@ -130,7 +130,7 @@ static pond_status_t attempt_may_unlock(pond_pool_t *pool, pond_request_t *reque
 
 static void report_failure_may_unlock(pond_pool_t *pool, const pond_request_t *request,
                                       const pond_timeline_t *timeline) {
-  if (request->found_no_room) pond_explain_may_unlock(pool, request);
+  if (request->found_no_room) pond_report_refusal_may_unlock(pool, request);
   if (is_too_large(request)) {
     pond_error_set("Out of memory on %s: cannot allocate %s aligned to %s; neither may pass %s.",
                    pool->device->traits.name, pond_bytes(request->requested).text,
@@ -146,20 +146,19 @@ static void report_failure_may_unlock(pond_pool_t *pool, const pond_request_t *r
 static pond_status_t serve_may_unlock(pond_pool_t *pool, const pond_request_t *wanted,
                                       pond_timeline_t *timeline, void **out_ptr) {
   bool may_reclaim = !wanted->is_optional && pond_can_reclaim(pool);
-  pond_request_t request;
+  pond_request_t request = *wanted;
   for (;;) {
     pond_yield_to_quiescers_may_unlock(&pool->lock);
     pond_end_put_off_may_unlock(pool);
+    bool gate_timed_out = request.gate_timed_out;
     request = *wanted;
+    request.gate_timed_out = gate_timed_out;
     pond_status_t status = attempt_may_unlock(pool, &request, timeline);
     if (status == POND_OK) *out_ptr = (void *)request.block->address;
     if (status != POND_OUT_OF_MEMORY || request.is_optional) return status;
     if (!may_reclaim) break;
+    /* Even if they free nothing there is one more attempt, as another thread may have meanwhile. */
     may_reclaim = pond_reclaim_may_unlock(pool, request.requested);
-    /* `on_out_of_memory` is promised one more attempt, since it may have made room outside the
-     * pool. And where the host's heap ran out, a reclaimer may have replaced the message that says
-     * so. */
-    if (!may_reclaim && !pool->options.on_out_of_memory && request.found_no_room) break;
   }
   report_failure_may_unlock(pool, &request, timeline);
   return POND_OUT_OF_MEMORY;

@@ -2,7 +2,9 @@
 #ifndef POND_SOURCE_MEMORY_H
 #define POND_SOURCE_MEMORY_H
 
-#include "device/device.h"
+#include <stdbool.h>
+
+#include "device/core/page.h"
 
 typedef struct {
   uint64_t address, size; /* what can be used */

@@ -47,6 +47,7 @@ pond_status_t pond_region_obtain(pond_source_t *source, uint64_t size, uint64_t 
 }
 
 pond_status_t pond_region_return(pond_source_t *source, const pond_region_t *region) {
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   pond_source_withdraw(source, region->address, region->size, region->size);
   if (source->lender) {
     pond_lender_return(source, region);

@@ -7,6 +7,7 @@
 #include <millpond/source.h>
 
 #include "base/map.h"
+#include "device/device.h"
 #include "source/memory.h"
 
 typedef struct {

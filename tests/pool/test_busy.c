@@ -6,6 +6,7 @@
 
 #include "support/child.h"
 #include "support/gate.h"
+#include "valid.h"
 
 enum { THREADS = 8 };
 
@@ -39,9 +40,21 @@ static void *make_zeros(void *arg) {
 
 static void count_range(const pond_range_info_t *info, void *count) { *(int *)count += !!info; }
 
-TEST(busy_threads_starve_no_refusal_verdict_or_limit) {
+/* So is recording the event that each of these frees makes due. */
+static void *free_on_a_stream(void *arg) {
+  pond_stream_t *stream;
+  if (pond_stream_create(host, &stream) != POND_OK) return arg;
+  for (void *block; !stop; rounds++) {
+    if (pond_pool_alloc(pool, 4 * MIB, stream, &block) == POND_OK)
+      pond_pool_free(pool, block, stream);
+  }
+  pond_stream_release(stream);
+  return arg;
+}
+
+static void get_a_turn_beside(void *(*work)(void *)) {
   pool = new_pool(host, 256 * MIB);
-  start_threads(make_zeros, THREADS);
+  start_threads(work, THREADS);
   for (int i = 0; i < 5; i++) {
     void *block;
     int ranges = 0;
@@ -56,6 +69,9 @@ TEST(busy_threads_starve_no_refusal_verdict_or_limit) {
   stop_threads(THREADS);
   pond_pool_release(pool);
 }
+
+TEST(zeroing_starves_no_refusal_verdict_or_limit) { get_a_turn_beside(make_zeros); }
+TEST(freeing_starves_no_refusal_verdict_or_limit) { get_a_turn_beside(free_on_a_stream); }
 
 static void *grow_and_trim(void *arg) {
   for (void *block; !stop; rounds++) {
@@ -82,6 +98,41 @@ TEST(a_child_has_its_whole_limit_though_pages_were_on_their_way_back) {
   for (int i = 0; i < 200; i++) assert_child_succeeds(use_all_that_is_not_live);
   stop_threads(1);
   pond_pool_release(pool);
+}
+
+static void *growing;
+static int refusals;
+
+static uint64_t free_nothing(pond_pool_t *its_pool, size_t size, void *arg) {
+  (void)its_pool, (void)size, (void)arg;
+  return 0;
+}
+
+static void misuse_the_pool(pond_device_t *device, void *address, size_t size, void *arg) {
+  (void)device, (void)address, (void)size, (void)arg;
+  if (!growing) return;
+  assert_fails(pond_pool_free(pool, growing, NULL), POND_INVALID_ARGUMENT, "being resized");
+  assert_fails(pond_pool_remove_reclaimer(pool, free_nothing, NULL), POND_FAILED_PRECONDITION,
+               "visitor");
+  refusals++;
+}
+
+TEST(a_busy_thread_can_neither_free_a_growing_block_nor_wait_for_a_reclaimer) {
+  pond_pool_options_t options = {.struct_size = sizeof options};
+  assert_ok(pond_source_create(host, POND_MEMORY_DEVICE, &options.source));
+  assert_ok(pond_source_add_visitor(options.source, misuse_the_pool, NULL, NULL));
+  assert_ok(pond_pool_create(host, &options, &pool));
+  assert_ok(pond_pool_add_reclaimer(pool, free_nothing, NULL));
+  void *grown;
+  growing = new_block(pool, PAGE, NULL);
+  assert_ok(pond_pool_realloc(pool, growing, 4 * PAGE, NULL, &grown));
+  assert_ptr_equal(grown, growing);
+  assert_int_equal(refusals, 3);
+  growing = NULL;
+  assert_valid(pool);
+  assert_ok(pond_pool_free(pool, grown, NULL));
+  pond_pool_release(pool);
+  pond_source_release(options.source);
 }
 
 static gate_t in_visitor;
@@ -149,7 +200,9 @@ TEST(a_released_pools_memory_serves_every_thread_that_needs_it) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(busy_threads_starve_no_refusal_verdict_or_limit),
+      cmocka_unit_test(zeroing_starves_no_refusal_verdict_or_limit),
+      cmocka_unit_test(freeing_starves_no_refusal_verdict_or_limit),
+      cmocka_unit_test(a_busy_thread_can_neither_free_a_growing_block_nor_wait_for_a_reclaimer),
       cmocka_unit_test(a_child_has_its_whole_limit_though_pages_were_on_their_way_back),
       cmocka_unit_test(a_child_has_its_whole_limit_though_a_visitor_never_returned),
       cmocka_unit_test(a_released_pools_memory_serves_every_thread_that_needs_it),

@@ -71,6 +71,21 @@ static void none_runs_while_there_is_room(void **state) {
   assert_string_equal(log_of_runs, "");
 }
 
+/* As when another thread's run of it has just emptied the cache. */
+static uint64_t free_without_saying(pond_pool_t *pool, size_t size, void *arg) {
+  give_one(pool, size, arg);
+  return 0;
+}
+
+static void a_request_has_what_was_freed_while_they_ran(void **state) {
+  static cache_t a;
+  a = (cache_t){'a', 1};
+  fill_pool(state, NULL);
+  assert_ok(pond_pool_add_reclaimer(rig->pool, free_without_saying, &a));
+  assert_ok(request(PAGE));
+  assert_string_equal(log_of_runs, "a");
+}
+
 static uint64_t misbehave(pond_pool_t *pool, size_t size, void *arg) {
   strncat(log_of_runs, "m", 2);
   assert_int_equal(size, 12345);
@@ -157,6 +172,7 @@ static void removing_one_waits_for_it_but_not_in_a_child(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       ON_BOTH(they_run_in_order_until_the_request_fits),
+      ON_BOTH(a_request_has_what_was_freed_while_they_ran),
       ON_BOTH(none_runs_while_there_is_room),
       ON_BOTH(a_failure_is_the_requests_own_whatever_a_reclaimer_did),
       ON_SIM(one_that_is_removed_or_was_refused_never_runs),

@@ -17,10 +17,8 @@
 #include <millpond/source.h>
 #include <stdbool.h>
 
+#include "device/core/page.h"
 #include "device/core/platform.h"
-
-/* The driver's name for a page of physical memory. */
-typedef uint64_t pond_page_t;
 
 /* The default stream's id. Those of other streams come from `stream_identify`. */
 #define POND_DEFAULT_STREAM_ID UINT64_MAX

@@ -25,7 +25,7 @@ void pond_pool_leave(pond_pool_t *pool) {
   pond_order_do_chores_may_unlock(&pool->order);
   pool->calls--;
   bool is_in_use = pool->index.blocks.count || pool->calls || pool->lock.busy_threads;
-  if (pond_pool_was_released(pool) && !is_in_use) {
+  if (pond_pool_takes_only_frees(pool) && !is_in_use) {
     finish(pool);
   } else {
     pond_unlock(&pool->lock.mutex);
@@ -42,7 +42,7 @@ pond_range_t **pond_pool_find_block(pond_pool_t *pool, uint64_t address) {
   POND_ASSERT_HELD(&pool->lock.mutex);
   pond_range_t **link = pond_table_find(&pool->index.blocks, address);
   pond_range_t *block = *link;
-  if (!block || block->is_put_off) return NULL;
+  if (!block || block->is_put_off || block->is_growing) return NULL;
   return !block->is_cached || pond_caches_give_up(&pool->caches, block) ? link : NULL;
 }
 
@@ -55,7 +55,8 @@ pond_status_t pond_pool_refuse_address(const pond_pool_t *pool, const char *acti
                      " bytes after the start of a block of %" PRIu64 " bytes.",
                      action, address, address - range->address, pond_block_requested(range));
   }
-  return POND_FAIL(POND_INVALID_ARGUMENT, "Cannot %s %#" PRIx64 ": %s.", action, address,
-                   range ? "no live block is there; it may have been freed already"
-                         : "it is in no block of this pool");
+  const char *why = "it is in no block of this pool";
+  if (range) why = "no live block is there; it may have been freed already";
+  if (range && range->state == POND_RANGE_LIVE && range->is_growing) why = "it is being resized";
+  return POND_FAIL(POND_INVALID_ARGUMENT, "Cannot %s %#" PRIx64 ": %s.", action, address, why);
 }

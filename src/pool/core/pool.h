@@ -73,7 +73,7 @@ struct pond_pool_t {
 _Static_assert(4 * POND_LARGEST_REQUEST <= UINT64_C(1) << POND_BIN_SIZE_BITS,
                "ranges fit the bins");
 
-static inline bool pond_pool_was_released(const pond_pool_t *pool) {
+static inline bool pond_pool_takes_only_frees(const pond_pool_t *pool) {
   return pool->slow & POND_SLOW_RELEASED;
 }
 
@@ -106,8 +106,8 @@ POND_INLINE void pond_pool_lock_briefly(pond_pool_t *pool) {
   if (POND_UNLIKELY(!pond_try_lock(&pool->lock.mutex))) pond_pool_lock_contended(pool);
 }
 
-/* Unlocks after work that may have left chores, or have dropped the lock while the pool was being
- * released. */
+/* Unlocks after a free, which may have left chores. It may also have dropped the lock while the
+ * pool was being released, so like pond_pool_leave() this may end the pool. */
 POND_INLINE void pond_pool_unlock(pond_pool_t *pool) {
   if (POND_LIKELY(!pool->order.chores && !pool->slow)) {
     pond_unlock(&pool->lock.mutex);

@@ -6,6 +6,7 @@
 #define POND_POOL_INDEX_ARENA_H
 
 #include "pool/index/bins.h"
+#include "source/memory.h"
 
 /* The size classes. An array of arenas, one for each, is a *family*. */
 enum { POND_SMALL, POND_MEDIUM, POND_LARGE, POND_HUGE, POND_SIZE_CLASSES };
@@ -22,6 +23,7 @@ typedef struct {
   uint16_t number; /* by which ranges name it */
   uint8_t size_class;
   pond_bins_t *holes;
+  const pond_memory_traits_t *traits; /* of its partition's source */
   struct pond_partition_t *partition;
 } pond_arena_t;
 

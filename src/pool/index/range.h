@@ -7,8 +7,8 @@
  *   its owner       whose queued work may still use it (order/owner.h);
  *   its residency   whether there is memory behind it.
  *
- * A record is one cache line of host memory and never moves, so a stale pointer to one can still be
- * read and checked. */
+ * A record is one cache line of host memory. It never moves, and is not freed while there is any
+ * segment, so a segment's stale hint can still be read and checked. */
 #ifndef POND_POOL_INDEX_RANGE_H
 #define POND_POOL_INDEX_RANGE_H
 
@@ -52,6 +52,7 @@ struct pond_range_t {
       uint8_t library;
       bool is_cached : 1;  /* the thread caches know its true size and tags, and who holds it */
       bool is_put_off : 1; /* the program has freed it, but the pool could not end it yet */
+      bool is_growing : 1; /* pond_pool_realloc() has it, and may have dropped the lock */
       uint32_t tag;
     };
   };

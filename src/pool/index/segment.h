@@ -4,7 +4,6 @@
 #define POND_POOL_INDEX_SEGMENT_H
 
 #include "pool/index/arena.h"
-#include "source/memory.h"
 
 typedef struct pond_segment_t {
   pond_range_t *ends; /* the record that closes the ring; it has the segment's address and size */

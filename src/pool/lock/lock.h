@@ -5,8 +5,8 @@
  * Those that other files call have `_may_unlock` in their names, and hold the lock again when they
  * return.
  *
- * A thread that changes memory without the lock is *busy*. It has claimed the ranges concerned, so
- * that no other thread touches them. Whoever needs to see the whole pool *quiesces* it first, which
+ * A thread that works on ranges without the lock is *busy*. It has claimed them, so that no other
+ * thread touches them. Whoever needs to see the whole pool *quiesces* it first, which
  * is to wait until no thread is busy. */
 #ifndef POND_POOL_LOCK_LOCK_H
 #define POND_POOL_LOCK_LOCK_H

@@ -10,8 +10,8 @@
 static bool is_worth_keeping_apart(const pond_order_t *order, const pond_range_t *range) {
   if (order->cpu_uses_at_once) return true;
   if (!order->tracks_positions) return false;
-  const pond_device_traits_t *traits = &order->device->traits;
   const pond_arena_t *arena = pond_arena_of(order->index, range);
+  const pond_memory_traits_t *traits = arena->traits;
   bool has_pages = pond_arena_has_pages(arena);
   if (has_pages ? !pond_range_has_page(range, arena->page_size) : range->size < traits->page_size)
     return false;
@@ -140,20 +140,26 @@ static void unclaim(pond_order_t *order, pond_range_t *range) {
   if (range->owner == POND_OWNER_SEVERAL) pond_range_own_by_uses(order, range);
 }
 
-void pond_claim_return(pond_order_t *order, pond_range_t *range) {
+void pond_claim_end(pond_order_t *order, pond_range_t *range) {
   unclaim(order, range);
   pond_idle_put(order, range);
 }
 
-void pond_claims_return(pond_order_t *order, pond_range_t *list) {
+void pond_claims_end(pond_order_t *order, pond_range_t *list) {
   for (pond_range_t *next; list; list = next) {
     next = list->link;
-    pond_claim_return(order, list);
+    pond_claim_end(order, list);
   }
 }
 
 void pond_record_due_events_may_unlock(pond_order_t *order, pond_range_t *freed) {
+  /* A free never waits, so it cannot yield to those who are quiescing the pool. And a sweep must
+   * find all of a graph's memory, to hand it over. In both cases the chores are left until the
+   * unlock. */
+  const pond_timeline_t *timeline = pond_owner_of(order, freed)->timeline;
+  if (order->lock->quiescers || (timeline && timeline->of_graph)) return;
   freed->state = POND_RANGE_CLAIMED;
+  freed->segment = pond_segment_find(&order->index->segments, freed->address);
   pond_owner_of(order, freed)->references++;
   pond_busy_begin(order->lock);
   pond_order_do_chores_may_unlock(order);

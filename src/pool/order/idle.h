@@ -34,7 +34,7 @@ pond_range_t *pond_claim_split(pond_order_t *order, pond_range_t *range, uint64_
 void pond_claim_absorb_next(pond_order_t *order, pond_range_t *range);
 
 /* Makes claimed ranges idle again: one, or a list of them. */
-void pond_claim_return(pond_order_t *order, pond_range_t *range);
-void pond_claims_return(pond_order_t *order, pond_range_t *list);
+void pond_claim_end(pond_order_t *order, pond_range_t *range);
+void pond_claims_end(pond_order_t *order, pond_range_t *list);
 
 #endif

@@ -64,13 +64,13 @@ void pond_order_do_chores_may_unlock(pond_order_t *order) {
     order->chores = owner->next_chore;
     owner->has_chore = false;
     pond_timeline_t *timeline = owner->timeline;
-    bool is_gone = order->owners[owner->number] != owner;
-    if (is_gone) pond_heap_free(owner);
+    bool was_removed = order->owners[owner->number] != owner;
+    if (was_removed) pond_heap_free(owner);
     if (!timeline) continue;
-    if (!is_gone) pond_timeline_retain(timeline);
+    if (!was_removed) pond_timeline_retain(timeline);
 
     pond_unlock(&order->lock->mutex);
-    if (!is_gone && !pond_timeline_is_inherited(timeline)) pond_timeline_flush(timeline);
+    if (!was_removed && !pond_timeline_is_inherited(timeline)) pond_timeline_flush(timeline);
     pond_timeline_release(timeline);
     pond_lock(&order->lock->mutex);
   }

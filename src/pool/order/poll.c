@@ -86,9 +86,9 @@ static pond_owner_t *successor_of(const pond_order_t *order, const pond_owner_t 
     pond_owner_t *home = pond_owner_find(order, timeline->home);
     return home ? home : any;
   }
-  bool is_gone = pond_owner_is_fenced(owner) && owner->references == 0 && owner->needed > reached &&
-                 !pond_timeline_has_stream(timeline);
-  return is_gone && owner != any ? any : NULL;
+  bool has_left = pond_owner_is_fenced(owner) && owner->references == 0 &&
+                  owner->needed > reached && !pond_timeline_has_stream(timeline);
+  return has_left && owner != any ? any : NULL;
 }
 
 static bool make_bins_like(pond_order_t *order, pond_owner_t *owner, const pond_owner_t *model) {
@@ -114,22 +114,23 @@ static void hand_over(pond_order_t *order, pond_owner_t *owner, pond_owner_t *su
 /* ---- Sweeping ---- */
 
 /* Brings `reached` up to date. Work that will never run counts as finished. */
-static void advance(pond_order_t *order, pond_owner_t *owner) {
+static pond_status_t advance(pond_order_t *order, pond_owner_t *owner) {
   uint64_t reached =
       will_never_run(order, owner) ? POND_UNTIL_FREE - 1 : pond_timeline_reached(owner->timeline);
-  if (reached <= owner->reached) return;
+  if (reached <= owner->reached) return POND_OK;
   if (owner->timeline->returns_home) {
     /* Its memory must not look finished before it can be handed over. */
     pond_owner_t *successor = successor_of(order, owner, reached);
-    if (successor && !make_bins_like(order, successor, owner)) return;
+    if (successor && !make_bins_like(order, successor, owner)) return POND_OUT_OF_MEMORY;
   }
   if (pond_owner_is_awaited(owner)) order->advances++;
   if (pond_owner_is_fenced(owner)) owner->unrecorded = 0;
   if (owner == pond_any_stream_owner(order)) order->stray_bytes = 0;
   owner->reached = reached;
+  return POND_OK;
 }
 
-static bool is_gone(const pond_order_t *order, const pond_owner_t *owner) {
+static bool is_unused(const pond_order_t *order, const pond_owner_t *owner) {
   for (unsigned arena = 0; arena < POND_MOST_ARENAS; arena++) {
     if (owner->bins[arena]->rows) return false;
   }
@@ -137,11 +138,12 @@ static bool is_gone(const pond_order_t *order, const pond_owner_t *owner) {
          owner != pond_any_stream_owner(order);
 }
 
-void pond_order_sweep(pond_order_t *order, const pond_owner_t *except) {
+pond_status_t pond_order_sweep(pond_order_t *order, const pond_owner_t *except) {
   POND_ASSERT_HELD(&order->lock->mutex);
+  pond_status_t status = POND_OK;
   bool shared_use_has_ended = false;
   POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) {
-    advance(order, owner);
+    if (advance(order, owner) != POND_OK) status = POND_OUT_OF_MEMORY;
     if (owner->reached < owner->earliest_shared) continue;
     owner->earliest_shared = UINT64_MAX; /* until the sweep below finds it again */
     shared_use_has_ended = true;
@@ -155,15 +157,16 @@ void pond_order_sweep(pond_order_t *order, const pond_owner_t *except) {
     if (successor && !make_bins_like(order, successor, owner)) continue;
     if (successor) hand_over(order, owner, successor);
     if (owner->swept != owner->reached) sweep_owner(order, owner);
-    if (is_gone(order, owner)) pond_owner_remove(order, owner);
+    if (is_unused(order, owner)) pond_owner_remove(order, owner);
   }
+  return status;
 }
 
 pond_status_t pond_order_poll_may_unlock(pond_order_t *order, const pond_owner_t *except) {
-  pond_status_t status = pond_order_ask_may_unlock(order);
-  pond_order_sweep(order, except);
+  pond_status_t asked = pond_order_ask_may_unlock(order);
+  pond_status_t swept = pond_order_sweep(order, except);
   pond_order_do_chores_may_unlock(order);
-  return status;
+  return asked == POND_OK ? swept : asked;
 }
 
 pond_status_t pond_order_make_room_may_unlock(pond_order_t *order,

@@ -13,8 +13,9 @@ bool pond_range_can_be_followed(const pond_order_t *order, pond_range_t *range,
                                 const pond_owner_t *follower) {
   POND_EACH_USE(use, range) {
     if (use->owner == follower->number || pond_use_has_ended(order, use)) continue;
-    if (!pond_use_can_end(order, use) || pond_owner_is_fenced(pond_owner_of(order, use)))
-      return false;
+    const pond_owner_t *owner = pond_owner_of(order, use);
+    bool needs_fence = pond_owner_is_fenced(owner) || owner->timeline->returns_home;
+    if (needs_fence || !pond_use_can_end(order, use)) return false;
   }
   return true;
 }

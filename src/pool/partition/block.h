@@ -24,7 +24,7 @@ POND_INLINE void pond_block_publish(pond_partition_t *partition, pond_range_t *b
   block->state = POND_RANGE_LIVE;
   block->padding = (uint16_t)(block->size - requested);
   block->library = (uint8_t)label.library;
-  block->is_cached = block->is_put_off = false;
+  block->is_cached = block->is_put_off = block->is_growing = false;
   block->tag = label.tag;
   block->uses = NULL;
   block->owner = owner->number;

@@ -35,6 +35,7 @@ static void init_family(pond_partition_t *partition, pond_arena_t *family) {
                                .page_size = POND_NO_PAGES,
                                .size_class = (uint8_t)i,
                                .holes = &pond_no_bins,
+                               .traits = &partition->source->traits,
                                .partition = partition};
     if (family == partition->paged)
       family[i].page_size = paged_shapes[i].page_size * shape_unit(partition);

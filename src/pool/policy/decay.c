@@ -9,7 +9,7 @@
 enum { LOOKS = 4 };
 
 static bool is_needed(const pond_pool_t *pool) {
-  return pool->decay.idle_time && !pond_pool_was_released(pool) &&
+  return pool->decay.idle_time && !pond_pool_takes_only_frees(pool) &&
          pool->partition.limit.committed > 0;
 }
 

@@ -43,6 +43,10 @@ static bool holds_back(const pond_pool_t *pool, const pond_request_t *request) {
          (pool->supply.headroom.yields || (request->quota && request->quota->limit_bytes));
 }
 
+static bool waits_for_gates(const pond_request_t *request) {
+  return pond_request_is_hooked(request) && !request->gate_timed_out;
+}
+
 static uint64_t returns_by_others(const pond_pool_t *pool) {
   return atomic_load(&pool->device->returns) - pool->supply.returns;
 }
@@ -143,13 +147,14 @@ static pond_status_t wait_for_streams(fallbacks_t *fallbacks) {
   if (!survey.awaited || !would_fit) return POND_OK;
 
   bool outwaits_gates =
-      pond_request_is_hooked(request) && !request->is_captured && !holds_back(pool, request);
+      waits_for_gates(request) && !request->is_captured && !holds_back(pool, request);
   pond_status_t status = pond_survey_wait_may_unlock(&pool->order, &survey,
                                                      outwaits_gates ? POND_HOOK_GATE_TIMEOUT : 0);
   if (status == POND_OK) pool->supply.thread_waits++;
   start_afresh(request);
   fallbacks->may_make_room = true;
   fallbacks->may_wait = status != POND_FAILED_PRECONDITION;
+  if (outwaits_gates && !fallbacks->may_wait) request->gate_timed_out = true;
   return fallbacks->may_wait ? status : POND_OK;
 }
 
@@ -178,7 +183,9 @@ static pond_status_t outwait_gates(fallbacks_t *fallbacks) {
   }
   pond_lock(&pool->lock.mutex);
   if (status == POND_OK) start_afresh(fallbacks->request);
-  return status == POND_TIMED_OUT ? POND_OK : status;
+  if (status != POND_TIMED_OUT) return status;
+  fallbacks->request->gate_timed_out = true;
+  return POND_OK;
 }
 
 static pond_status_t take_preferred_room(fallbacks_t *fallbacks) {
@@ -260,7 +267,7 @@ pond_status_t pond_find_memory_may_unlock(pond_pool_t *pool, pond_request_t *req
                            .request = request,
                            .may_make_room = true,
                            .may_wait = !request->never_wait,
-                           .may_outwait_gates = pond_request_is_hooked(request),
+                           .may_outwait_gates = waits_for_gates(request),
                            .askings_left = 4};
   pond_status_t status = make_passes(&fallbacks);
   /* The count starts again from 0 in a child, and a visitor may have forked. */

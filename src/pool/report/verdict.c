@@ -68,7 +68,7 @@ static void blame_quota(const pond_quota_t *quota, pond_verdict_t *verdict) {
   verdict->shortfall_bytes = quota->live_bytes + verdict->requested_bytes - quota->limit_bytes;
 }
 
-void pond_explain_may_unlock(pond_pool_t *pool, const pond_request_t *request) {
+void pond_report_refusal_may_unlock(pond_pool_t *pool, const pond_request_t *request) {
   pond_verdict_t *verdict = &pond_thread()->last_verdict;
   pond_driver_facts_t facts = {.can_fence = pond_can_fence_may_unlock(&pool->order)};
   facts.knows_memory_left =

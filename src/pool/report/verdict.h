@@ -5,6 +5,6 @@
 #include "pool/supply/request.h"
 
 /* Says why a request found no room, as this thread's last verdict and last error. */
-void pond_explain_may_unlock(pond_pool_t *pool, const pond_request_t *request);
+void pond_report_refusal_may_unlock(pond_pool_t *pool, const pond_request_t *request);
 
 #endif

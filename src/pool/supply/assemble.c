@@ -241,7 +241,7 @@ static pond_status_t execute(plan_t *plan, uint64_t *out_shortfall) {
 
 /* ---- Commit or undo ---- */
 
-/* Returns the claims. Holes that were mapped before a failure retire, to be unmapped again. */
+/* Ends the claims. Holes that were mapped before a failure retire, to be unmapped again. */
 static void undo(plan_t *plan) {
   pond_order_t *order = plan->supply->order;
   for (pond_range_t *part = plan->parts, *next; part; part = next) {
@@ -253,9 +253,9 @@ static void undo(plan_t *plan) {
       continue;
     }
     if (mapped) pond_retire(plan->supply, pond_claim_split(order, part, mapped), false);
-    pond_claim_return(order, part);
+    pond_claim_end(order, part);
   }
-  pond_claims_return(order, plan->moved.ranges);
+  pond_claims_end(order, plan->moved.ranges);
 }
 
 /* Finds the last stretch of the parts that nothing has ever written to. The holes got the moved
@@ -279,7 +279,7 @@ static void return_surplus(const plan_t *plan, pond_range_t *range) {
   const pond_request_t *request = plan->request;
   range->is_zero =
       range->address >= request->zero_from && pond_range_end(range) <= request->zero_to;
-  pond_claim_return(plan->supply->order, range);
+  pond_claim_end(plan->supply->order, range);
 }
 
 static void commit(plan_t *plan, uint64_t address) {

@@ -67,7 +67,7 @@ void pond_page_batch_end(pond_page_batch_t *batch, pond_supply_t *supply) {
     make_absent(supply->order, range);
     batch->released--;
   }
-  pond_claims_return(supply->order, batch->ranges);
+  pond_claims_end(supply->order, batch->ranges);
   *batch = (pond_page_batch_t){0};
 }
 
@@ -115,7 +115,7 @@ static pond_status_t unmap_may_unlock(pond_supply_t *supply, pond_range_t *retir
   for (pond_range_t *next; range != failed; range = next) {
     next = range->link;
     make_absent(supply->order, range);
-    pond_claim_return(supply->order, range);
+    pond_claim_end(supply->order, range);
   }
   for (pond_range_t *next; range; range = next) {
     next = range->link;

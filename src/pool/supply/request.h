@@ -50,6 +50,7 @@ typedef struct {
   pond_effort_t effort;
   bool is_last_resort; /* it would fail if it left the room that is only preferred */
   bool needs_retry;    /* something has changed, so that another pass may succeed */
+  bool gate_timed_out; /* a closed gate has had its time, so later attempts give it none */
   bool found_no_room;  /* every way has been tried */
   /* By size class, the bytes of new pages that the last placement called for. */
   uint64_t lacking[POND_SIZE_CLASSES];

@@ -137,8 +137,9 @@ static uint64_t room_for(pond_supply_t *supply, const pond_request_t *request) {
   return pond_min(room, of_others + pond_min(quota->limit_bytes, POND_LARGEST_REQUEST));
 }
 
-/* The driver is asked first, so that the steps themselves see the pool at one instant. They drop
- * the lock only to change its memory. */
+/* A request may be refused only if there was an instant at which it had no room. So the driver is
+ * asked first, and a pass then drops the lock only to obtain or give back addresses and memory.
+ * After that it either goes on to every way that can give more, or sets `needs_retry`. */
 pond_status_t pond_search_pass_may_unlock(pond_supply_t *supply, pond_request_t *request) {
   pond_order_t *order = supply->order;
   pond_partition_t *partition = request->partition;
