@@ -47,6 +47,6 @@ def send_soon(number=signal.SIGINT, thread=None):
 
 
 def assert_interrupted(call, *args, thread=None):
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
         send_soon(thread=thread)
         call(*args)
