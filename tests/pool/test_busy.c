@@ -40,21 +40,9 @@ static void *make_zeros(void *arg) {
 
 static void count_range(const pond_range_info_t *info, void *count) { *(int *)count += !!info; }
 
-/* So is recording the event that each of these frees makes due. */
-static void *free_on_a_stream(void *arg) {
-  pond_stream_t *stream;
-  if (pond_stream_create(host, &stream) != POND_OK) return arg;
-  for (void *block; !stop; rounds++) {
-    if (pond_pool_alloc(pool, 4 * MIB, stream, &block) == POND_OK)
-      pond_pool_free(pool, block, stream);
-  }
-  pond_stream_release(stream);
-  return arg;
-}
-
-static void get_a_turn_beside(void *(*work)(void *)) {
+TEST(busy_threads_starve_no_refusal_verdict_or_limit) {
   pool = new_pool(host, 256 * MIB);
-  start_threads(work, THREADS);
+  start_threads(make_zeros, THREADS);
   for (int i = 0; i < 5; i++) {
     void *block;
     int ranges = 0;
@@ -69,9 +57,6 @@ static void get_a_turn_beside(void *(*work)(void *)) {
   stop_threads(THREADS);
   pond_pool_release(pool);
 }
-
-TEST(zeroing_starves_no_refusal_verdict_or_limit) { get_a_turn_beside(make_zeros); }
-TEST(freeing_starves_no_refusal_verdict_or_limit) { get_a_turn_beside(free_on_a_stream); }
 
 static void *grow_and_trim(void *arg) {
   for (void *block; !stop; rounds++) {
@@ -200,8 +185,7 @@ TEST(a_released_pools_memory_serves_every_thread_that_needs_it) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(zeroing_starves_no_refusal_verdict_or_limit),
-      cmocka_unit_test(freeing_starves_no_refusal_verdict_or_limit),
+      cmocka_unit_test(busy_threads_starve_no_refusal_verdict_or_limit),
       cmocka_unit_test(a_busy_thread_can_neither_free_a_growing_block_nor_wait_for_a_reclaimer),
       cmocka_unit_test(a_child_has_its_whole_limit_though_pages_were_on_their_way_back),
       cmocka_unit_test(a_child_has_its_whole_limit_though_a_visitor_never_returned),

@@ -1,6 +1,7 @@
 /* How the parts of a pool fit together, seen from inside. */
 #include <pthread.h>
 
+#include "base/thread_state.h"
 #include "pool/core/pool.h"
 #include "support/rig.h"
 #include "valid.h"
@@ -67,6 +68,30 @@ static void a_stream_has_bins_only_in_the_arenas_that_it_uses(void **state) {
   assert_at_most(pool_stats(rig->pool).bookkeeping_bytes, empty + KIB);
 }
 
+static int flushes, busy_flushes;
+
+void real_flush(pond_timeline_t *timeline) __asm__("__real_pond_timeline_flush");
+void spy_flush(pond_timeline_t *timeline) __asm__("__wrap_pond_timeline_flush");
+void spy_flush(pond_timeline_t *timeline) {
+  flushes++;
+  if (pond_thread()->busy_pools) busy_flushes++;
+  real_flush(timeline);
+}
+
+/* Threads that took turns at that would keep a fork or a verdict waiting for ever. */
+static void a_free_does_not_become_busy_while_another_thread_waits_for_quiet(void **state) {
+  rig_t *rig = *state;
+  char *first = rig_alloc(rig, POND_BYTES_PER_EVENT, rig->a);
+  char *second = rig_alloc(rig, POND_BYTES_PER_EVENT, rig->a);
+  flushes = busy_flushes = 0;
+  rig_free(rig, first, rig->a);
+  assert_true(flushes == 1 && busy_flushes == 1);
+  rig->pool->lock.quiescers++;
+  rig_free(rig, second, rig->a);
+  rig->pool->lock.quiescers--;
+  assert_true(flushes == 2 && busy_flushes == 1);
+}
+
 static pthread_barrier_t start;
 
 static void *allocate_at_the_start(void *pool) {
@@ -101,6 +126,7 @@ int main(void) {
       ON_SIM(validate_notices_each_kind_of_damage),
       ON_SIM(a_live_block_that_is_not_resident_occupies_no_memory),
       ON_BOTH(a_stream_has_bins_only_in_the_arenas_that_it_uses),
+      ON_HOST(a_free_does_not_become_busy_while_another_thread_waits_for_quiet),
       cmocka_unit_test(threads_that_start_together_make_one_reservation),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
