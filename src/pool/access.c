@@ -57,9 +57,9 @@ bool pond_pool_is_released(pond_pool_t *pool) {
   return is_released;
 }
 
-void pond_pool_keep(pond_pool_t *pool, bool keep) {
+void pond_pool_mark_default(pond_pool_t *pool, bool is_default) {
   pond_lock(&pool->lock.mutex);
-  pool->is_default = keep;
+  pool->is_default = is_default;
   pond_unlock(&pool->lock.mutex);
 }
 

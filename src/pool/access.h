@@ -16,8 +16,8 @@ pond_memory_kind_t pond_pool_kind(pond_pool_t *pool);
 /* Whether it has been released, and lives on only for its blocks. */
 bool pond_pool_is_released(pond_pool_t *pool);
 
-/* Makes pond_pool_release() do nothing to it, or, if not `keep`, work again. */
-void pond_pool_keep(pond_pool_t *pool, bool keep);
+/* While a pool is a default one, pond_pool_release() does nothing to it. */
+void pond_pool_mark_default(pond_pool_t *pool, bool is_default);
 
 /* The size asked for by the live block that starts at `ptr`, or 0 if none does. */
 uint64_t pond_pool_block_size(pond_pool_t *pool, const void *ptr);

@@ -34,43 +34,44 @@ typedef struct {
   pond_capture_t capture;
   pond_timeline_t *timeline;
   uint64_t position;
-} user_t;
+} caller_t;
 
 /* A stream that is not long-lived may vanish after the call, so it records its event now. */
-static pond_status_t enter_user(pond_stream_t *stream, user_t *out_user) {
-  *out_user = (user_t){pond_capture_enter(stream), NULL, POND_UNTIL_FREE};
-  if (out_user->capture.timeline) {
-    out_user->timeline = out_user->capture.own;
-    if (out_user->timeline && !stream->timeline)
-      out_user->position = pond_timeline_now(out_user->timeline);
+static pond_status_t enter_caller(pond_stream_t *stream, caller_t *out_caller) {
+  *out_caller = (caller_t){pond_capture_enter(stream), NULL, POND_UNTIL_FREE};
+  if (out_caller->capture.timeline) {
+    out_caller->timeline = out_caller->capture.own;
+    if (out_caller->timeline && !stream->timeline)
+      out_caller->position = pond_timeline_now(out_caller->timeline);
     return POND_OK;
   }
   pond_timeline_t *timeline;
   POND_TRY(pond_stream_enter(stream, &timeline));
-  pond_status_t status = stream->timeline
-                             ? POND_OK
-                             : pond_timeline_record(timeline, stream->native, &out_user->position);
+  pond_status_t status =
+      stream->timeline ? POND_OK
+                       : pond_timeline_record(timeline, stream->native, &out_caller->position);
   if (status == POND_OK) {
-    out_user->timeline = timeline;
+    out_caller->timeline = timeline;
   } else {
     pond_stream_leave(stream, timeline);
   }
   return status;
 }
 
-static void leave_user(pond_stream_t *stream, const user_t *user) {
-  if (user->timeline && !user->capture.timeline) pond_stream_leave(stream, user->timeline);
-  pond_capture_leave(user->capture);
+static void leave_caller(pond_stream_t *stream, const caller_t *caller) {
+  if (caller->timeline && !caller->capture.timeline) pond_stream_leave(stream, caller->timeline);
+  pond_capture_leave(caller->capture);
 }
 
 /* A capture that uses a block of another stream holds it until the graph is gone. */
-static pond_status_t add_user(pond_order_t *order, pond_range_t *block, const user_t *user) {
-  if (user->capture.timeline) {
-    if (pond_owner_of(order, block)->timeline == user->capture.timeline) return POND_OK;
-    POND_TRY(pond_block_add_use(order, block, user->capture.held, POND_GRAPH_POSITION));
+static pond_status_t add_callers_use(pond_order_t *order, pond_range_t *block,
+                                     const caller_t *caller) {
+  if (caller->capture.timeline) {
+    if (pond_owner_of(order, block)->timeline == caller->capture.timeline) return POND_OK;
+    POND_TRY(pond_block_add_use(order, block, caller->capture.held, POND_GRAPH_POSITION));
   }
-  return user->timeline ? pond_block_add_use(order, block, user->timeline, user->position)
-                        : POND_OK;
+  return caller->timeline ? pond_block_add_use(order, block, caller->timeline, caller->position)
+                          : POND_OK;
 }
 
 /* ---- What a slow call does, with the pool entered ---- */
@@ -89,25 +90,25 @@ static pond_range_t *find_around(pond_pool_t *pool, uint64_t address) {
   return link && address - (*link)->address < pond_block_requested(*link) ? *link : NULL;
 }
 
-static pond_status_t record_use(pond_pool_t *pool, uint64_t address, const user_t *user) {
+static pond_status_t record_use(pond_pool_t *pool, uint64_t address, const caller_t *caller) {
   pond_range_t *block = find_around(pool, address);
   if (!block) return pond_pool_refuse_address(pool, "record a use of", address);
-  POND_TRY(add_user(&pool->order, block, user));
-  pond_notify(pool, POND_OP_USE, block, user->timeline);
+  POND_TRY(add_callers_use(&pool->order, block, caller));
+  pond_notify(pool, POND_OP_USE, block, caller->timeline);
   return POND_OK;
 }
 
-static pond_status_t act_may_unlock(pond_pool_t *pool, action_t action, const user_t *user) {
-  if (user->timeline && !pond_timeline_is_inherited(user->timeline))
-    POND_TRY(pond_order_make_room_may_unlock(&pool->order, user->timeline));
-  if (action.kind == RECORD_USE) return record_use(pool, action.address, user);
+static pond_status_t act_may_unlock(pond_pool_t *pool, action_t action, const caller_t *caller) {
+  if (caller->timeline && !pond_timeline_is_inherited(caller->timeline))
+    POND_TRY(pond_order_make_room_may_unlock(&pool->order, caller->timeline));
+  if (action.kind == RECORD_USE) return record_use(pool, action.address, caller);
 
   pond_range_t **link = pond_pool_find_block(pool, action.address);
   if (!link)
     return pond_pool_refuse_address(pool, action.kind == FREE ? "free" : "resize", action.address);
-  POND_TRY(add_user(&pool->order, *link, user));
-  if (action.kind == FREE) return pond_block_end_may_unlock(pool, link, user->timeline);
-  pond_block_end_tail_may_unlock(pool, *link, action.kept, user->timeline);
+  POND_TRY(add_callers_use(&pool->order, *link, caller));
+  if (action.kind == FREE) return pond_block_end_may_unlock(pool, link, caller->timeline);
+  pond_block_end_tail_may_unlock(pool, *link, action.kept, caller->timeline);
   return POND_OK;
 }
 
@@ -117,14 +118,14 @@ static POND_NOINLINE pond_status_t act_on_stream(pond_pool_t *pool, action_t act
   if (pond_device_is(pool->device, POND_DEVICE_INHERITED)) return pond_device_check(pool->device);
   if (pool->debug && action.kind == FREE)
     POND_TRY(pond_debug_before_free(pool, (void *)action.address, stream));
-  user_t user;
-  pond_status_t status = enter_user(stream, &user);
+  caller_t caller;
+  pond_status_t status = enter_caller(stream, &caller);
   if (status != POND_OK && pond_device_is_alive(pool->device)) return status;
   pond_stream_retain(stream); /* the end of the last block may end the pool, and close the device */
   pond_pool_enter(pool);
-  status = act_may_unlock(pool, action, &user);
+  status = act_may_unlock(pool, action, &caller);
   pond_pool_leave(pool);
-  leave_user(stream, &user);
+  leave_caller(stream, &caller);
   pond_stream_release(stream);
   return status;
 }

@@ -24,8 +24,8 @@ static bool claim_after_may_unlock(pond_pool_t *pool, const pond_range_t *block,
                             .stream = stream,
                             .partition = &pool->partition,
                             .size = size,
-                            .user = owner,
-                            .follows = owner,
+                            .stream_owner = owner,
+                            .reusable_owner = owner,
                             .ceiling = pond_room_may_unlock(&pool->supply, &pool->partition),
                             .effort = POND_EFFORT_GROWING};
   pond_placement_t placement = pond_placement_after(&pool->index, block, size);

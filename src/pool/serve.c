@@ -21,8 +21,8 @@
  * event behind it, this thread has to wait for it. */
 static pond_status_t follow_fills(const pond_request_t *request, uint64_t *out_position) {
   *out_position = request->is_captured ? POND_GRAPH_POSITION : 0;
-  if (request->is_captured || request->follows->number == POND_OWNER_NOBODY) return POND_OK;
-  pond_timeline_t *timeline = request->follows->timeline;
+  if (request->is_captured || request->reusable_owner->number == POND_OWNER_NOBODY) return POND_OK;
+  pond_timeline_t *timeline = request->reusable_owner->timeline;
   if (pond_stream_position(request->stream, timeline, out_position) == POND_OK) return POND_OK;
   pond_timeline_synchronize(timeline, request->stream->native);
   return POND_DEVICE_ERROR;
@@ -49,7 +49,8 @@ static pond_status_t zero_may_unlock(pond_order_t *order, pond_request_t *reques
     if (follow_fills(request, &position) != POND_OK) status = POND_DEVICE_ERROR;
   }
   pond_relock_after_busy(order->lock);
-  pond_claim_assign(order, request->block, position ? request->user : pond_nobody(order), position);
+  pond_claim_assign(order, request->block, position ? request->stream_owner : pond_nobody(order),
+                    position);
   return status;
 }
 
@@ -63,12 +64,13 @@ static void publish(pond_pool_t *pool, const pond_request_t *request) {
   uint64_t earlier_work = is_long_lived || is_finished ? 0 : block->position;
   pond_owner_of(order, block)->references--; /* the claim's */
   if (pond_table_is_full(&pool->index.blocks)) pond_table_grow(&pool->index.blocks);
-  pond_block_publish(request->partition, block, is_long_lived ? request->user : pond_nobody(order),
-                     request->requested, request->label);
-  if (earlier_work) pond_uses_add(order, &block->uses, request->follows, earlier_work);
+  pond_block_publish(request->partition, block,
+                     is_long_lived ? request->stream_owner : pond_nobody(order), request->requested,
+                     request->label);
+  if (earlier_work) pond_uses_add(order, &block->uses, request->reusable_owner, earlier_work);
   if (request->quota) request->quota->live_bytes += request->requested;
   pond_debug_on_alloc(pool, block, is_finished);
-  pond_notify(pool, POND_OP_ALLOC, block, request->user->timeline);
+  pond_notify(pool, POND_OP_ALLOC, block, request->stream_owner->timeline);
 }
 
 static pond_status_t make_block_may_unlock(pond_pool_t *pool, pond_request_t *request) {
@@ -92,19 +94,19 @@ static bool is_too_large(const pond_request_t *request) {
   return request->requested > POND_LARGEST_REQUEST || request->alignment > POND_LARGEST_REQUEST;
 }
 
-/* Sets `user` and `follows`, and takes a reference to the first. */
+/* Sets `stream_owner` and `reusable_owner`, and takes a reference to the first. */
 static pond_status_t find_owners_may_unlock(pond_order_t *order, pond_request_t *request,
                                             pond_timeline_t *timeline) {
   POND_TRY(pond_order_make_room_may_unlock(order, timeline));
   pond_owner_t *home; /* such a capture's memory goes to it when the graph ends */
   if (timeline->returns_home) POND_TRY(pond_owner_find_or_add(order, timeline->home, &home));
-  POND_TRY(pond_owner_find_or_add(order, timeline, &request->user));
-  request->user->references++;
+  POND_TRY(pond_owner_find_or_add(order, timeline, &request->stream_owner));
+  request->stream_owner->references++;
   /* A hooked library reuses its own pinned memory once the uses that it recorded have ended. */
   bool is_hooks_pinned =
       pond_request_is_hooked(request) && pond_partition_is_pinned(request->partition);
   bool needs_finished = request->for_any_stream || (order->cpu_uses_at_once && !is_hooks_pinned);
-  request->follows = needs_finished ? pond_nobody(order) : request->user;
+  request->reusable_owner = needs_finished ? pond_nobody(order) : request->stream_owner;
   return POND_OK;
 }
 
@@ -122,7 +124,7 @@ static pond_status_t attempt_may_unlock(pond_pool_t *pool, pond_request_t *reque
   POND_TRY(find_owners_may_unlock(&pool->order, request, timeline));
   pond_status_t status = pond_find_memory_may_unlock(pool, request);
   if (status == POND_OK) status = make_block_may_unlock(pool, request);
-  request->user->references--;
+  request->stream_owner->references--;
   return status;
 }
 

@@ -47,8 +47,8 @@ static pond_status_t install(pond_pool_t **pool, bool pinned) {
     defaults = entry;
   }
   pond_pool_t *replaced = entry->pool;
-  if (replaced) pond_pool_keep(replaced, false);
-  pond_pool_keep(*pool, true); /* if the two are the same, releasing it then does nothing */
+  if (replaced) pond_pool_mark_default(replaced, false);
+  pond_pool_mark_default(*pool, true); /* if the two are the same, releasing it then does nothing */
   entry->pool = *pool;
   *pool = replaced;
   return POND_OK;

@@ -11,7 +11,7 @@ static const pond_device_ops_t *driver_of(const pond_source_t *source) {
 
 pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uint64_t size,
                                   uint64_t *out_address) {
-  pond_source_fix_visitors(source);
+  pond_source_seal_visitors(source);
   return driver_of(source)->reserve(source->device, size, page_size, out_address);
 }
 
@@ -48,7 +48,7 @@ pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t 
   return pond_source_grant(source, address, *out_mapped);
 }
 
-bool pond_source_moved_pages(const pond_source_t *source) {
+bool pond_source_did_move_pages(const pond_source_t *source) {
   const pond_device_ops_t *driver = driver_of(source);
   return !driver->moves_pages || driver->moves_pages(source->device);
 }

@@ -9,7 +9,7 @@ pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uin
                                   uint64_t *out_address);
 void pond_source_unreserve(pond_source_t *source, uint64_t address, uint64_t size);
 
-/* Creates all `count` pages or none. `out_possible` is how many there was room for. */
+/* Creates all `count` pages or none. `out_possible` is how many it created before one failed. */
 pond_status_t pond_source_create_pages(pond_source_t *source, uint64_t page_size,
                                        pond_page_t *pages, size_t count, size_t *out_possible);
 void pond_source_destroy_pages(pond_source_t *source, uint64_t page_size, const pond_page_t *pages,
@@ -23,7 +23,7 @@ pond_status_t pond_source_unmap(pond_source_t *source, uint64_t address, uint64_
 
 /* Whether the idle pages that were just mapped really moved. If not, fresh ones took their place.
  */
-bool pond_source_moved_pages(const pond_source_t *source);
+bool pond_source_did_move_pages(const pond_source_t *source);
 
 /* Opens a run of mapped pages to the peers that the device has now. */
 pond_status_t pond_source_grant(pond_source_t *source, uint64_t address, uint64_t size);

@@ -36,7 +36,7 @@ static pond_status_t obtain_from_driver(pond_source_t *source, uint64_t alignmen
 pond_status_t pond_region_obtain(pond_source_t *source, uint64_t size, uint64_t alignment,
                                  pond_region_t *out_region) {
   POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
-  pond_source_fix_visitors(source);
+  pond_source_seal_visitors(source);
   pond_region_t region = {.size = size};
   POND_TRY(source->lender ? pond_lender_obtain(source, alignment, &region)
                           : obtain_from_driver(source, alignment, &region));

@@ -147,7 +147,7 @@ pond_status_t pond_source_add_visitor(pond_source_t *source, pond_visitor_t on_u
   return status;
 }
 
-void pond_source_fix_visitors(pond_source_t *source) {
+void pond_source_seal_visitors(pond_source_t *source) {
   if (atomic_load(&source->used)) return;
   pond_lock(&pond_sources_lock);
   atomic_store(&source->used, true);

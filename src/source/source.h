@@ -76,7 +76,7 @@ void pond_source_announce(pond_source_t *source, uint64_t address, uint64_t size
 void pond_source_withdraw(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit);
 
 /* Call it before the source's first memory is obtained. */
-void pond_source_fix_visitors(pond_source_t *source);
+void pond_source_seal_visitors(pond_source_t *source);
 
 /* The size of the region that a request for `size` bytes gets. */
 uint64_t pond_region_size(const pond_source_t *source, uint64_t size);

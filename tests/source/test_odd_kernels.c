@@ -83,7 +83,7 @@ TEST(a_move_passes_a_hook_by_and_still_tells_it) {
   uint64_t from;
   char found = move_a_page(&from);
   assert_int_equal(hooked_moves, 0);
-  if (!pond_source_moved_pages(source)) skip(); /* this kernel cannot */
+  if (!pond_source_did_move_pages(source)) skip(); /* this kernel cannot */
   assert_true(found == 7 && last_dropped == (void *)from);
 }
 

@@ -9,7 +9,7 @@
 #include "source/memory.h"
 
 /* The size classes. An array of arenas, one for each, is a *family*. */
-enum { POND_SMALL, POND_MEDIUM, POND_LARGE, POND_HUGE, POND_SIZE_CLASSES };
+enum { POND_SMALL, POND_MEDIUM, POND_LARGE, POND_LARGEST, POND_SIZE_CLASSES };
 
 /* A pool has one partition, which has one family over pages and one over regions. */
 enum { POND_MOST_ARENAS = 2 * POND_SIZE_CLASSES };

@@ -1,7 +1,7 @@
 /* Ranges: the pool's one kind of record, and the slabs that records come from.
  *
  * Every reserved address is in exactly one range, and a segment's ranges form a ring in address
- * order. Three things are known of a range, and each is independent of the others:
+ * order. Three things are known of a range, and each is kept apart from the others:
  *
  *   its state       whether the program has it, nobody has, or a thread is working on it;
  *   its owner       whose queued work may still use it (order/owner.h);

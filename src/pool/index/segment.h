@@ -60,12 +60,12 @@ static inline size_t pond_segment_page_index(const pond_segment_t *segment, uint
 }
 
 /* The pages behind a claimed range of whole pages. */
-static inline pond_page_t *pond_claim_pages(const pond_range_t *range) {
+static inline pond_page_t *pond_pages_of_claim(const pond_range_t *range) {
   POND_ASSERT(range->state == POND_RANGE_CLAIMED && range->segment->pages);
   return &range->segment->pages[pond_segment_page_index(range->segment, range->address)];
 }
 
-static inline size_t pond_claim_page_count(const pond_range_t *range) {
+static inline size_t pond_page_count_of_claim(const pond_range_t *range) {
   POND_ASSERT((range->address | range->size) % range->segment->page_size == 0);
   return range->size >> pond_lowest_bit(range->segment->page_size);
 }

@@ -22,8 +22,8 @@ enum {
 
 typedef struct pond_owner_t {
   pond_map_node_t by_stream; /* its hash is the timeline's id */
-  /* Retained. Nobody has one only where the default stream is the calling thread, and so is done
-   * with a block when it frees it. */
+  /* Retained. POND_OWNER_SEVERAL has none. POND_OWNER_NOBODY has the default stream's, on a device
+   * where that stream's work runs at once, on the calling thread; elsewhere it has none. */
   pond_timeline_t *timeline;
   uint32_t number;
   bool is_listed;    /* in `by_stream` */
@@ -50,8 +50,10 @@ typedef struct {
   pond_map_t by_stream;
   pond_owner_t **owners; /* by number; NULL where unused */
   uint32_t room;         /* in `owners` */
-  /* It matters when each page's work ends, and not only whose it is. That is so once there have
-   * been several streams or a gate, and wherever pages cannot move under pending work. */
+  /* Whether memory should be seen to be ready as early as can be. If so, events are recorded as it
+   * is freed, and ranges that are ready stay apart from those that are not. That is worth its cost
+   * once there have been several streams or a gate, and wherever pages cannot move under pending
+   * work. */
   bool tracks_positions;
   bool cpu_uses_at_once; /* a new block is for the CPU, so only finished memory will do */
   bool poisons;          /* finished memory is marked as out of bounds for sanitizers */
@@ -60,7 +62,7 @@ typedef struct {
   pond_owner_t *chores;
 
   uint64_t advances;    /* how often a position that memory waited for has been reached */
-  uint64_t stray_bytes; /* left since the last fence by streams that could not be followed */
+  uint64_t stray_bytes; /* left since the last fence by streams that no event can follow */
   size_t bytes;         /* of bookkeeping */
   pond_device_t *device;
   pond_index_t *index;

@@ -9,7 +9,7 @@ static const struct {
     [POND_SMALL] = {0, 2, 0},
     [POND_MEDIUM] = {1, 2, 0},
     [POND_LARGE] = {24, 8, 512 * 8},
-    [POND_HUGE] = {128, 32, 512 * 32},
+    [POND_LARGEST] = {128, 32, 512 * 32},
 };
 
 /* In MiB, the smallest block of each arena of regions. */

@@ -54,7 +54,7 @@ static inline bool pond_partition_is_pinned(const pond_partition_t *partition) {
   return partition->source->kind == POND_MEMORY_PINNED;
 }
 
-static inline pond_partition_t *pond_claim_partition(const pond_range_t *range) {
+static inline pond_partition_t *pond_partition_of_claim(const pond_range_t *range) {
   POND_ASSERT(range->state == POND_RANGE_CLAIMED);
   return range->segment->arena->partition;
 }

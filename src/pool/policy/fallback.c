@@ -37,8 +37,9 @@ static bool was_refused(const pond_request_t *request) {
   return request->ceiling < pond_limit_ceiling(&request->partition->limit);
 }
 
-/* Whether it leaves room that it would take rather than fail. */
-static bool holds_back(const pond_pool_t *pool, const pond_request_t *request) {
+/* Whether the request is keeping to a soft cap, which it would pass rather than fail: a headroom
+ * that yields, or the size of its library's quota. */
+static bool keeps_to_soft_cap(const pond_pool_t *pool, const pond_request_t *request) {
   return !request->is_last_resort && was_refused(request) &&
          (pool->supply.headroom.yields || (request->quota && request->quota->limit_bytes));
 }
@@ -147,7 +148,7 @@ static pond_status_t wait_for_streams(fallbacks_t *fallbacks) {
   if (!survey.awaited || !would_fit) return POND_OK;
 
   bool outwaits_gates =
-      waits_for_gates(request) && !request->is_captured && !holds_back(pool, request);
+      waits_for_gates(request) && !request->is_captured && !keeps_to_soft_cap(pool, request);
   pond_status_t status = pond_survey_wait_may_unlock(&pool->order, &survey,
                                                      outwaits_gates ? POND_HOOK_GATE_TIMEOUT : 0);
   if (status == POND_OK) pool->supply.thread_waits++;
@@ -188,9 +189,9 @@ static pond_status_t outwait_gates(fallbacks_t *fallbacks) {
   return POND_OK;
 }
 
-static pond_status_t take_preferred_room(fallbacks_t *fallbacks) {
+static pond_status_t pass_soft_cap(fallbacks_t *fallbacks) {
   pond_request_t *request = fallbacks->request;
-  if (!holds_back(fallbacks->pool, request)) return POND_OK;
+  if (!keeps_to_soft_cap(fallbacks->pool, request)) return POND_OK;
   request->is_last_resort = true;
   fallbacks->may_wait = !request->never_wait;
   start_afresh(request);
@@ -201,7 +202,7 @@ static pond_status_t fall_back(fallbacks_t *fallbacks) {
   static pond_status_t (*const in_order[])(fallbacks_t *) = {
       drain_caches,          make_room_in_process, wait_for_busy_threads,
       take_from_other_pools, wait_for_streams,     wait_for_other_pools,
-      notice_others_returns, outwait_gates,        take_preferred_room,
+      notice_others_returns, outwait_gates,        pass_soft_cap,
   };
   for (size_t i = 0; i < sizeof in_order / sizeof *in_order; i++) {
     POND_TRY(in_order[i](fallbacks));
@@ -226,7 +227,7 @@ static bool is_fence_overdue(const pond_order_t *order, const pond_request_t *re
  * can be made meanwhile, so rather than fail, a hook does the same. */
 static pond_status_t take_from_capturing_stream(const pond_order_t *order,
                                                 pond_request_t *request) {
-  const pond_timeline_t *capture = request->user->timeline;
+  const pond_timeline_t *capture = request->stream_owner->timeline;
   const pond_owner_t *home = capture->returns_home ? pond_owner_find(order, capture->home) : NULL;
   for (unsigned arena = 0; home && arena < POND_MOST_ARENAS; arena++) {
     pond_range_t *range = pond_bins_find(home->bins[arena], request->size, SIZE_MAX);

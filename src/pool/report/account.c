@@ -26,7 +26,7 @@ static bool holds_up(const pond_order_t *order, bool can_fence, const pond_use_t
 }
 
 /* 0 for a range that holds no memory, or that another thread is at work on. */
-static pond_range_use_t use_of(const pond_order_t *order, bool can_fence, pond_range_t *range) {
+static pond_range_use_t kind_of(const pond_order_t *order, bool can_fence, pond_range_t *range) {
   if (range->state == POND_RANGE_LIVE) return POND_USE_LIVE;
   if (!pond_range_is_idle_memory(range)) return 0;
   pond_range_use_t found = POND_USE_IDLE;
@@ -45,7 +45,7 @@ size_t pond_account_ranges(const pond_order_t *order, bool can_fence, pond_range
   for (size_t i = 0; i < segments->count; i++) {
     POND_EACH_RANGE(range, segments->at[i]) {
       pond_range_info_t info = {sizeof info, (void *)range->address, range->size,
-                                .use = use_of(order, can_fence, range)};
+                                .use = kind_of(order, can_fence, range)};
       if (!info.use) continue;
       if (info.use == POND_USE_LIVE) {
         info.requested_bytes = pond_block_requested(range);
@@ -99,7 +99,7 @@ static void account_segment(pond_order_t *order, bool can_fence, const pond_segm
                             pond_verdict_t *verdict) {
   const pond_range_t *idle_from = NULL;
   POND_EACH_RANGE(range, segment) {
-    pond_range_use_t kind = use_of(order, can_fence, range);
+    pond_range_use_t kind = kind_of(order, can_fence, range);
     if (kind == POND_USE_IDLE) {
       if (!idle_from) idle_from = range;
       continue;

@@ -2,8 +2,8 @@
  *
  * It goes in three steps. *Plan*, under the lock, claims every range involved, so that no two
  * requests can each hold half of what they need. *Execute* calls the driver without the lock.
- * *Commit* or *undo* then ends the claims. A move leaves the old address mapped, so until the
- * commit everything can be undone. */
+ * *Apply* or *undo* then ends the claims. A move leaves the old address mapped, so until the
+ * plan is applied everything can be undone. */
 #include "pool/supply/assemble.h"
 
 #include <stdio.h>
@@ -31,7 +31,7 @@ typedef struct {
   size_t wait_count;
   /* The end of the stream's own work on them, and then of its waits too; 0 if there is none. */
   uint64_t position;
-  pond_range_t *spare[2]; /* records, so that neither the commit nor the undo can fail */
+  pond_range_t *spare[2]; /* records, so that neither applying nor undoing can fail */
 
   bool has_created;
   uint64_t mapped; /* bytes of the holes that have been mapped */
@@ -90,21 +90,22 @@ static pond_status_t gather(plan_t *plan, pond_page_batch_t *batch, uint64_t goa
                             const pond_owner_t *owner) {
   const pond_request_t *request = plan->request;
   bool to_move = batch == &plan->moved;
-  bool can_follow =
-      to_move && plan->source->traits.aliases_pages && !pond_owner_is_fenced(request->follows);
+  bool can_follow = to_move && plan->source->traits.aliases_pages &&
+                    !pond_owner_is_fenced(request->reusable_owner);
   for (unsigned i = 0; i < POND_SIZE_CLASSES && batch->bytes < goal; i++) {
     unsigned size_class = (plan->arena->size_class + POND_SIZE_CLASSES - i) % POND_SIZE_CLASSES;
     const pond_arena_t *arena = &request->partition->paged[size_class];
     if ((arena->page_size == plan->arena->page_size) != to_move) continue;
     POND_TRY(pond_page_batch_gather(batch, plan->supply->order, owner->bins[arena->number], goal,
-                                    can_follow ? request->follows : NULL));
+                                    can_follow ? request->reusable_owner : NULL));
   }
   return POND_OK;
 }
 
 /* Gathers pages that the request can have without waiting. */
 static pond_status_t gather_ready(plan_t *plan, pond_page_batch_t *batch, uint64_t goal) {
-  const pond_owner_t *nobody = pond_nobody(plan->supply->order), *own = plan->request->follows;
+  const pond_owner_t *nobody = pond_nobody(plan->supply->order),
+                     *own = plan->request->reusable_owner;
   POND_TRY(gather(plan, batch, goal, nobody));
   return own == nobody ? POND_OK : gather(plan, batch, goal, own);
 }
@@ -153,7 +154,7 @@ static pond_status_t prepare(plan_t *plan) {
   size_t page_count = (plan->moved.bytes + plan->created) / plan->arena->page_size;
   plan->waits =
       pond_heap_alloc(order->room * sizeof *plan->waits + page_count * sizeof *plan->pages);
-  if (!plan->waits || !pond_owner_make_bins(order, plan->request->user, plan->arena) ||
+  if (!plan->waits || !pond_owner_make_bins(order, plan->request->stream_owner, plan->arena) ||
       !pond_records_reserve(records, 2)) {
     return POND_OUT_OF_MEMORY;
   }
@@ -163,13 +164,13 @@ static pond_status_t prepare(plan_t *plan) {
   plan->pages = (pond_page_t *)(plan->waits + order->room);
   pond_page_t *page = plan->pages;
   for (pond_range_t *range = plan->moved.ranges; range; range = range->link) {
-    memcpy(page, pond_claim_pages(range), pond_claim_page_count(range) * sizeof *page);
-    page += pond_claim_page_count(range);
+    memcpy(page, pond_pages_of_claim(range), pond_page_count_of_claim(range) * sizeof *page);
+    page += pond_page_count_of_claim(range);
   }
 
   note_uses(order, plan->parts, plan->waits);
   note_uses(order, plan->moved.ranges, plan->waits);
-  uint32_t own = plan->request->follows->number;
+  uint32_t own = plan->request->reusable_owner->number;
   plan->position = plan->waits[own].position;
   for (uint32_t i = POND_OWNER_STREAMS; i < order->room; i++) {
     if (plan->waits[i].position && i != own) plan->waits[plan->wait_count++] = plan->waits[i];
@@ -188,7 +189,7 @@ static pond_status_t map_holes(plan_t *plan) {
   for (pond_range_t *part = plan->parts; part; part = part->link) {
     if (pond_range_is_resident(part)) continue;
     pond_page_t *pages = plan->pages + plan->mapped / page_size;
-    size_t count = pond_claim_page_count(part);
+    size_t count = pond_page_count_of_claim(part);
     uint64_t mapped;
     pond_status_t status =
         pond_source_map(plan->source, part->address, page_size, pages, count, &mapped);
@@ -196,7 +197,7 @@ static pond_status_t map_holes(plan_t *plan) {
     POND_TRY(status);
     if (plan->request->partition->wants_huge_pages)
       pond_source_prefer_huge_pages(plan->source, part->address, part->size);
-    memcpy(pond_claim_pages(part), pages, count * sizeof *pages);
+    memcpy(pond_pages_of_claim(part), pages, count * sizeof *pages);
   }
   return POND_OK;
 }
@@ -235,11 +236,12 @@ static pond_status_t execute(plan_t *plan, uint64_t *out_shortfall) {
     POND_TRY(pond_point_order_before(plan->waits[i], stream->device, stream->native));
   }
   if (plan->wait_count)
-    POND_TRY(pond_stream_position(stream, plan->request->follows->timeline, &plan->position));
+    POND_TRY(
+        pond_stream_position(stream, plan->request->reusable_owner->timeline, &plan->position));
   return map_and_announce(plan);
 }
 
-/* ---- Commit or undo ---- */
+/* ---- Apply or undo ---- */
 
 /* Ends the claims. Holes that were mapped before a failure retire, to be unmapped again. */
 static void undo(plan_t *plan) {
@@ -282,7 +284,7 @@ static void return_surplus(const plan_t *plan, pond_range_t *range) {
   pond_claim_end(plan->supply->order, range);
 }
 
-static void commit(plan_t *plan, uint64_t address) {
+static void apply(plan_t *plan, uint64_t address) {
   pond_supply_t *supply = plan->supply;
   pond_order_t *order = supply->order;
   pond_request_t *request = plan->request;
@@ -301,7 +303,7 @@ static void commit(plan_t *plan, uint64_t address) {
     pond_claim_absorb_next(order, whole);
   }
   whole->residency = POND_RESIDENT;
-  pond_claim_assign(order, whole, plan->position ? request->follows : pond_nobody(order),
+  pond_claim_assign(order, whole, plan->position ? request->reusable_owner : pond_nobody(order),
                     plan->position);
 
   if (address > whole->address)
@@ -329,7 +331,8 @@ static pond_status_t carry_out_may_unlock(plan_t *plan, uint64_t address) {
     pond_source_destroy_pages(plan->source, plan->arena->page_size, created_pages(plan),
                               plan->created / plan->arena->page_size);
   }
-  bool has_moved = status == POND_OK && plan->moved.bytes && pond_source_moved_pages(plan->source);
+  bool has_moved =
+      status == POND_OK && plan->moved.bytes && pond_source_did_move_pages(plan->source);
   pond_relock_after_busy(supply->lock);
   pond_limit_refund(limit, growth); /* the next two steps count what really came and went */
 
@@ -337,7 +340,7 @@ static pond_status_t carry_out_may_unlock(plan_t *plan, uint64_t address) {
   pond_record_drop(&supply->index->records, plan->spare[1]);
   pond_page_batch_end(&plan->traded, supply);
   if (status == POND_OK) {
-    commit(plan, address);
+    apply(plan, address);
     if (has_moved) supply->moved_bytes += plan->moved.bytes;
     return POND_OK;
   }

@@ -4,7 +4,7 @@
 #include "source/pages.h"
 
 static pond_source_t *source_of(const pond_range_t *range) {
-  return pond_claim_partition(range)->source;
+  return pond_partition_of_claim(range)->source;
 }
 
 void pond_claim_announce(const pond_range_t *range) {
@@ -54,8 +54,8 @@ pond_status_t pond_page_batch_release(pond_page_batch_t *batch) {
       pond_claim_announce(range);
       return status;
     }
-    pond_source_destroy_pages(source_of(range), range->segment->page_size, pond_claim_pages(range),
-                              pond_claim_page_count(range));
+    pond_source_destroy_pages(source_of(range), range->segment->page_size,
+                              pond_pages_of_claim(range), pond_page_count_of_claim(range));
     batch->released++;
   }
   return POND_OK;
@@ -63,7 +63,7 @@ pond_status_t pond_page_batch_release(pond_page_batch_t *batch) {
 
 void pond_page_batch_end(pond_page_batch_t *batch, pond_supply_t *supply) {
   for (pond_range_t *range = batch->ranges; batch->released; range = range->link) {
-    pond_supply_note_return(supply, pond_claim_partition(range), range->size);
+    pond_supply_note_return(supply, pond_partition_of_claim(range), range->size);
     make_absent(supply->order, range);
     batch->released--;
   }
@@ -78,12 +78,12 @@ void pond_retire(pond_supply_t *supply, pond_range_t *range, bool is_announced) 
   range->is_announced = is_announced;
   range->link = supply->retiring;
   supply->retiring = range;
-  if (pond_range_is_finished(supply->order, range)) supply->some_are_retired = true;
+  if (pond_range_is_finished(supply->order, range)) supply->has_unmappable = true;
 }
 
 /* Takes those whose work has ended off the list, as a list of their own. */
-static pond_range_t *take_retired(pond_supply_t *supply) {
-  supply->some_are_retired = false;
+static pond_range_t *take_unmappable(pond_supply_t *supply) {
+  supply->has_unmappable = false;
   supply->advances_seen = supply->order->advances;
   pond_range_t *retired = NULL;
   for (pond_range_t **link = &supply->retiring; *link;) {
@@ -126,11 +126,11 @@ static pond_status_t unmap_may_unlock(pond_supply_t *supply, pond_range_t *retir
 
 pond_status_t pond_unmap_retired_may_unlock(pond_supply_t *supply) {
   POND_ASSERT_HELD(&supply->lock->mutex);
-  bool has_news = supply->some_are_retired || supply->advances_seen != supply->order->advances;
+  bool has_news = supply->has_unmappable || supply->advances_seen != supply->order->advances;
   if (!supply->retiring || !has_news) return POND_OK;
   pond_source_t *source = source_of(supply->retiring);
   if (!pond_source_try_begin_unmap(source)) return POND_OK;
-  pond_range_t *retired = take_retired(supply);
+  pond_range_t *retired = take_unmappable(supply);
   pond_status_t status = retired ? unmap_may_unlock(supply, retired) : POND_OK;
   pond_source_end_unmap(source);
   return status;

@@ -13,14 +13,14 @@ typedef struct {
 } chooser_t;
 
 static bool owner_is_usable(const pond_request_t *request, uint32_t owner) {
-  return request->effort == POND_EFFORT_ORDERING || owner == request->follows->number ||
+  return request->effort == POND_EFFORT_ORDERING || owner == request->reusable_owner->number ||
          owner == POND_OWNER_NOBODY;
 }
 
 static bool is_usable(const chooser_t *chooser, pond_range_t *range) {
   const pond_request_t *request = chooser->request;
   return range->state == POND_RANGE_IDLE && owner_is_usable(request, range->owner) &&
-         pond_range_can_be_followed(request->partition->order, range, request->follows);
+         pond_range_can_be_followed(request->partition->order, range, request->reusable_owner);
 }
 
 /* The bytes of absent pages that [from, to) touches, in the ranges from `first` on. */

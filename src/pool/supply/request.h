@@ -38,9 +38,9 @@ typedef struct {
   uint64_t size;  /* rounded to the partition's alignment, with the guard */
   bool is_captured;
   /* The owner that stands for the stream, or for its capture. The request holds a reference. */
-  pond_owner_t *user;
-  /* The owner whose pending memory it can have without waiting: the user, or else nobody. */
-  pond_owner_t *follows;
+  pond_owner_t *stream_owner;
+  /* The owner whose pending memory it can have without waiting: that one, or else nobody. */
+  pond_owner_t *reusable_owner;
 
   /* What the search has learnt, and how far it has come. */
   uint64_t ceiling;  /* the partition's, or less once the device has refused memory */
@@ -55,8 +55,8 @@ typedef struct {
   /* By size class, the bytes of new pages that the last placement called for. */
   uint64_t lacking[POND_SIZE_CLASSES];
 
-  /* The result: a claimed range of `size` bytes, whose owner is nobody or the one that the request
-   * follows. The addresses [zero_from, zero_to) are known to be zero. */
+  /* The result: a claimed range of `size` bytes, whose owner is nobody or `reusable_owner`.
+   * The addresses [zero_from, zero_to) are known to be zero. */
   pond_range_t *block;
   uint64_t zero_from, zero_to;
 } pond_request_t;
@@ -94,7 +94,7 @@ static inline uint64_t pond_request_span(const pond_request_t *request) {
 /* Sets `request->block` in an idle range that holds it. */
 static inline pond_status_t pond_request_take(pond_request_t *request, pond_range_t *range) {
   pond_order_t *order = request->partition->order;
-  if (!pond_owner_make_bins(order, request->user, pond_arena_of(order->index, range)))
+  if (!pond_owner_make_bins(order, request->stream_owner, pond_arena_of(order->index, range)))
     return POND_OUT_OF_MEMORY;
   uint64_t address = pond_round_up(range->address, request->alignment);
   request->block = pond_claim(order, range, address, address + request->size);

@@ -14,7 +14,7 @@
 
 static pond_status_t take_from_arena(pond_request_t *request, const pond_arena_t *arena,
                                      size_t max_probes) {
-  const pond_owner_t *owners[] = {request->follows, pond_nobody(request->partition->order)};
+  const pond_owner_t *owners[] = {request->reusable_owner, pond_nobody(request->partition->order)};
   pond_range_t *range = NULL;
   for (size_t i = 0; i < 2 && !range; i++) {
     range = pond_bins_find_aligned(owners[i]->bins[arena->number], request->size,
@@ -89,7 +89,7 @@ static pond_status_t build(pond_supply_t *supply, pond_request_t *request, pond_
 /* Pages that the stream's own work still uses cannot be traded in for those of another size. So a
  * stream that is behind grows where its idle pages already cover the most. */
 static pond_status_t build_where_least_lacks(pond_supply_t *supply, pond_request_t *request) {
-  if (pond_request_pass_is_over(request) || !pond_owner_is_awaited(request->follows))
+  if (pond_request_pass_is_over(request) || !pond_owner_is_awaited(request->reusable_owner))
     return POND_OK;
   unsigned own = pond_size_class(request->partition->paged, request->size), best = own;
   for (unsigned size_class = own; size_class-- > POND_MEDIUM;) {
@@ -116,12 +116,13 @@ static pond_status_t join_in_regions(pond_supply_t *supply, pond_request_t *requ
 
 /* ---- A pass ---- */
 
-/* A stream that is the calling thread does its waiting in step 6. So does one that a capture keeps
- * from waiting for others. */
+/* Whether the request's stream can be made to wait for others. The host's default stream cannot, as
+ * its work runs at once; nor can a stream in a capture. For those the calling thread waits instead.
+ */
 static bool stream_can_wait(const pond_order_t *order, const pond_request_t *request) {
   if (request->never_wait || request->is_captured || pond_request_is_hooked(request)) return false;
-  return order->tracks_positions && request->follows != pond_nobody(order) &&
-         atomic_load(&request->follows->timeline->suspended_from) == UINT64_MAX;
+  return order->tracks_positions && request->reusable_owner != pond_nobody(order) &&
+         atomic_load(&request->reusable_owner->timeline->suspended_from) == UINT64_MAX;
 }
 
 /* The most that the partition may hold for this request. A library's quota is of its live bytes,
@@ -137,13 +138,14 @@ static uint64_t room_for(pond_supply_t *supply, const pond_request_t *request) {
   return pond_min(room, of_others + pond_min(quota->limit_bytes, POND_LARGEST_REQUEST));
 }
 
-/* A request may be refused only if there was an instant at which it had no room. So the driver is
- * asked first, and a pass then drops the lock only to obtain or give back addresses and memory.
- * After that it either goes on to every way that can give more, or sets `needs_retry`. */
+/* Other threads may free memory whenever the lock is dropped, and a pass must not miss that. So it
+ * asks the driver first. Later it drops the lock only to obtain or give back addresses and memory,
+ * and then either goes on to the steps that would find such memory, or sets `needs_retry`. */
 pond_status_t pond_search_pass_may_unlock(pond_supply_t *supply, pond_request_t *request) {
   pond_order_t *order = supply->order;
   pond_partition_t *partition = request->partition;
-  POND_TRY(pond_order_poll_may_unlock(order, order->tracks_positions ? NULL : request->follows));
+  POND_TRY(
+      pond_order_poll_may_unlock(order, order->tracks_positions ? NULL : request->reusable_owner));
   POND_TRY(pond_unmap_retired_may_unlock(supply));
   request->ceiling = pond_min(request->ceiling, room_for(supply, request));
   uint64_t ceiling = pond_limit_ceiling(&partition->limit);

@@ -31,7 +31,7 @@ typedef struct {
 
   /* The old addresses of moved pages, which stay mapped until the work on them has ended. */
   pond_range_t *retiring;
-  bool some_are_retired;  /* one of those was finished when it joined them */
+  bool has_unmappable;    /* one was added whose work had ended already */
   uint64_t advances_seen; /* the order's count when they were last looked at */
 
   bool is_reserving;   /* a thread is asking for addresses */
