@@ -32,7 +32,8 @@ target_sources(millpond_objects PRIVATE
   pool/policy/decay.c pool/policy/fallback.c pool/policy/reclaim.c
   pool/access.c pool/alloc.c pool/create.c pool/end.c pool/fork.c pool/free.c pool/graph.c
   pool/limits.c pool/peers.c pool/resize.c pool/serve.c
-  pool/hook/graphs.c pool/hook/hook.c pool/hook/streams.c)
+  pool/hook/alloc.c pool/hook/counters.c pool/hook/extras.c pool/hook/free.c pool/hook/graphs.c
+  pool/hook/hook.c pool/hook/put_off.c pool/hook/streams.c pool/hook/uses.c)
 
 target_sources(millpond_objects PRIVATE
   device/core/cleanup.c device/core/device.c device/core/device_wait.c device/core/driver.c

@@ -59,7 +59,8 @@ const char *failure_of(Function function) {
 template <class Function>
 void warn_on_failure(Function function) noexcept {
   const char *failure = failure_of(function);
-  if (failure) TORCH_WARN("A block could not be freed. ", failure);
+  if (!failure) return;
+  TORCH_WARN("A block could not be freed. ", failure);
 }
 
 }  // namespace millpond

@@ -45,13 +45,13 @@ struct CpuAllocator final : c10::Allocator {
   }
 };
 
-CpuAllocator *const allocator = new CpuAllocator;  // tensors may outlive static objects
+CpuAllocator *allocator;  // never deleted, as tensors may outlive static objects
 
 }  // namespace
 
 // Whether the current allocator is not the one that PyTorch started with, or that we then gave it.
 SHIM_EXPORT int millpond_is_replaced() {
-  return c10::GetCPUAllocator() != (pool ? allocator : c10::GetDefaultCPUAllocator());
+  return c10::GetCPUAllocator() != (allocator ? allocator : c10::GetDefaultCPUAllocator());
 }
 
 SHIM_EXPORT const char *millpond_install() {
@@ -61,6 +61,7 @@ SHIM_EXPORT const char *millpond_install() {
     check(pond_default_pool(host, &pool));
     options = torch_options();
     earlier_deleter = c10::GetDefaultCPUAllocator()->raw_deleter();
+    if (!allocator) allocator = new CpuAllocator;
     c10::SetCPUAllocator(allocator);
     TORCH_CHECK(c10::GetCPUAllocator() == allocator, "another CPU allocator has a higher priority");
   });

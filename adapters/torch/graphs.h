@@ -6,59 +6,75 @@
 #include <atomic>
 #include <functional>
 #include <map>
+#include <mutex>
 
 #include "gpu.h"
 
 namespace millpond {
 
-// The allocator's lock guards it, but for capturing().
+// The library's calls on a graph can wait, so they are made outside the lock. PyTorch does not
+// release a pool while it begins or ends one of its captures, or allocates in one.
 class GraphPools {
  public:
   using Key = std::pair<c10::DeviceIndex, c10::MempoolId_t>;
+  using Filter = std::function<bool(cudaStream_t)>;
 
   // PyTorch calls this just before the current stream begins to capture.
-  void begin(Gpu &gpu, c10::MempoolId_t id, std::function<bool(cudaStream_t)> filter) {
-    Pool &pool = pools_[{gpu.index, id}];
+  void begin(const Key &key, Filter filter) {
+    const Gpu &gpu = Gpu::at(key.first);
+    std::unique_lock lock(mutex_);
+    Pool &pool = pools_[key];
     TORCH_CHECK(!pool.filter, "beginAllocateToPool: already recording to mempool_id");
     if (!pool.graph) check(pond_graph_create(gpu.device, &pool.graph));
-    declare(pool, TorchStream(c10::cuda::getCurrentCUDAStream(gpu.index)));
+    lock.unlock();
+    declare(pool.graph, TorchStream::of(c10::cuda::getCurrentCUDAStream(gpu.index)));
+    lock.lock();
     pool.filter = std::move(filter);
     pool.users++;
     captures_++;
   }
 
   void end(const Key &key) {
+    std::unique_lock lock(mutex_);
     auto found = pools_.find(key);
     TORCH_CHECK(found != pools_.end() && found->second.filter,
                 "endAllocatePool: not currently recording to mempool_id");
     found->second.filter = nullptr;
     captures_--;
-    check(pond_graph_end_capture(found->second.graph));
+    pond_graph_t *graph = found->second.graph;
+    lock.unlock();
+    check(pond_graph_end_capture(graph));
   }
 
   // Declares a stream that has joined a capture, and returns that capture's pool, or {0, 0}.
   c10::MempoolId_t notice(const TorchStream &stream) {
-    for (auto &[key, pool] : pools_) {
-      if (key.first != stream.device || !pool.filter || !stream.native ||
-          !pool.filter(stream.native))
-        continue;
-      declare(pool, stream);
-      return key.second;
+    if (captures_ == 0 || !stream.native) return {0, 0};
+    std::unique_lock lock(mutex_);
+    for (const auto &[key, pool] : pools_) {
+      if (key.first != stream.device || !pool.filter || !pool.filter(stream.native)) continue;
+      auto [id, graph] = std::pair(key.second, pool.graph);
+      lock.unlock();
+      declare(graph, stream);
+      return id;
     }
     return {0, 0};
   }
 
   void release(const Key &key) {
+    std::unique_lock lock(mutex_);
     auto found = pools_.find(key);
     if (found == pools_.end() || --found->second.users > 0) return;
-    if (found->second.filter) end(key);  // its capture failed
-    check(pond_graph_release_after_all(found->second.graph));
-    pools_.erase(found);
+    const Pool pool = std::move(pools_.extract(found).mapped());
+    lock.unlock();
+    if (pool.filter) {  // its capture failed
+      captures_--;
+      check(pond_graph_end_capture(pool.graph));
+    }
+    check(pond_graph_release_after_all(pool.graph));
   }
 
-  bool capturing() const { return captures_ > 0; }
-
-  int users(const Key &key) const {
+  int users(const Key &key) {
+    const std::lock_guard lock(mutex_);
     auto found = pools_.find(key);
     return found == pools_.end() ? 0 : found->second.users;
   }
@@ -66,15 +82,16 @@ class GraphPools {
  private:
   struct Pool {
     pond_graph_t *graph = nullptr;
-    std::function<bool(cudaStream_t)> filter;  // while it captures
+    Filter filter;  // while it captures
     int users = 0;
   };
 
-  static void declare(const Pool &pool, const TorchStream &stream) {
-    check(pond_hook_begin_capture(Gpu::at(stream.device).hook, pool.graph, stream.native,
-                                  stream.flags()));
+  static void declare(pond_graph_t *graph, const TorchStream &stream) {
+    check(pond_hook_begin_capture(Gpu::at(stream.device).hook, graph, stream.native,
+                                  stream.hook_flags));
   }
 
+  std::mutex mutex_;
   std::map<Key, Pool> pools_;
   std::atomic<int> captures_ = 0;
 };

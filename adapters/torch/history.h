@@ -1,93 +1,89 @@
-// What PyTorch's snapshots show: the history of each GPU's calls, and its memory as segments.
+// The history of each GPU's calls, for PyTorch's snapshots and for the trackers that listen to it.
 #pragma once
-
-#include <c10/cuda/CUDACachingAllocator.h>
 
 #include <algorithm>
 #include <deque>
+#include <unordered_map>
+#include <utility>
 
-#include "gpu.h"
+#include "segments.h"
 
 namespace millpond {
 
-namespace cca = c10::cuda::CUDACachingAllocator;
+using Action = cca::TraceEntry::Action;
 using Annotation = decltype(cca::SnapshotInfo::external_annotations)::value_type;
-using Context = std::shared_ptr<c10::GatheredContext>;
 
-struct Block {
-  size_t requested, size;
-  TorchStream stream;
-  std::vector<TorchStream> users;  // whose work up to the free it waits for
-  c10::MempoolId_t graph_pool;
-  Context context;
-};
-using Blocks = std::unordered_map<void *, Block>;
-
-inline std::vector<pond_range_info_t> ranges_of(const Gpu &gpu) {
-  std::vector<pond_range_info_t> ranges;
-  check(pond_pool_list(
-      gpu.pool,
-      [](const pond_range_info_t *info, void *list) {
-        static_cast<decltype(ranges) *>(list)->push_back(*info);
-      },
-      &ranges));
-  return ranges;
-}
-
-// The allocator's lock guards it, except where noted.
+// No pool is called under its lock, and no tracker.
 class History {
  public:
   void configure(bool enabled, cca::CreateContextFn gather, size_t most, cca::RecordContext when,
-                 bool clear, std::vector<cca::TraceEntry::Action> skipped) {
+                 bool clear, std::vector<Action> skipped) {
+    std::unordered_map<int, Pages> pages;
+    if (enabled) {
+      for (const Gpu *gpu : Gpu::opened()) pages[gpu->index] = pages_of(*gpu, stats_of(gpu->pool));
+    }
+    const std::lock_guard lock(mutex_);
+    pages_ = std::move(pages);
+    pages_version_++;
     skipped_ = std::move(skipped);
     enabled_ = enabled;
     gather_ = enabled ? gather : nullptr;
     when_ = when;
     most_ = std::max<size_t>(most, 1);
-    if (!enabled || clear) traces_.clear();
-    if (!enabled || clear) annotations_.clear();
+    if (enabled && !clear) return;
+    traces_.clear();
+    annotations_.clear();
+  }
+
+  void attach(cca::AllocatorTraceTracker tracker) {
+    const std::lock_guard lock(mutex_);
+    auto trackers = trackers_ ? *trackers_ : Trackers();
+    trackers.push_back(std::move(tracker));
+    trackers_ = std::make_shared<const Trackers>(std::move(trackers));
+    has_trackers_ = true;
   }
 
   bool enabled() const { return enabled_; }
 
-  // Call it unlocked, since it may take the GIL.
+  // Whether add() would do anything.
+  bool is_heard() const { return enabled_ || has_trackers_; }
+
+  // It may take the GIL.
   Context gather(cca::RecordContext level) const {
     cca::CreateContextFn function = gather_;
     return function && when_ >= level ? function() : nullptr;
   }
 
-  void add(cca::TraceEntry::Action action, const void *ptr, const Block &block, Context context) {
-    if (!enabled_ && trackers.empty()) return;
-    cca::TraceEntry entry(action, block.stream.device, reinterpret_cast<size_t>(ptr),
-                          block.requested, block.stream.native, block.graph_pool,
-                          c10::getApproximateTime(),
-                          when_ >= cca::RecordContext::ALLOC ? std::move(context) : nullptr);
-    entry.user_metadata_ = user_metadata;
-    for (const auto &tracker : trackers) tracker(entry);
-    if (!enabled_ || std::count(skipped_.begin(), skipped_.end(), action)) return;
-    auto &trace = traces_[block.stream.device];
-    if (trace.size() >= most_) trace.pop_front();
-    trace.push_back(std::move(entry));
-  }
-
-  void start_from_pages(const Gpu &gpu) {
-    if (enabled_) pages_[gpu.index] = pages_of(gpu, stats_of(gpu.pool));
+  void add(Action action, const void *ptr, const Block &block) {
+    if (!is_heard()) return;
+    cca::TraceEntry entry(action, block.device, reinterpret_cast<size_t>(ptr), block.requested,
+                          block.stream, block.note.graph_pool, c10::getApproximateTime(),
+                          when_ >= cca::RecordContext::ALLOC ? block.note.context : nullptr);
+    entry.user_metadata_ = user_metadata();
+    std::unique_lock lock(mutex_);
+    if (enabled_ && !std::count(skipped_.begin(), skipped_.end(), action)) {
+      auto &trace = traces_[block.device];
+      if (trace.size() >= most_) trace.pop_front();
+      trace.push_back(entry);
+    }
+    auto trackers = trackers_;
+    lock.unlock();
+    if (!trackers) return;
+    for (const auto &tracker : *trackers) tracker(entry);
   }
 
   // Adds an event for each stretch of addresses that has gained or lost its pages.
-  void follow_pages(const Gpu &gpu, const pond_pool_stats_t &stats) {
+  void follow_pages(const Gpu &gpu) {
     if (!enabled_) return;
-    Pages &known = pages_[gpu.index];
-    if (known.committed == stats.committed_bytes && known.moved == stats.moved_bytes) return;
-    Pages now = pages_of(gpu, stats);
-    add_difference(cca::TraceEntry::SEGMENT_UNMAP, gpu, known.edges, now.edges);
-    add_difference(cca::TraceEntry::SEGMENT_MAP, gpu, now.edges, known.edges);
-    known = std::move(now);
+    auto [before, now] = update_pages(gpu);
+    add_difference(cca::TraceEntry::SEGMENT_UNMAP, gpu, before, now);
+    add_difference(cca::TraceEntry::SEGMENT_MAP, gpu, now, before);
   }
 
   void describe(cca::SnapshotInfo &snapshot, int device_count) {
     auto to_nanoseconds = clock_.makeConverter();
     snapshot.device_traces.resize(size_t(device_count));
+    const std::lock_guard lock(mutex_);
     for (const auto &[device, trace] : traces_) {
       auto &copy = snapshot.device_traces[size_t(device)];
       copy.assign(trace.begin(), trace.end());
@@ -99,14 +95,18 @@ class History {
   }
 
   void annotate(Annotation entry) {
+    const std::lock_guard lock(mutex_);
     if (annotations_.size() >= most_) annotations_.pop_front();
     annotations_.push_back(std::move(entry));
   }
 
-  std::vector<cca::AllocatorTraceTracker> trackers;
-  static inline thread_local std::string user_metadata;
+  static std::string &user_metadata() {
+    static thread_local std::string text;
+    return text;
+  }
 
  private:
+  using Trackers = std::vector<cca::AllocatorTraceTracker>;
   using Edges = std::vector<size_t>;  // where mapped memory starts and ends, in turn
   struct Pages {
     uint64_t committed = 0, moved = 0;
@@ -124,8 +124,25 @@ class History {
     return pages;
   }
 
-  void add_difference(cca::TraceEntry::Action action, const Gpu &gpu, const Edges &in,
-                      const Edges &not_in) {
+  // Gives the edges as they were and as they are, or nothing if no page has changed. The pool is
+  // listed again if another thread was first, whose listing may be the newer one.
+  std::pair<Edges, Edges> update_pages(const Gpu &gpu) {
+    while (true) {
+      const uint64_t version = pages_version_;
+      const pond_pool_stats_t stats = stats_of(gpu.pool);
+      std::unique_lock lock(mutex_);
+      const Pages &known = pages_[gpu.index];
+      if (known.committed == stats.committed_bytes && known.moved == stats.moved_bytes) return {};
+      lock.unlock();
+      const Pages now = pages_of(gpu, stats);
+      lock.lock();
+      if (version != pages_version_) continue;
+      pages_version_++;
+      return {std::exchange(pages_[gpu.index], now).edges, now.edges};
+    }
+  }
+
+  void add_difference(Action action, const Gpu &gpu, const Edges &in, const Edges &not_in) {
     auto covers = [](const Edges &edges, size_t address) {
       return (std::upper_bound(edges.begin(), edges.end(), address) - edges.begin()) % 2 == 1;
     };
@@ -134,56 +151,23 @@ class History {
     for (size_t i = 0; i + 1 < all.size(); i++) {
       if (!covers(in, all[i]) || covers(not_in, all[i])) continue;
       size_t size = all[i + 1] - all[i];
-      add(action, reinterpret_cast<void *>(all[i]), {size, size, {gpu.index, nullptr}, {}, {}, {}},
-          nullptr);
+      add(action, reinterpret_cast<void *>(all[i]), {gpu.index, size, size, nullptr, {}});
     }
   }
 
-  std::unordered_map<int, Pages> pages_;
-  std::atomic<bool> enabled_{false};
+  std::atomic<bool> enabled_{false}, has_trackers_{false};
   std::atomic<cca::CreateContextFn> gather_{nullptr};
   std::atomic<cca::RecordContext> when_{cca::RecordContext::NEVER};
+  std::atomic<uint64_t> pages_version_{0};
+  c10::ApproximateClockToUnixTimeConverter clock_;
+
+  std::mutex mutex_;  // guards the rest, and is held to change what is above
+  std::unordered_map<int, Pages> pages_;
   size_t most_ = 1;
-  std::vector<cca::TraceEntry::Action> skipped_;
+  std::vector<Action> skipped_;
   std::unordered_map<int, std::deque<cca::TraceEntry>> traces_;
   std::deque<Annotation> annotations_;
-  c10::ApproximateClockToUnixTimeConverter clock_;
+  std::shared_ptr<const Trackers> trackers_;
 };
-
-// Each run of mapped memory is one expandable segment, cut where the stream or graph of its blocks
-// changes. Other libraries' blocks are there too, with no frames.
-inline void describe_segments(const Gpu &gpu, const Blocks &blocks,
-                              std::vector<cca::SegmentInfo> &segments) {
-  cca::SegmentInfo *segment = nullptr;
-  for (const auto &range : ranges_of(gpu)) {
-    auto found = blocks.find(range.address);
-    const Block *block =
-        range.use == POND_USE_LIVE && found != blocks.end() ? &found->second : nullptr;
-    auto address = reinterpret_cast<size_t>(range.address);
-    if (!segment || segment->address + segment->total_size != address ||
-        (block && segment->allocated_size &&
-         (segment->stream != block->stream.native ||
-          segment->owner_private_pool_id != block->graph_pool))) {
-      segment = &segments.emplace_back();
-      segment->device = gpu.index;
-      segment->address = address;
-      segment->is_expandable = true;
-    }
-    cca::BlockInfo &info = segment->blocks.emplace_back();
-    info.size = range.size;
-    info.requested_size = block ? block->requested : range.requested_bytes;
-    info.allocated = info.active = range.use == POND_USE_LIVE;
-    segment->total_size += info.size;
-    if (!info.allocated) continue;
-    segment->requested_size += info.requested_size;
-    segment->allocated_size += info.size;
-    segment->active_size += info.size;
-    segment->is_large |= info.size > (1 << 20);
-    if (!block) continue;
-    info.context_when_allocated = block->context;
-    segment->stream = block->stream.native;
-    segment->owner_private_pool_id = block->graph_pool;
-  }
-}
 
 }  // namespace millpond

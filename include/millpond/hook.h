@@ -26,18 +26,21 @@ typedef struct pond_hook_t pond_hook_t;
 POND_API pond_status_t pond_hook_create(pond_pool_t *pool, pond_tag_t library,
                                         pond_hook_t **out_hook);
 
-/* Blocks that are still live can be freed with pond_pool_free(). */
+/* Blocks that are still live can be freed with pond_pool_free(), but only from now on. */
 POND_API void pond_hook_release(pond_hook_t *hook);
 
-/* The stream outlives the hook, which saves asking the driver which stream the handle stands for.
- */
+/* ---- Blocks ---- */
+
+/* The stream outlives the hook, so the driver need not be asked which stream its handle means. */
 #define POND_HOOK_LONG_LIVED UINT32_C(1)
 /* Unless the stream is capturing, allocate as for POND_HOOK_ANY_STREAM. */
 #define POND_HOOK_FOR_ANY_STREAM UINT32_C(2)
+/* Round the size up to a multiple of 512, as PyTorch does. The hook remembers both sizes. */
+#define POND_HOOK_ROUNDED UINT32_C(4)
 
 /* Allocates for `stream`. If that is capturing, the memory is held until the graph is gone, and
- * meanwhile serves only that capture. Pinned memory is for the CPU, whatever the
- * stream, and serves the same hook again as soon as its recorded uses have ended.
+ * meanwhile serves only that capture. Pinned memory is for the CPU, whatever the stream, and serves
+ * the same hook again as soon as the streams that were named for it have finished with it.
  *
  * Blocking: when the pool runs short, for the whole device. During a capture, or if a gate stays
  *   closed for ten seconds, the result is POND_OUT_OF_MEMORY instead.
@@ -46,9 +49,9 @@ POND_API void pond_hook_release(pond_hook_t *hook);
 POND_API pond_status_t pond_hook_alloc(pond_hook_t *hook, size_t size, void *stream, uint32_t flags,
                                        void **out_ptr);
 
-/* Frees one of the hook's blocks, which serves its own stream again once the work now queued on
- * each of `streams` has finished. Name the block's own stream among them if it is known to exist: a
- * later stream that gets its handle can then take its memory over.
+/* Frees one of the hook's blocks. It serves its own stream again once the work now queued on each
+ * of `streams`, and on each recorded stream, has finished. Name the block's own stream too if it is
+ * known to exist: a later stream that gets its handle can then take its memory over.
  *
  * It never waits. What cannot be done now is done later, so the only error is POND_INVALID_ARGUMENT
  * for a pointer that is not the start of a live block of the hook's library.
@@ -56,9 +59,58 @@ POND_API pond_status_t pond_hook_alloc(pond_hook_t *hook, size_t size, void *str
 POND_API pond_status_t pond_hook_free(pond_hook_t *hook, void *ptr, size_t count,
                                       void *const *streams);
 
-/* Keeps the block that contains `ptr` until the work now queued on `stream` has finished or, if
- * that is capturing, until the graph is gone. Errors: those of pond_pool_record_use(). */
-POND_API pond_status_t pond_hook_record_use(pond_hook_t *hook, const void *ptr, void *stream);
+/* Has the block's free wait for all that `stream` has queued by then, as PyTorch's record_stream()
+ * does. `device` is the stream's, which may be another GPU. The stream must exist until the free
+ * or, if that comes during a capture, until the capture has ended. If the memory is pinned and the
+ * stream is capturing now, the block is held until that graph is gone instead.
+ *
+ * Errors: POND_INVALID_ARGUMENT as for a free; POND_OUT_OF_MEMORY; POND_DEVICE_ERROR. */
+POND_API pond_status_t pond_hook_record_stream(pond_hook_t *hook, void *ptr, pond_device_t *device,
+                                               void *stream);
+
+/* Attaches the caller's own data to a block that has none. The block's free, or the hook's release,
+ * passes it to `destroy` with no lock held. After an error the note is still the caller's. */
+POND_API pond_status_t pond_hook_set_note(pond_hook_t *hook, void *ptr, void *note,
+                                          void (*destroy)(void *note));
+
+typedef struct pond_hook_block_t {
+  size_t struct_size;
+  uint64_t size, requested_bytes; /* which differ only by POND_HOOK_ROUNDED */
+  void *stream;                   /* that it was allocated for, which may be gone */
+  void *note;                     /* or NULL */
+} pond_hook_block_t;
+
+/* Errors: POND_NOT_FOUND unless a live block of the hook's library starts at `ptr`. */
+POND_API pond_status_t pond_hook_get_block(pond_hook_t *hook, const void *ptr,
+                                           pond_hook_block_t *block);
+
+/* ---- Statistics, of this hook's blocks alone ---- */
+
+typedef struct pond_hook_counter_t {
+  uint64_t current, peak;
+  uint64_t added, removed; /* totals */
+} pond_hook_counter_t;
+
+typedef struct pond_hook_usage_t {
+  pond_hook_counter_t blocks, bytes, requested_bytes;
+} pond_hook_usage_t;
+
+typedef struct pond_hook_stats_t {
+  size_t struct_size;
+  pond_hook_usage_t all, small, large; /* a small block is of 1 MiB at most */
+  /* What the pool holds, less others' live blocks. It is read at each of the hook's requests and
+   * trims, and in the calls below. */
+  pond_hook_counter_t held_bytes;
+  uint64_t rises, falls; /* totals: how often that had changed */
+} pond_hook_stats_t;
+
+POND_API pond_status_t pond_hook_get_stats(pond_hook_t *hook, pond_hook_stats_t *stats);
+
+/* The first starts the peaks again from the present, and the second the totals from 0. */
+POND_API pond_status_t pond_hook_reset_peaks(pond_hook_t *hook);
+POND_API pond_status_t pond_hook_reset_totals(pond_hook_t *hook);
+
+/* ---- Graphs, limits and waiting ---- */
 
 /* As pond_graph_begin_capture(), for a library that shares memory among its graphs. The graph holds
  * none of the hook's earlier blocks. End it with pond_graph_release_after_all(). */

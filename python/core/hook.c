@@ -18,11 +18,51 @@ static int to_native(PyObject *number, void *out_native) {
   return number == Py_None || to_address(number, out_native);
 }
 
+/* This thread's request came through hook_alloc(), and has yet to collect garbage. Another may come
+ * from a library that holds a lock for which the GIL's holder is waiting. */
+static _Thread_local bool may_collect;
+
+static uint64_t live_bytes(pond_pool_t *pool) {
+  pond_pool_stats_t stats = {.struct_size = sizeof stats};
+  pond_pool_get_stats(pool, &stats);
+  return stats.live_bytes;
+}
+
+/* A reclaimer, for arrays that only garbage holds. PyGC_Collect() would do nothing in a program
+ * that has turned the collector off. */
+static uint64_t collect_garbage(pond_pool_t *pool, size_t size, void *unused) {
+  (void)size, (void)unused;
+  if (!may_collect) return 0;
+  may_collect = false;
+  uint64_t before = live_bytes(pool);
+  PyGILState_STATE state = PyGILState_Ensure();
+  PyObject *gc = PyImport_ImportModule("gc");
+  PyObject *result = gc ? PyObject_CallMethod(gc, "collect", NULL) : NULL;
+  if (!result) PyErr_WriteUnraisable(gc);
+  bool found_some = result && PyObject_IsTrue(result);
+  Py_XDECREF(result);
+  Py_XDECREF(gc);
+  PyGILState_Release(state);
+  uint64_t after = live_bytes(pool);
+  if (before > after) return before - after;
+  return found_some ? 1 : 0; /* other threads' requests may hide what it freed */
+}
+
+static pond_status_t alloc_or_collect(pond_hook_t *hook, size_t size, void *stream, uint32_t flags,
+                                      void **out_ptr) {
+  bool outer = may_collect; /* a signal's handler may run in the middle of a request */
+  may_collect = true;
+  pond_status_t status = pond_hook_alloc(hook, size, stream, flags, out_ptr);
+  may_collect = outer;
+  return status;
+}
+
 FUNCTION(hook_create) {
   pond_pool_t *pool;
   pond_tag_t library;
   pond_hook_t *hook;
   if (!PyArg_ParseTuple(args, "O&I", to_pool, &pool, &library)) return NULL;
+  if (!CALL(pond_pool_add_reclaimer(pool, collect_garbage, NULL))) return NULL;
   return CALL(pond_hook_create(pool, library, &hook)) ? PyCapsule_New(hook, hook_name, NULL) : NULL;
 }
 
@@ -35,7 +75,7 @@ FUNCTION(hook_alloc) {
                         &for_any))
     return NULL;
   uint32_t flags = for_any ? POND_HOOK_FOR_ANY_STREAM : 0;
-  return CALL(pond_hook_alloc(hook, size, stream, flags, &ptr)) ? PyLong_FromVoidPtr(ptr) : NULL;
+  return CALL(alloc_or_collect(hook, size, stream, flags, &ptr)) ? PyLong_FromVoidPtr(ptr) : NULL;
 }
 
 FUNCTION(hook_free) {

@@ -15,7 +15,6 @@ typedef enum {
 
   /* Hooks. */
   POND_RANK_HOOK_GRAPHS,  /* the list of graphs that hooks have found */
-  POND_RANK_HOOK_GRAPH,   /* one of those graphs */
   POND_RANK_HOOK_STREAMS, /* the streams that one hook has imported */
 
   /* Buffers. */

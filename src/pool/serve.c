@@ -139,9 +139,8 @@ static void report_failure_may_unlock(pond_pool_t *pool, const pond_request_t *r
                    pond_bytes(request->alignment).text, pond_bytes(POND_LARGEST_REQUEST).text);
   }
   pool->failures++;
-  const pond_range_t wish = {.size = request->requested,
-                             .library = (uint8_t)request->label.library,
-                             .tag = request->label.tag};
+  pond_range_t wish = {.size = request->requested};
+  pond_block_set_tags(&wish, request->label.tag, request->label.library);
   pond_notify(pool, POND_OP_FAIL, &wish, timeline);
 }
 

@@ -123,7 +123,7 @@ static void use_hook(void) {
   STEP(pond_hook_create(pool, 0, &hook));
   STEP(pond_hook_alloc(hook, 2 * PAGE, streams[0], 0, &blocks[0]));
   STEP(pond_hook_alloc(hook, 100, POND_HOOK_ANY_STREAM, 0, &blocks[1]));
-  STEP(pond_hook_record_use(hook, blocks[1], streams[0]));
+  STEP(pond_hook_record_stream(hook, blocks[1], device, streams[0]));
   child_check(pond_hook_free(hook, blocks[0], 2, streams) == POND_OK);
   child_check(pond_hook_free(hook, blocks[1], 0, NULL) == POND_OK);
   STEP(pond_hook_alloc(hook, 4 * PAGE, NULL, 0, &blocks[0])); /* at the limit, so after a fence */

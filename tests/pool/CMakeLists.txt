@@ -6,6 +6,7 @@ foreach(topic alloc_options arguments busy callback common_case debug decay fail
 endforeach()
 target_link_libraries(decay_test PRIVATE millpond_test_clock)
 target_link_options(parts_test PRIVATE LINKER:--wrap=pond_timeline_flush)
+target_link_options(hooks_test PRIVATE LINKER:--wrap=pond_lock)
 foreach(call madvise mmap mprotect munmap)
   target_link_options(common_case_test PRIVATE LINKER:--wrap=${call})
 endforeach()

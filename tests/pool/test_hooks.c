@@ -1,4 +1,5 @@
 /* The order that hook.h keeps, on `sim`, where no work runs until something waits for it. */
+#include <pthread.h>
 #include <unistd.h>
 
 #include "support/heap_spy.h"
@@ -256,6 +257,177 @@ TEST(a_free_that_the_heap_or_the_driver_fails_is_made_later_and_safely) {
   }
 }
 
+static pond_hook_stats_t hook_stats(pond_hook_t *hook) {
+  pond_hook_stats_t stats = {.struct_size = sizeof stats};
+  assert_ok(pond_hook_get_stats(hook, &stats));
+  return stats;
+}
+
+static void assert_counter(pond_hook_counter_t counter, uint64_t current, uint64_t peak,
+                           uint64_t added, uint64_t removed) {
+  assert_memory_equal(&counter, (&(pond_hook_counter_t){current, peak, added, removed}),
+                      sizeof counter);
+}
+
+TEST(a_hook_counts_its_own_blocks_as_asked_for_and_as_rounded) {
+  void *small, *large = take(one, 2 * PAGE, NULL), *theirs = take(other, PAGE, NULL);
+  for (int i = 0; i < 2; i++) { /* the second time by the short path */
+    assert_ok(pond_hook_alloc(one, 513, side, POND_HOOK_ROUNDED | POND_HOOK_LONG_LIVED, &small));
+    if (i == 0) give(one, small);
+  }
+  give(one, large);
+  pond_hook_stats_t stats = hook_stats(one);
+  assert_counter(stats.all.blocks, 1, 2, 3, 2);
+  assert_counter(stats.small.bytes, 1024, 1024, 2048, 1024);
+  assert_counter(stats.small.requested_bytes, 513, 513, 1026, 513);
+  assert_counter(stats.large.bytes, 0, 2 * PAGE, 2 * PAGE, 2 * PAGE);
+  assert_int_equal(stats.held_bytes.current, pool_stats(pool).committed_bytes - PAGE);
+
+  assert_ok(pond_hook_reset_peaks(one) || pond_hook_reset_totals(one));
+  assert_counter(hook_stats(one).all.bytes, 1024, 1024, 0, 0);
+  give(one, small);
+  give(other, theirs);
+}
+
+TEST(a_block_tells_its_size_its_stream_and_its_note) {
+  void *ptr;
+  int destroyed = 0;
+  pond_hook_block_t block = {.struct_size = sizeof block};
+  assert_ok(pond_hook_alloc(one, 1, side, POND_HOOK_ROUNDED, &ptr));
+  assert_ok(pond_hook_set_note(one, ptr, &destroyed, count_up));
+  assert_fails(pond_hook_set_note(one, ptr, &reads, count_up), POND_ALREADY_EXISTS, "has a note");
+  assert_ok(pond_hook_get_block(one, ptr, &block));
+  assert_true(block.size == 512 && block.requested_bytes == 1);
+  assert_true(block.stream == side && block.note == &destroyed);
+  assert_fails(pond_hook_get_block(other, ptr, &block), POND_NOT_FOUND, "no live block");
+  give(one, ptr);
+  assert_int_equal(destroyed, 1);
+  assert_ptr_equal(take(one, 512, side), ptr);
+  assert_ok(pond_hook_get_block(one, ptr, &block));
+  assert_true(block.requested_bytes == 512 && !block.note);
+  give(one, ptr);
+}
+
+TEST(a_recorded_stream_holds_a_block_back_for_all_its_work_up_to_the_free) {
+  void *block = take(one, PAGE, NULL);
+  assert_ok(pond_hook_record_stream(one, block, sim, side));
+  read_on(side);
+  give(one, block);
+  void *second = take(one, PAGE, NULL);
+  assert_ptr_not_equal(second, block);
+  assert_ok(pond_sim_advance(sim, side, SIZE_MAX));
+  assert_ptr_equal(take(one, PAGE, NULL), block);
+  assert_int_equal(pool_stats(pool).thread_waits, 0);
+  give(one, block);
+  give(one, second);
+}
+
+TEST(a_free_in_a_capture_is_put_off_until_its_end_even_if_the_hook_is_released) {
+  pond_hook_t *third = new_hook("third");
+  pond_graph_t *graph;
+  void *block = take(third, PAGE, NULL);
+  assert_ok(pond_graph_create(sim, &graph));
+  assert_ok(pond_hook_begin_capture(one, graph, side, 0));
+  assert_ok(pond_hook_record_stream(third, block, sim, side));
+  give(third, block);
+  assert_fails(pond_hook_free(third, block, 0, NULL), POND_INVALID_ARGUMENT, "no live block");
+  assert_int_equal(hook_stats(third).all.blocks.current, 0);
+  pond_hook_release(third);
+  assert_int_equal(pool_stats(pool).live_blocks, 1);
+  assert_ok(pond_graph_end_capture(graph));
+  assert_int_equal(pool_stats(pool).live_blocks, 0);
+  assert_ok(pond_graph_release_after_all(graph));
+}
+
+TEST(a_wait_for_memory_that_has_piled_up_is_counted) {
+  pond_device_t *large = new_sim(GIB);
+  pond_pool_t *its = new_pool(large, 0);
+  pond_hook_t *hook;
+  assert_ok(pond_hook_create(its, 0, &hook));
+  for (uint64_t waits = 0; waits < 2; waits++) {
+    give(hook, take(hook, 40 * MIB, POND_HOOK_ANY_STREAM));
+    assert_ok(pond_hook_may_wait(hook, NULL));
+    assert_int_equal(pool_stats(its).thread_waits, waits);
+  }
+  pond_hook_release(hook);
+  pond_pool_release(its);
+  pond_device_release(large);
+}
+
+enum { THREADS = 4, ROUNDS = 300 };
+
+/* Returns NULL if every call has succeeded. */
+static void *use_new_and_old_streams(void *long_lived) {
+  for (int i = 0; i < ROUNDS; i++) {
+    void *brief, *blocks[2];
+    if (pond_sim_stream_create(sim, &brief) || pond_hook_alloc(one, 512, brief, 0, &blocks[0]) ||
+        pond_hook_alloc(one, 100, long_lived, POND_HOOK_LONG_LIVED | POND_HOOK_ROUNDED,
+                        &blocks[1]) ||
+        pond_hook_record_stream(one, blocks[1], sim, reader) ||
+        pond_hook_free(one, blocks[0], 1, &brief) || pond_hook_free(one, blocks[1], 0, NULL) ||
+        pond_sim_stream_destroy(sim, brief)) {
+      return long_lived;
+    }
+  }
+  return NULL;
+}
+
+TEST(threads_share_a_hook_while_captures_put_their_frees_off) {
+  pthread_t threads[THREADS];
+  for (int i = 0; i < THREADS; i++) {
+    void *stream;
+    assert_ok(pond_sim_stream_create(sim, &stream));
+    assert_int_equal(pthread_create(&threads[i], NULL, use_new_and_old_streams, stream), 0);
+  }
+  pond_graph_t *graph;
+  assert_ok(pond_graph_create(sim, &graph));
+  for (int i = 0; i < ROUNDS; i++) {
+    assert_ok(pond_hook_begin_capture(one, graph, side, 0));
+    usleep(10);
+    assert_ok(pond_graph_end_capture(graph));
+  }
+  void *failure = NULL;
+  for (int i = 0; i < THREADS; i++) {
+    void *its;
+    pthread_join(threads[i], &its);
+    if (its) failure = its;
+  }
+  assert_null(failure);
+  assert_ok(pond_graph_release_after_all(graph));
+  pond_hook_counter_t requested = hook_stats(one).all.requested_bytes;
+  assert_true(requested.current == 0 && requested.added == (uint64_t)THREADS * ROUNDS * 612);
+}
+
+#ifdef POND_CHECKED /* in other builds a lock is no call */
+static _Thread_local unsigned locks_taken;
+void real_lock(void *mutex) __asm__("__real_pond_lock");
+void counted_lock(void *mutex) __asm__("__wrap_pond_lock");
+void counted_lock(void *mutex) {
+  locks_taken++;
+  real_lock(mutex);
+}
+#endif
+
+TEST(the_usual_request_and_the_usual_free_each_take_one_lock) {
+#ifdef POND_CHECKED
+  void *streams[] = {NULL, side}, *block;
+  for (size_t i = 0; i < COUNT_OF(streams); i++) {
+    unsigned for_request = 0;
+    for (int round = 0; round < 2; round++) {
+      locks_taken = 0;
+      assert_ok(
+          pond_hook_alloc(one, 1000, streams[i], POND_HOOK_LONG_LIVED | POND_HOOK_ROUNDED, &block));
+      for_request = locks_taken;
+      give(one, block);
+    }
+    assert_int_equal(for_request, 1);
+    assert_int_equal(locks_taken, 2);
+  }
+#else
+  skip();
+#endif
+}
+
 #define WITH_PAGES(test) cmocka_unit_test_setup_teardown(test, with_pages, tear_down)
 #define BOTH_WAYS(test) \
   WITH_PAGES(test), { #test " in regions", test, with_regions, tear_down, NULL }
@@ -273,6 +445,13 @@ int main(void) {
       BOTH_WAYS(a_block_that_outlives_its_graph_still_waits_for_later_work),
       BOTH_WAYS(a_hooks_limit_is_of_its_own_blocks_however_small),
       WITH_PAGES(misuse_is_refused),
+      WITH_PAGES(threads_share_a_hook_while_captures_put_their_frees_off),
+      WITH_PAGES(a_hook_counts_its_own_blocks_as_asked_for_and_as_rounded),
+      WITH_PAGES(a_block_tells_its_size_its_stream_and_its_note),
+      BOTH_WAYS(a_recorded_stream_holds_a_block_back_for_all_its_work_up_to_the_free),
+      WITH_PAGES(a_free_in_a_capture_is_put_off_until_its_end_even_if_the_hook_is_released),
+      WITH_PAGES(a_wait_for_memory_that_has_piled_up_is_counted),
+      WITH_PAGES(the_usual_request_and_the_usual_free_each_take_one_lock),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -164,3 +164,20 @@ def test_resetting_numbas_context_frees_its_arrays_once():
     new = cuda.device_array(MIB, "u1")
     del old
     assert millpond.stats("cuda:0").live_bytes == new.nbytes
+
+
+@pytest.mark.gpu
+def test_garbage_is_collected_for_cupys_request_and_not_for_pytorchs():
+    import cupy
+    import torch
+
+    millpond.install("torch", "cupy")
+    millpond.set_limit("64MiB", "cuda:0")
+    gc.disable()
+    cycle = [cupy.empty(40 * MIB, "u1")]
+    cycle.append(cycle)
+    del cycle
+    with pytest.raises(torch.OutOfMemoryError):  # its thread may hold a lock, so it takes no GIL
+        torch.empty(40 * MIB, dtype=torch.uint8, device="cuda")
+    assert cupy.empty(40 * MIB, "u1").data.ptr
+    assert millpond.stats("cuda:0").failures == 1

@@ -1,7 +1,7 @@
 """PyTorch's CUDA allocator. On the double, kernels do nothing, so data moves by copies."""
 
 import pytest
-from conftest import call_apart, gpu_launcher
+from conftest import call_apart, gpu_launcher, run
 
 import millpond
 
@@ -312,3 +312,66 @@ def test_a_transformer_fits_where_pytorchs_own_allocator_runs_out(tmp_path):
     capacity = f"{int(outcome('8GiB', ours=True)[1]) * 106 // 100}MiB"
     assert outcome(capacity, ours=True)[0] == "fits"
     assert outcome(capacity, ours=False)[0] == "out"
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+def test_cupy_gets_the_pinned_memory_whose_free_pytorch_had_to_put_off():
+    import cupy
+    import torch
+
+    millpond.install("torch", "cupy")
+    torch.empty(1, device="cuda")
+    pool = millpond.default_pool("cuda:0", pinned=True)
+    pool.set_limit("96MiB")
+    host = torch.ones(64 * MIB, dtype=torch.uint8, pin_memory=True)
+    copy = host.to("cuda:1", non_blocking=True)
+    del host
+    assert pool.stats().live_bytes == 64 * MIB  # until the other GPU is seen to have finished
+    torch.cuda.synchronize(1)
+    assert cupy.cuda.alloc_pinned_memory(64 * MIB).ptr
+    assert int(copy.cpu().min()) == 1
+
+
+LOCK_COUNTER = """
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+int is_counting, shim_locks;
+int pthread_mutex_lock(pthread_mutex_t *mutex) {
+  static int (*real)(pthread_mutex_t *);
+  if (!real) real = dlsym(RTLD_NEXT, "pthread_mutex_lock");
+  Dl_info caller;
+  if (is_counting && dladdr(__builtin_return_address(0), &caller))
+    shim_locks += strstr(caller.dli_fname, "-cuda-") != NULL;
+  return real(mutex);
+}
+"""
+
+
+def count_the_shims_locks():
+    import ctypes
+
+    import torch
+
+    locks, counting = (
+        ctypes.c_int.in_dll(ctypes.CDLL(None), name) for name in ("shim_locks", "is_counting")
+    )
+    millpond.install("torch")
+    torch.empty(1, device="cuda")
+    counting.value = 1
+    for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
+        with torch.cuda.stream(stream):
+            torch.empty(1000, device="cuda")
+            torch.empty(1000, pin_memory=True)
+    assert locks.value == 0
+    torch.cuda.memory._record_memory_history(stacks="python")
+    assert locks.value > 0  # so the counter works
+
+
+def test_the_shim_takes_no_lock_of_its_own_for_a_usual_call(tmp_path):
+    """The hook's C tests count the library's."""
+    (tmp_path / "locks.c").write_text(LOCK_COUNTER)
+    run("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "locks.c", "-olocks.so", "-ldl", cwd=tmp_path)
+    launcher = ["env", f"LD_PRELOAD={tmp_path}/locks.so", *gpu_launcher("1GiB")]
+    call_apart(count_the_shims_locks, tmp_path, launcher)

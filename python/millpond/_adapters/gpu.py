@@ -1,7 +1,6 @@
 """What the hooks of CuPy, Numba and RMM share."""
 
 import contextlib
-import gc
 
 from millpond import _core
 from millpond._errors import OutOfMemoryError
@@ -31,11 +30,6 @@ class Hook:
         """Arrays that only garbage holds are given up before a request fails."""
         if self._lacks_peers:
             self._allow_peers()
-        try:
-            return _core.hook_alloc(self._handle, size, stream, for_any_stream)
-        except OutOfMemoryError:
-            if not gc.collect():
-                raise
         return _core.hook_alloc(self._handle, size, stream, for_any_stream)
 
     def free(self, address: int, *streams: int | None) -> None:

@@ -133,8 +133,7 @@ bool pond_caches_give_up(pond_caches_t *caches, pond_range_t *block) {
   if (!slot || !atomic_compare_exchange_strong(&slot->word, &word, 0)) return false;
   block->is_cached = false;
   block->padding = (uint16_t)(slot->size - slot->requested);
-  block->tag = slot->tag;
-  block->library = slot->library;
+  pond_block_set_tags(block, slot->tag, slot->library);
   caches->partition->usage.live_bytes -= block->padding;
   caches->store->balance.extra_bytes -= block->padding;
   caches->store->slots_used--;

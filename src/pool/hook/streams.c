@@ -17,14 +17,18 @@ typedef struct {
   pond_stream_t *fenced;
   pond_timeline_t *own; /* retained; NULL if the stream was capturing whenever it was met */
   uint64_t last_free;   /* a position on that */
-  bool long_lived;      /* then `own` is bound to the stream, which lets a fence see the stream's
-                           captures */
+  bool long_lived; /* then `own` is bound to it, which lets a fence see the stream's captures */
 } entry_t;
 
 static void destroy(pond_hook_streams_t *streams, entry_t *entry) {
+  pond_lock(&streams->pool->lock.mutex);
   pond_map_remove(&streams->entries, &entry->node);
-  streams->transient_count -= !entry->long_lived;
-  if (entry->long_lived) pond_timeline_unbind_stream(entry->own);
+  pond_unlock(&streams->pool->lock.mutex);
+  if (entry->long_lived) {
+    pond_timeline_unbind_stream(entry->own);
+  } else {
+    streams->transient_count--;
+  }
   if (entry->own) pond_timeline_release(entry->own);
   pond_stream_release(entry->fenced);
   pond_heap_free(entry);
@@ -36,6 +40,11 @@ static void forget(pond_hook_streams_t *streams, bool long_lived_too) {
     entry_t *entry = POND_CONTAINER(node, entry_t, node);
     if (long_lived_too || !entry->long_lived) destroy(streams, entry);
   }
+}
+
+void pond_hook_streams_init(pond_hook_streams_t *streams, pond_pool_t *pool) {
+  streams->pool = pool;
+  pond_mutex_init(&streams->lock, POND_RANK_HOOK_STREAMS);
 }
 
 void pond_hook_streams_clear(pond_hook_streams_t *streams) {
@@ -60,7 +69,10 @@ static entry_t *find(const pond_hook_streams_t *streams, void *native) {
 
 static entry_t *create(pond_hook_streams_t *streams, void *native, pond_timeline_t *own) {
   if (streams->transient_count >= MOST_TRANSIENT) forget(streams, false);
-  entry_t *entry = pond_map_reserve(&streams->entries, 1) ? pond_heap_alloc(sizeof *entry) : NULL;
+  pond_lock(&streams->pool->lock.mutex);
+  bool has_room = pond_map_reserve(&streams->entries, 1);
+  pond_unlock(&streams->pool->lock.mutex);
+  entry_t *entry = has_room ? pond_heap_alloc(sizeof *entry) : NULL;
   if (!entry) return NULL;
   *entry = describe(streams, native);
   entry->fenced = pond_stream_create_fenced(streams->pool->device, native, own);
@@ -68,7 +80,9 @@ static entry_t *create(pond_hook_streams_t *streams, void *native, pond_timeline
     pond_heap_free(entry);
     return NULL;
   }
+  pond_lock(&streams->pool->lock.mutex);
   pond_map_insert(&streams->entries, &entry->node);
+  pond_unlock(&streams->pool->lock.mutex);
   streams->transient_count++;
   return entry;
 }
@@ -106,7 +120,9 @@ static pond_status_t bring_up_to_date(pond_hook_streams_t *streams, void *native
   if (!*entry) return POND_OUT_OF_MEMORY;
   if (long_lived && status == POND_OK && !(*entry)->thread) {
     pond_timeline_bind_stream((*entry)->own, native, false);
+    pond_lock(&streams->pool->lock.mutex);
     (*entry)->long_lived = true;
+    pond_unlock(&streams->pool->lock.mutex);
     streams->transient_count--;
   }
   return POND_OK;
@@ -121,6 +137,12 @@ pond_status_t pond_hook_stream_find(pond_hook_streams_t *streams, void *native, 
   if (status == POND_OK) *out_stream = pond_stream_retain(entry->fenced);
   pond_unlock(&streams->lock);
   return status;
+}
+
+pond_stream_t *pond_hook_stream_if_long_lived(const pond_hook_streams_t *streams, void *native) {
+  POND_ASSERT_HELD(&streams->pool->lock.mutex);
+  const entry_t *entry = find(streams, native);
+  return entry && entry->long_lived ? entry->fenced : NULL;
 }
 
 bool pond_hook_stream_is(pond_hook_streams_t *streams, void *native,

@@ -6,16 +6,20 @@
 
 typedef struct {
   pond_pool_t *pool;
-  pond_mutex_t lock; /* guards the rest, and is taken before the pool's */
-  pond_map_t entries;
+  pond_mutex_t lock;  /* guards the rest */
+  pond_map_t entries; /* changing it takes the pool's lock too, so either will do to search it */
   size_t transient_count; /* of the entries that are not long-lived */
 } pond_hook_streams_t;
 
+void pond_hook_streams_init(pond_hook_streams_t *streams, pond_pool_t *pool);
 void pond_hook_streams_clear(pond_hook_streams_t *streams);
 
 /* Gives a reference to the fenced stream for whichever stream `native` now stands for. */
 pond_status_t pond_hook_stream_find(pond_hook_streams_t *streams, void *native, bool long_lived,
                                     pond_stream_t **out_stream);
+
+/* Lends it, or gives NULL unless the stream is known to be long-lived. The pool's lock is held. */
+pond_stream_t *pond_hook_stream_if_long_lived(const pond_hook_streams_t *streams, void *native);
 
 /* Whether `timeline` is that of the fenced stream for `native`, or of one of its capture timelines.
  */

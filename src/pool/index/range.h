@@ -49,11 +49,12 @@ struct pond_range_t {
     struct pond_segment_t *segment; /* claimed */
     struct {                        /* live */
       uint16_t padding;             /* `size` less what was asked for */
-      uint8_t library;
+      uint16_t rounding : 9;        /* what a hook added to its library's request before asking */
       bool is_cached : 1;  /* the thread caches know its true size and tags, and who holds it */
       bool is_put_off : 1; /* the program has freed it, but the pool could not end it yet */
       bool is_growing : 1; /* pond_pool_realloc() has it, and may have dropped the lock */
-      uint32_t tag;
+      bool has_extras : 1; /* its hook knows more of it; see hook/extras.h */
+      uint32_t library : 8, tag : 24; /* there are at most 2^20 tags */
     };
   };
   union {
@@ -69,6 +70,12 @@ struct pond_range_t {
 };
 
 _Static_assert(sizeof(pond_range_t) == 64, "a record is one cache line");
+
+POND_INLINE void pond_block_set_tags(pond_range_t *block, uint32_t tag, uint32_t library) {
+  POND_ASSERT(tag <= 0xffffff && library <= 0xff);
+  block->tag = tag & 0xffffff;
+  block->library = library & 0xff;
+}
 
 static inline uint64_t pond_range_end(const pond_range_t *range) {
   return range->address + range->size;

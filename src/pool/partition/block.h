@@ -23,9 +23,9 @@ POND_INLINE void pond_block_publish(pond_partition_t *partition, pond_range_t *b
   POND_ASSERT(block->size - requested <= UINT16_MAX && owner->bins[block->arena] != &pond_no_bins);
   block->state = POND_RANGE_LIVE;
   block->padding = (uint16_t)(block->size - requested);
-  block->library = (uint8_t)label.library;
-  block->is_cached = block->is_put_off = block->is_growing = false;
-  block->tag = label.tag;
+  block->rounding = 0;
+  block->is_cached = block->is_put_off = block->is_growing = block->has_extras = false;
+  pond_block_set_tags(block, label.tag, label.library);
   block->uses = NULL;
   block->owner = owner->number;
   owner->references++;

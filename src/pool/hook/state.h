@@ -1,0 +1,59 @@
+/* A hook's state. Its blocks belong to fenced streams; see device/timeline/fence.h, and
+ * docs/hooks.md for the rules. Each file of this folder calls only those below it:
+ *
+ *   alloc.c, free.c   requests and frees
+ *   put_off.c         frees that have to wait, as for the end of a capture
+ *   hook.c            a hook's life, its limit, and its waits for the device
+ *   extras.c          what a few blocks have beyond the pool's record: recorded streams, a note
+ *   uses.c            telling the pool of a native stream's work on a block
+ *   streams.c         the native streams that a hook has met
+ *   graphs.c          captures that nobody declared
+ *   counters.c        statistics */
+#ifndef POND_POOL_HOOK_STATE_H
+#define POND_POOL_HOOK_STATE_H
+
+#include <millpond/hook.h>
+
+#include "base/status.h"
+#include "pool/hook/streams.h"
+#include "pool/supply/request.h"
+
+typedef struct pond_extras_t pond_extras_t;
+
+struct pond_hook_t {
+  pond_pool_t *pool; /* which it keeps alive, as a call in progress does */
+  pond_tag_t library;
+  pond_count_t references; /* the program's, and one while `is_retrying` */
+  pond_stream_t *default_stream;
+  pond_stream_t any_stream;
+  pond_hook_streams_t streams;
+
+  /* The pool's lock guards the rest. */
+  pond_quota_t quota;      /* a block counts here until the pool has ended it */
+  pond_hook_stats_t stats; /* and here until the program has freed it */
+  pond_map_t extras;       /* of the blocks that the program holds, by address */
+  pond_extras_t *put_off;  /* of the blocks that it has freed, and that must stay live for now */
+  bool is_retrying;        /* `retry` is among the device's clean-ups */
+  pond_cleanup_t retry;
+};
+
+static inline bool pond_native_is_default(const pond_device_t *device, const void *native) {
+  return !native || native == device->traits.default_alias;
+}
+
+/* Asks the driver whether a stream is in a capture, declared or not. */
+static inline pond_status_t pond_native_is_capturing(pond_device_t *device, void *native,
+                                                     bool *out_is) {
+  *out_is = false;
+  if (native == POND_HOOK_ANY_STREAM || pond_native_is_default(device, native) ||
+      !device->ops->capture_of) {
+    return POND_OK;
+  }
+  uint64_t capture;
+  POND_TRY(pond_device_check(device));
+  POND_TRY(device->ops->capture_of(device, native, &capture));
+  *out_is = capture != 0;
+  return POND_OK;
+}
+
+#endif
