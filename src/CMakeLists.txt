@@ -18,7 +18,7 @@ target_include_directories(millpond_objects PRIVATE . ../include)
 target_compile_options(millpond_objects PRIVATE -fno-plt -fno-semantic-interposition)
 
 target_sources(millpond_objects PRIVATE
-  pool/index/bins.c pool/index/range.c pool/index/segment.c pool/index/table.c
+  pool/index/bins.c pool/index/range.c pool/index/segment.c
   pool/lock/lock.c
   pool/order/idle.c pool/order/owner.c pool/order/poll.c pool/order/uses.c
   pool/partition/partition.c

@@ -82,7 +82,7 @@ typedef struct pond_hook_block_t {
 
 /* Errors: POND_NOT_FOUND unless a live block of the hook's library starts at `ptr`. */
 POND_API pond_status_t pond_hook_get_block(pond_hook_t *hook, const void *ptr,
-                                           pond_hook_block_t *block);
+                                           pond_hook_block_t *info);
 
 /* ---- Statistics, of this hook's blocks alone ---- */
 

@@ -65,8 +65,8 @@ void pond_pool_mark_default(pond_pool_t *pool, bool is_default) {
 
 uint64_t pond_pool_block_size(pond_pool_t *pool, const void *ptr) {
   pond_lock(&pool->lock.mutex);
-  pond_range_t **link = pond_pool_find_block(pool, (uintptr_t)ptr);
-  uint64_t size = link ? pond_block_requested(*link) : 0;
+  pond_range_t *block = pond_pool_find_block(pool, (uintptr_t)ptr);
+  uint64_t size = block ? pond_block_requested(block) : 0;
   pond_unlock(&pool->lock.mutex);
   return size;
 }
@@ -86,7 +86,7 @@ static pond_point_t origin_of(const pond_order_t *order, const pond_range_t *blo
 
 pond_point_t pond_pool_block_origin(pond_pool_t *pool, const void *ptr) {
   pond_lock(&pool->lock.mutex);
-  const pond_range_t *block = *pond_table_find(&pool->index.blocks, (uintptr_t)ptr);
+  const pond_range_t *block = pond_table_find(&pool->index.blocks, (uintptr_t)ptr);
   pond_point_t point = block ? origin_of(&pool->order, block) : (pond_point_t){0};
   pond_unlock(&pool->lock.mutex);
   return point;

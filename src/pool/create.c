@@ -24,7 +24,7 @@ static void destroy(pond_pool_t *pool) {
   pond_order_deinit(&pool->order);
   pond_source_unref(pool->partition.source);
   pond_records_clear(&pool->index.records);
-  pond_table_deinit(&pool->index.blocks);
+  pond_map_deinit(&pool->index.blocks);
   pond_heap_free(pool);
 }
 

@@ -111,13 +111,12 @@ static pond_status_t add_own_use(pond_order_t *order, pond_range_t *block) {
   return POND_OK;
 }
 
-pond_status_t pond_block_end_may_unlock(pond_pool_t *pool, pond_range_t **link,
+pond_status_t pond_block_end_may_unlock(pond_pool_t *pool, pond_range_t *block,
                                         const pond_timeline_t *freer) {
-  pond_range_t *block = *link;
   POND_ASSERT(!block->is_cached);
   POND_TRY(add_own_use(&pool->order, block));
   pond_notify(pool, POND_OP_FREE, block, freer);
-  pond_block_unpublish(&pool->partition, link, pond_owner_of(&pool->order, block));
+  pond_block_unpublish(&pool->partition, block, pond_owner_of(&pool->order, block));
   make_idle_may_unlock(pool, block);
   return POND_OK;
 }
@@ -165,8 +164,8 @@ static bool try_end_after_all_may_unlock(pond_pool_t *pool, pond_range_t *block)
   pond_timeline_t *any = atomic_load(&pool->device->any_stream);
   POND_ASSERT(any); /* every hook has made it */
   return pond_block_add_use(&pool->order, block, any, POND_UNTIL_FREE) == POND_OK &&
-         pond_block_end_may_unlock(pool, pond_table_find(&pool->index.blocks, block->address),
-                                   pond_owner_of(&pool->order, block)->timeline) == POND_OK;
+         pond_block_end_may_unlock(pool, block, pond_owner_of(&pool->order, block)->timeline) ==
+             POND_OK;
 }
 
 void pond_block_end_after_all_may_unlock(pond_pool_t *pool, pond_range_t *block) {

@@ -4,9 +4,9 @@
 
 #include "pool/core/pool.h"
 
-/* Ends the block at `link` of the table, once its uses and its own stream's work so far have. It
+/* Ends a live block, once its uses and its own stream's work so far have. It
  * names no stream to the driver, and fails only for want of heap. `freer` is for the observer. */
-pond_status_t pond_block_end_may_unlock(pond_pool_t *pool, pond_range_t **link,
+pond_status_t pond_block_end_may_unlock(pond_pool_t *pool, pond_range_t *block,
                                         const pond_timeline_t *freer);
 
 /* Ends all but the first `requested` bytes of a block in the same way. Where the rest cannot be

@@ -15,13 +15,12 @@ POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline
     return true;
   pond_pool_lock_briefly(pool);
   pond_owner_t *owner = pond_owner_find(&pool->order, timeline);
-  pond_range_t **link = pond_table_find(&pool->index.blocks, address);
-  const pond_range_t *block = *link;
+  pond_range_t *block = pond_table_find(&pool->index.blocks, address);
   bool is_simple = owner && block && block->owner == owner->number && !block->uses &&
                    !block->is_cached && !block->is_growing && !pool->slow;
   if (POND_LIKELY(is_simple)) {
     pond_notify(pool, POND_OP_FREE, block, timeline);
-    pond_block_end_quickly(&pool->partition, link, owner);
+    pond_block_end_quickly(&pool->partition, block, owner);
   }
   pond_pool_unlock(pool);
   return is_simple;
@@ -84,10 +83,10 @@ typedef struct {
 
 /* The block that an address is in, if the program holds one there; otherwise NULL. */
 static pond_range_t *find_around(pond_pool_t *pool, uint64_t address) {
-  const pond_range_t *range = *pond_table_find(&pool->index.blocks, address);
+  const pond_range_t *range = pond_table_find(&pool->index.blocks, address);
   if (!range) range = pond_range_find(&pool->index.segments, address);
-  pond_range_t **link = range ? pond_pool_find_block(pool, range->address) : NULL;
-  return link && address - (*link)->address < pond_block_requested(*link) ? *link : NULL;
+  pond_range_t *block = range ? pond_pool_find_block(pool, range->address) : NULL;
+  return block && address - block->address < pond_block_requested(block) ? block : NULL;
 }
 
 static pond_status_t record_use(pond_pool_t *pool, uint64_t address, const caller_t *caller) {
@@ -103,12 +102,12 @@ static pond_status_t act_may_unlock(pond_pool_t *pool, action_t action, const ca
     POND_TRY(pond_order_make_room_may_unlock(&pool->order, caller->timeline));
   if (action.kind == RECORD_USE) return record_use(pool, action.address, caller);
 
-  pond_range_t **link = pond_pool_find_block(pool, action.address);
-  if (!link)
+  pond_range_t *block = pond_pool_find_block(pool, action.address);
+  if (!block)
     return pond_pool_refuse_address(pool, action.kind == FREE ? "free" : "resize", action.address);
-  POND_TRY(add_callers_use(&pool->order, *link, caller));
-  if (action.kind == FREE) return pond_block_end_may_unlock(pool, link, caller->timeline);
-  pond_block_end_tail_may_unlock(pool, *link, action.kept, caller->timeline);
+  POND_TRY(add_callers_use(&pool->order, block, caller));
+  if (action.kind == FREE) return pond_block_end_may_unlock(pool, block, caller->timeline);
+  pond_block_end_tail_may_unlock(pool, block, action.kept, caller->timeline);
   return POND_OK;
 }
 
@@ -163,14 +162,14 @@ static pond_status_t free_after_may_unlock(pond_pool_t *pool, uint64_t address,
     const pond_timeline_t *timeline = timeline_to_follow(pool, points[i]);
     if (timeline) POND_TRY(pond_order_make_room_may_unlock(&pool->order, timeline));
   }
-  pond_range_t **link = pond_pool_find_block(pool, address);
-  if (!link) return pond_pool_refuse_address(pool, "free", address);
+  pond_range_t *block = pond_pool_find_block(pool, address);
+  if (!block) return pond_pool_refuse_address(pool, "free", address);
   for (size_t i = 0; i < count; i++) {
     pond_timeline_t *timeline = timeline_to_follow(pool, points[i]);
     if (timeline)
-      POND_TRY(pond_block_add_use(&pool->order, *link, timeline, points[i]->point.position));
+      POND_TRY(pond_block_add_use(&pool->order, block, timeline, points[i]->point.position));
   }
-  return pond_block_end_may_unlock(pool, link, pond_owner_of(&pool->order, *link)->timeline);
+  return pond_block_end_may_unlock(pool, block, pond_owner_of(&pool->order, block)->timeline);
 }
 
 pond_status_t pond_pool_free_after(pond_pool_t *pool, void *ptr, pond_event_t *const *points,

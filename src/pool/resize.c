@@ -85,13 +85,12 @@ pond_status_t pond_pool_realloc(pond_pool_t *pool, void *ptr, size_t size, pond_
   if (pond_pool_is_observed(pool)) pond_observer_before_request();
   pond_pool_enter(pool);
   pond_yield_to_quiescers_may_unlock(&pool->lock);
-  pond_range_t **link = pond_pool_find_block(pool, (uintptr_t)ptr);
-  if (!link) {
+  pond_range_t *block = pond_pool_find_block(pool, (uintptr_t)ptr);
+  if (!block) {
     pond_status_t refusal = pond_pool_refuse_address(pool, "resize", (uintptr_t)ptr);
     pond_pool_leave(pool);
     return refusal;
   }
-  pond_range_t *block = *link;
   const pond_range_t old = *block;
   bool grows = size > pond_block_requested(block), suits = suits_its_arena(pool, block, size);
   bool has_grown = grows && suits && grow_may_unlock(pool, block, size, stream);

@@ -64,12 +64,12 @@ pond_status_t pond_region_return(pond_source_t *source, const pond_region_t *reg
 /* ---- The program's own. Each counts as one of its references to the source. ---- */
 
 typedef struct {
-  pond_map_node_t node; /* the hash of an address is that of no other */
+  pond_map_node_t node; /* its hash is the address */
   pond_region_t region;
 } entry_t;
 
 static void list(pond_source_t *source, entry_t *entry) {
-  entry->node.hash = pond_hash_number(entry->region.address);
+  entry->node.hash = entry->region.address;
   pond_lock(&pond_sources_lock);
   pond_map_insert(&source->regions, &entry->node);
   pond_unlock(&pond_sources_lock);
@@ -77,7 +77,7 @@ static void list(pond_source_t *source, entry_t *entry) {
 
 static entry_t *unlist(pond_source_t *source, const void *ptr) {
   pond_lock(&pond_sources_lock);
-  pond_map_node_t *node = pond_map_find(&source->regions, pond_hash_number((uintptr_t)ptr), NULL);
+  pond_map_node_t *node = pond_map_find(&source->regions, (uintptr_t)ptr, NULL);
   if (node) pond_map_remove(&source->regions, node);
   pond_unlock(&pond_sources_lock);
   return node ? POND_CONTAINER(node, entry_t, node) : NULL;

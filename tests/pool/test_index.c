@@ -28,7 +28,7 @@ static int set_up(void **state) {
 static int tear_down(void **state) {
   (void)state;
   pond_bins_destroy(&bins, &bin_bytes);
-  pond_table_deinit(&fixture.blocks);
+  pond_map_deinit(&fixture.blocks);
   pond_segments_clear(&fixture.segments);
   pond_records_clear(&fixture.records);
   assert_int_equal(bin_bytes, 0);
@@ -145,15 +145,15 @@ TEST(the_table_finds_every_block_even_if_it_could_not_grow) {
     heap_fail(0, i > COUNT ? 1 : 0);
     if (pond_table_is_full(table)) pond_table_grow(table);
     heap_fail(0, 0);
-    pond_table_insert(table, blocks[i]);
+    pond_map_insert(table, &blocks[i]->by_address);
   }
   assert_true(pond_table_is_full(table));
   for (size_t i = 0; i < COUNT_OF(blocks); i += 2) {
-    pond_table_remove(table, pond_table_find(table, blocks[i]->address));
+    pond_map_remove(table, &blocks[i]->by_address);
   }
   for (size_t i = 0; i < COUNT_OF(blocks); i++) {
-    assert_ptr_equal(*pond_table_find(table, blocks[i]->address), i % 2 ? blocks[i] : NULL);
-    assert_null(*pond_table_find(table, blocks[i]->address + UNIT));
+    assert_ptr_equal(pond_table_find(table, blocks[i]->address), i % 2 ? blocks[i] : NULL);
+    assert_null(pond_table_find(table, blocks[i]->address + UNIT));
   }
   size_t walked = 0;
   POND_EACH_BLOCK(block, table) walked++;

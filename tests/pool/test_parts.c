@@ -7,7 +7,7 @@
 #include "valid.h"
 
 static pond_range_t *record_of(pond_pool_t *pool, const void *block) {
-  return *pond_table_find(&pool->index.blocks, (uintptr_t)block);
+  return pond_table_find(&pool->index.blocks, (uintptr_t)block);
 }
 
 #define assert_noticed(pool, damage, repair)   \

@@ -91,18 +91,18 @@ static slot_t *find(store_t *store, uint64_t address, uint64_t word) {
 
 /* ---- The pool's side. The caller holds its lock. ---- */
 
-static pond_range_t **link_of(const pond_caches_t *caches, const slot_t *slot) {
-  pond_range_t **link = pond_table_find(&caches->partition->index->blocks, address_of(slot));
-  POND_ASSERT(*link);
-  return link;
+static pond_range_t *block_in(const pond_caches_t *caches, const slot_t *slot) {
+  pond_range_t *block = pond_table_find(&caches->partition->index->blocks, address_of(slot));
+  POND_ASSERT(block);
+  return block;
 }
 
 /* Makes a cached block idle. */
 static void take_back(pond_caches_t *caches, slot_t *slot) {
   pond_order_t *order = caches->partition->order;
-  pond_range_t **link = link_of(caches, slot);
-  pond_owner_t *owner = pond_owner_of(order, *link);
-  pond_range_t *block = pond_block_unpublish(caches->partition, link, owner);
+  pond_range_t *block = block_in(caches, slot);
+  pond_owner_t *owner = pond_owner_of(order, block);
+  pond_block_unpublish(caches->partition, block, owner);
   block->position = 0;
   if (owner->number != POND_OWNER_NOBODY) {
     block->position = pond_timeline_now(owner->timeline);
@@ -167,7 +167,7 @@ bool pond_caches_drain(pond_caches_t *caches) {
   }
   take_all_back(caches, store->shared);
   for (slot_t *slot = store->slots; store->slots_used; slot++) {
-    if (address_of(slot)) pond_caches_give_up(caches, *link_of(caches, slot));
+    if (address_of(slot)) pond_caches_give_up(caches, block_in(caches, slot));
   }
   pond_caches_unlock_each(caches);
   return true;

@@ -38,12 +38,11 @@ void pond_pool_lock_contended(pond_pool_t *pool) {
     pond_caches_note_contention(&pool->caches);
 }
 
-pond_range_t **pond_pool_find_block(pond_pool_t *pool, uint64_t address) {
+pond_range_t *pond_pool_find_block(pond_pool_t *pool, uint64_t address) {
   POND_ASSERT_HELD(&pool->lock.mutex);
-  pond_range_t **link = pond_table_find(&pool->index.blocks, address);
-  pond_range_t *block = *link;
+  pond_range_t *block = pond_table_find(&pool->index.blocks, address);
   if (!block || block->is_put_off || block->is_growing) return NULL;
-  return !block->is_cached || pond_caches_give_up(&pool->caches, block) ? link : NULL;
+  return !block->is_cached || pond_caches_give_up(&pool->caches, block) ? block : NULL;
 }
 
 pond_status_t pond_pool_refuse_address(const pond_pool_t *pool, const char *action,

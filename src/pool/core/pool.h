@@ -119,9 +119,9 @@ POND_INLINE void pond_pool_unlock(pond_pool_t *pool) {
 
 /* ---- Finding blocks ---- */
 
-/* The table's link to the block at `address`, if the program holds one there; otherwise NULL. The
+/* The block at `address`, if the program holds one there; otherwise NULL. The
  * block is an ordinary one afterwards, even if it came from a thread cache. */
-pond_range_t **pond_pool_find_block(pond_pool_t *pool, uint64_t address);
+pond_range_t *pond_pool_find_block(pond_pool_t *pool, uint64_t address);
 
 /* Fails with a message that says why the program holds no block at an address. */
 pond_status_t pond_pool_refuse_address(const pond_pool_t *pool, const char *action,

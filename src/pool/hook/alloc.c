@@ -69,7 +69,7 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_hook_t *hook, const hook_re
                                 .stream = stream};
   POND_TRY(pond_pool_serve(pool, &whole, out_ptr));
   pond_lock(&pool->lock.mutex);
-  pond_range_t *block = *pond_table_find(&pool->index.blocks, (uintptr_t)*out_ptr);
+  pond_range_t *block = pond_table_find(&pool->index.blocks, (uintptr_t)*out_ptr);
   if (block) count_new_block(hook, block, request); /* unless a stale free has ended it already */
   pond_unlock(&pool->lock.mutex);
   return POND_OK;

@@ -9,12 +9,8 @@
 
 pond_extras_t *pond_extras_find(const pond_hook_t *hook, const void *ptr) {
   POND_ASSERT_HELD(&hook->pool->lock.mutex);
-  uint64_t hash = pond_hash_number((uintptr_t)ptr);
-  for (pond_map_node_t *node = NULL; (node = pond_map_find(&hook->extras, hash, node));) {
-    pond_extras_t *extras = POND_CONTAINER(node, pond_extras_t, node);
-    if (extras->ptr == ptr) return extras;
-  }
-  return NULL;
+  pond_map_node_t *node = pond_map_find(&hook->extras, (uintptr_t)ptr, NULL);
+  return node ? POND_CONTAINER(node, pond_extras_t, node) : NULL;
 }
 
 pond_status_t pond_hook_refuse_address(const char *action, const void *ptr) {
@@ -30,7 +26,7 @@ static pond_extras_t *find_or_create(pond_hook_t *hook, pond_range_t *block) {
     extras = pond_map_reserve(&hook->extras, 1) ? pond_heap_alloc(sizeof *extras) : NULL;
     if (!extras) return NULL;
     extras->ptr = ptr;
-    extras->node.hash = pond_hash_number((uintptr_t)ptr);
+    extras->node.hash = (uintptr_t)ptr;
     pond_map_insert(&hook->extras, &extras->node);
   }
   block->has_extras = true;
@@ -72,27 +68,27 @@ static void *stream_of(const pond_hook_t *hook, const pond_range_t *block) {
   return (void *)pond_timeline_handle(timeline);
 }
 
-pond_status_t pond_hook_get_block(pond_hook_t *hook, const void *ptr, pond_hook_block_t *block) {
+pond_status_t pond_hook_get_block(pond_hook_t *hook, const void *ptr, pond_hook_block_t *info) {
   POND_REQUIRE(hook);
-  POND_REQUIRE(block);
+  POND_REQUIRE(info);
   pond_hook_block_t ours = {.struct_size = sizeof ours};
   pond_lock(&hook->pool->lock.mutex);
-  pond_range_t **link = pond_hook_find_block(hook, ptr);
-  if (link) {
-    ours.size = pond_block_requested(*link);
-    ours.requested_bytes = ours.size - (*link)->rounding;
-    ours.stream = stream_of(hook, *link);
-    ours.note = (*link)->has_extras ? pond_extras_find(hook, ptr)->note : NULL;
+  pond_range_t *block = pond_hook_find_block(hook, ptr);
+  if (block) {
+    ours.size = pond_block_requested(block);
+    ours.requested_bytes = ours.size - block->rounding;
+    ours.stream = stream_of(hook, block);
+    ours.note = block->has_extras ? pond_extras_find(hook, ptr)->note : NULL;
   }
   pond_unlock(&hook->pool->lock.mutex);
-  if (!link) return POND_FAIL(POND_NOT_FOUND, "%p is no live block of this hook's.", ptr);
-  return POND_RESULT_WRITE(block, &ours);
+  if (!block) return POND_FAIL(POND_NOT_FOUND, "%p is no live block of this hook's.", ptr);
+  return POND_RESULT_WRITE(info, &ours);
 }
 
 static pond_status_t set_note(pond_hook_t *hook, void *ptr, void *note, void (*destroy)(void *)) {
-  pond_range_t **link = pond_hook_find_block(hook, ptr);
-  if (!link) return pond_hook_refuse_address("give a note to", ptr);
-  pond_extras_t *extras = find_or_create(hook, *link);
+  pond_range_t *block = pond_hook_find_block(hook, ptr);
+  if (!block) return pond_hook_refuse_address("give a note to", ptr);
+  pond_extras_t *extras = find_or_create(hook, block);
   if (!extras) return POND_OUT_OF_MEMORY;
   if (extras->note) return POND_FAIL(POND_ALREADY_EXISTS, "The block at %p has a note.", ptr);
   extras->note = note;
@@ -133,10 +129,10 @@ static bool is_awaited(const pond_hook_t *hook, const pond_range_t *block,
 
 /* `*stream` becomes NULL if the block has taken it over. */
 static pond_status_t add_stream(pond_hook_t *hook, void *ptr, pond_recorded_t **stream) {
-  pond_range_t **link = pond_hook_find_block(hook, ptr);
-  if (!link) return pond_hook_refuse_address("record a stream for", ptr);
-  if (is_awaited(hook, *link, *stream)) return POND_OK;
-  pond_extras_t *extras = find_or_create(hook, *link);
+  pond_range_t *block = pond_hook_find_block(hook, ptr);
+  if (!block) return pond_hook_refuse_address("record a stream for", ptr);
+  if (is_awaited(hook, block, *stream)) return POND_OK;
+  pond_extras_t *extras = find_or_create(hook, block);
   if (!extras) return POND_OUT_OF_MEMORY;
   (*stream)->next = extras->streams;
   extras->streams = *stream;

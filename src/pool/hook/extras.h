@@ -32,15 +32,14 @@ struct pond_extras_t {
 /* The extras of a block that the program holds, or NULL. */
 pond_extras_t *pond_extras_find(const pond_hook_t *hook, const void *ptr);
 
-/* The link in the pool's table to the hook's block at `ptr`; NULL unless the program holds one. */
-POND_INLINE pond_range_t **pond_hook_find_block(const pond_hook_t *hook, const void *ptr) {
+/* The hook's block at `ptr`; NULL unless the program holds one. */
+POND_INLINE pond_range_t *pond_hook_find_block(const pond_hook_t *hook, const void *ptr) {
   POND_ASSERT_HELD(&hook->pool->lock.mutex);
-  pond_range_t **link = pond_table_find(&hook->pool->index.blocks, (uintptr_t)ptr);
-  const pond_range_t *block = *link;
+  pond_range_t *block = pond_table_find(&hook->pool->index.blocks, (uintptr_t)ptr);
   bool is_ours = block && !block->is_cached && !block->is_put_off && !block->is_growing &&
                  block->library == hook->library;
   if (POND_UNLIKELY(!is_ours)) return NULL;
-  return POND_LIKELY(!block->has_extras) || pond_extras_find(hook, ptr) ? link : NULL;
+  return POND_LIKELY(!block->has_extras) || pond_extras_find(hook, ptr) ? block : NULL;
 }
 
 /* Fails with POND_INVALID_ARGUMENT, because that found nothing. */

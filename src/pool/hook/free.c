@@ -17,17 +17,17 @@ static POND_NOINLINE void free_with_extras_and_unlock(pond_hook_t *hook, const p
 POND_INLINE pond_status_t free_block(pond_hook_t *hook, void *ptr, bool needs_fence) {
   pond_pool_t *pool = hook->pool;
   pond_lock(&pool->lock.mutex);
-  pond_range_t **link = pond_hook_find_block(hook, ptr);
-  if (POND_UNLIKELY(!link)) {
+  pond_range_t *block = pond_hook_find_block(hook, ptr);
+  if (POND_UNLIKELY(!block)) {
     pond_unlock(&pool->lock.mutex);
     return pond_hook_refuse_address("free", ptr);
   }
-  pond_hook_count(hook, *link, pond_counter_remove);
-  if (POND_UNLIKELY((*link)->has_extras)) {
-    free_with_extras_and_unlock(hook, *link, needs_fence);
+  pond_hook_count(hook, block, pond_counter_remove);
+  if (POND_UNLIKELY(block->has_extras)) {
+    free_with_extras_and_unlock(hook, block, needs_fence);
     return POND_OK;
   }
-  pond_hook_end_block_may_unlock(hook, link, needs_fence);
+  pond_hook_end_block_may_unlock(hook, block, needs_fence);
   pond_pool_unlock(pool);
   return POND_OK;
 }
@@ -36,8 +36,8 @@ static POND_NOINLINE pond_status_t free_after(pond_hook_t *hook, void *ptr, size
                                               void *const *streams) {
   pond_pool_t *pool = hook->pool;
   pond_lock(&pool->lock.mutex);
-  pond_range_t **link = pond_hook_find_block(hook, ptr);
-  pond_timeline_t *own = link ? pond_owner_of(&pool->order, *link)->timeline : NULL;
+  pond_range_t *block = pond_hook_find_block(hook, ptr);
+  pond_timeline_t *own = block ? pond_owner_of(&pool->order, block)->timeline : NULL;
   if (own) pond_timeline_retain(own);
   pond_unlock(&pool->lock.mutex);
   if (!own) return free_block(hook, ptr, false);

@@ -50,11 +50,11 @@ static bool try_to_end(pond_hook_t *hook, pond_extras_t *extras) {
 
   pond_pool_t *pool = hook->pool;
   pond_lock(&pool->lock.mutex);
-  pond_range_t **link = pond_table_find(&pool->index.blocks, (uintptr_t)extras->ptr);
+  pond_range_t *block = pond_table_find(&pool->index.blocks, (uintptr_t)extras->ptr);
   /* A program that has freed it twice, by pond_pool_free(), may have another block there now. */
-  if (*link && (*link)->has_extras && (*link)->library == hook->library &&
+  if (block && block->has_extras && block->library == hook->library &&
       !pond_extras_find(hook, extras->ptr)) {
-    pond_hook_end_block_may_unlock(hook, link, extras->needs_fence);
+    pond_hook_end_block_may_unlock(hook, block, extras->needs_fence);
   }
   pond_pool_unlock(pool);
   pond_extras_destroy(extras);

@@ -18,6 +18,7 @@
 #include "base/assert.h"
 #include "base/bytes.h"
 #include "base/compiler.h"
+#include "base/map.h"
 
 typedef enum {
   POND_RANGE_NONE,    /* not a range: a spare record, a use, or the two ends of a segment */
@@ -39,11 +40,15 @@ typedef struct pond_range_t pond_range_t, pond_use_t;
 #define POND_UNTIL_FREE UINT64_MAX
 
 struct pond_range_t {
-  _Alignas(64) uint64_t address;
+  _Alignas(64) union {
+    struct {
+      pond_range_t *link; /* the next in whichever list it is in: a bin, a batch, and so on */
+      uint64_t address;
+    };
+    pond_map_node_t by_address; /* live: its node in the table, of which `address` is the hash */
+  };
   uint64_t size;
   pond_range_t *prev, *next; /* its neighbours in the ring */
-  /* The next in whichever list its state puts it: a bin, a bucket of the table, a batch. */
-  pond_range_t *link;
   union {
     pond_range_t *bin_prev;         /* idle */
     struct pond_segment_t *segment; /* claimed */
@@ -70,6 +75,8 @@ struct pond_range_t {
 };
 
 _Static_assert(sizeof(pond_range_t) == 64, "a record is one cache line");
+_Static_assert(offsetof(pond_range_t, address) == offsetof(pond_map_node_t, hash),
+               "a block's address is its hash");
 
 POND_INLINE void pond_block_set_tags(pond_range_t *block, uint32_t tag, uint32_t library) {
   POND_ASSERT(tag <= 0xffffff && library <= 0xff);

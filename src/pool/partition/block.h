@@ -29,21 +29,19 @@ POND_INLINE void pond_block_publish(pond_partition_t *partition, pond_range_t *b
   block->uses = NULL;
   block->owner = owner->number;
   owner->references++;
-  pond_table_insert(&partition->index->blocks, block);
+  pond_map_insert(&partition->index->blocks, &block->by_address);
   partition->usage.allocations++;
   pond_usage_add(&partition->usage, requested);
 }
 
-/* Takes the block at `link` out of the table. The caller makes it idle. */
-POND_INLINE pond_range_t *pond_block_unpublish(pond_partition_t *partition, pond_range_t **link,
-                                               pond_owner_t *owner) {
-  pond_range_t *block = *link;
+/* Takes a block out of the table. The caller makes it idle. */
+POND_INLINE void pond_block_unpublish(pond_partition_t *partition, pond_range_t *block,
+                                      pond_owner_t *owner) {
   POND_ASSERT(block->state == POND_RANGE_LIVE && block->owner == owner->number);
-  pond_table_remove(&partition->index->blocks, link);
+  pond_map_remove(&partition->index->blocks, &block->by_address);
   partition->usage.live_bytes -= pond_block_requested(block);
   owner->references--;
   block->is_zero = false;
-  return block;
 }
 
 /* Gives a live block another size. The caller sees to the addresses that it gains or loses. */
@@ -105,14 +103,14 @@ POND_INLINE bool pond_merges_simply(const pond_order_t *order, const pond_range_
          (neighbour->position == block->position || !order->tracks_positions);
 }
 
-/* Ends the block at `link` of the table, which only its own long-lived stream has used. It drops
+/* Ends a block that only its own long-lived stream has used. It drops
  * the lock for a moment if an event is due. */
-POND_INLINE void pond_block_end_quickly(pond_partition_t *partition, pond_range_t **link,
+POND_INLINE void pond_block_end_quickly(pond_partition_t *partition, pond_range_t *block,
                                         pond_owner_t *owner) {
   pond_order_t *order = partition->order;
   pond_records_t *records = &partition->index->records;
-  POND_ASSERT(!(*link)->uses && !(*link)->is_cached && pond_range_is_resident(*link));
-  pond_range_t *block = pond_block_unpublish(partition, link, owner);
+  POND_ASSERT(!block->uses && !block->is_cached && pond_range_is_resident(block));
+  pond_block_unpublish(partition, block, owner);
   block->position = 0;
   if (owner->number != POND_OWNER_NOBODY) {
     block->position = pond_timeline_note(owner->timeline);

@@ -57,7 +57,7 @@ static pond_status_t check_guard(const pond_range_t *block) {
 
 pond_status_t pond_debug_before_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream) {
   pond_lock(&pool->lock.mutex);
-  const pond_range_t *block = *pond_table_find(&pool->index.blocks, (uintptr_t)ptr);
+  const pond_range_t *block = pond_table_find(&pool->index.blocks, (uintptr_t)ptr);
   pond_status_t status = block && has_guard_bytes(pool) ? check_guard(block) : POND_OK;
   /* A fill on this stream could overtake any other that uses the block. */
   bool alone = block && !block->uses &&

@@ -43,7 +43,7 @@ static bool count_uses(census_t *census, const pond_range_t *range) {
 }
 
 static bool count_block(census_t *census, const pond_range_t *block) {
-  REQUIRE(*pond_table_find(&census->order->index->blocks, block->address) == block);
+  REQUIRE(pond_table_find(&census->order->index->blocks, block->address) == block);
   REQUIRE(block->owner != POND_OWNER_SEVERAL && block->padding < block->size);
   census->blocks++;
   census->live_bytes += pond_block_requested(block);
