@@ -33,6 +33,7 @@ FUNCTION(pool_create) {
 SETTER(pool_trim)
 SETTER(pool_set_limit)
 SETTER(pool_set_headroom)
+SETTER(pool_prefer_headroom)
 SETTER(pool_set_idle_time)
 
 FUNCTION(pool_reset_peaks) {
@@ -79,8 +80,17 @@ FUNCTION(pool_stats) {
 }
 
 PyMethodDef pool_functions[] = {
-    ENTRY(pool_default),     ENTRY(pool_create),       ENTRY(pool_trim),
-    ENTRY(pool_set_limit),   ENTRY(pool_set_headroom), ENTRY(pool_set_idle_time),
-    ENTRY(pool_reset_peaks), ENTRY(pool_alloc),        ENTRY(pool_free),
-    ENTRY(pool_record_use),  ENTRY(pool_stats),        {0},
+    ENTRY(pool_default),
+    ENTRY(pool_create),
+    ENTRY(pool_trim),
+    ENTRY(pool_set_limit),
+    ENTRY(pool_set_headroom),
+    ENTRY(pool_prefer_headroom),
+    ENTRY(pool_set_idle_time),
+    ENTRY(pool_reset_peaks),
+    ENTRY(pool_alloc),
+    ENTRY(pool_free),
+    ENTRY(pool_record_use),
+    ENTRY(pool_stats),
+    {0},
 };

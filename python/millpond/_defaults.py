@@ -1,15 +1,20 @@
-"""The default pools that are open, as handles, and the limits that they are given.
+"""The default pools that are open, as handles, and the settings that they are given.
 
 The library takes a default pool's settings from the environment when it makes the pool. This
-module adds what the environment may not say by then: see _limits.py.
+module adds the package's values for those that are unset, and a limit that the environment may not
+say by then: see _limits.py.
 """
 
+import os
 from typing import NamedTuple
 
 from millpond import _core, _limits
 from millpond._errors import InvalidArgumentError
 from millpond._sizes import Size, to_bytes
 from millpond._tiny_arrays import TinyArrays
+
+IDLE_MILLISECONDS = 4000
+MOST_HEADROOM = 512 << 20
 
 
 class RawPool(NamedTuple):
@@ -55,6 +60,14 @@ def limit_everywhere(limit: str) -> None:
     _limits.check_all()
 
 
+def _fill_in_unset(pool: RawPool) -> None:
+    """The library cannot do this by itself, since a C program may not expect a further thread."""
+    if pool.device == "host" and not os.environ.get("MILLPOND_IDLE_TIME"):
+        _core.pool_set_idle_time(pool.handle, IDLE_MILLISECONDS)
+    if pool.device.startswith(("cuda", "hip")) and not os.environ.get("MILLPOND_HEADROOM"):
+        _core.pool_prefer_headroom(pool.handle, min(MOST_HEADROOM, pool.capacity // 64))
+
+
 def open_pool(device: str, pinned: bool = False) -> RawPool:
     """A device's default pool, or its default pool of pinned memory."""
     suffix = "/pinned" if pinned else ""
@@ -65,6 +78,8 @@ def open_pool(device: str, pinned: bool = False) -> RawPool:
     if name in opened:
         return opened[name]
     pool = RawPool.of(_core.pool_default(handle, pinned), handle, pinned)
+    if not pinned:
+        _fill_in_unset(pool)
     if name in _limits.asked:  # by the process that started this one
         pool.set_limit(_limits.asked[name] or None)
     elif limit := _limits.everywhere():

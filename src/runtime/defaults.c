@@ -7,13 +7,9 @@
 #include "device/device.h"
 #include "runtime/size.h"
 
-#define DEFAULT_IDLE_MILLISECONDS 4000
-#define MOST_DEFAULT_HEADROOM (512 * POND_MIB)
-
 typedef struct {
   uint64_t capacity; /* of a device's own memory; 0 for the host's, which is read on demand */
   uint64_t limit_bytes, flags, idle_milliseconds, headroom_bytes;
-  bool headroom_is_strict;
 } settings_t;
 
 static pond_status_t read_size(const settings_t *settings, const char *text, uint64_t *out_bytes) {
@@ -28,7 +24,6 @@ static pond_status_t read_limit(settings_t *settings, const char *text) {
 }
 
 static pond_status_t read_headroom(settings_t *settings, const char *text) {
-  settings->headroom_is_strict = true;
   return read_size(settings, text, &settings->headroom_bytes);
 }
 
@@ -69,14 +64,10 @@ static pond_status_t read_settings(const pond_device_t *device, bool pinned, set
   if (pinned) return POND_OK;
 
   POND_TRY(read_variable(settings, "MILLPOND_PLAIN_REGIONS", read_plain_regions));
-  if (platform == POND_PLATFORM_HOST) {
-    settings->idle_milliseconds = DEFAULT_IDLE_MILLISECONDS;
-    POND_TRY(read_variable(settings, "MILLPOND_IDLE_TIME", read_idle_time));
-  }
-  if (platform == POND_PLATFORM_CUDA || platform == POND_PLATFORM_HIP) {
-    settings->headroom_bytes = pond_min(MOST_DEFAULT_HEADROOM, settings->capacity / 64);
-    POND_TRY(read_variable(settings, "MILLPOND_HEADROOM", read_headroom));
-  }
+  if (platform == POND_PLATFORM_HOST)
+    return read_variable(settings, "MILLPOND_IDLE_TIME", read_idle_time);
+  if (platform == POND_PLATFORM_CUDA || platform == POND_PLATFORM_HIP)
+    return read_variable(settings, "MILLPOND_HEADROOM", read_headroom);
   return POND_OK;
 }
 
@@ -84,9 +75,8 @@ static pond_status_t read_settings(const pond_device_t *device, bool pinned, set
 static pond_status_t apply(const settings_t *settings, pond_pool_t *pool) {
   if (settings->idle_milliseconds)
     POND_TRY(pond_pool_set_idle_time(pool, settings->idle_milliseconds));
-  if (!settings->headroom_bytes) return POND_OK;
-  return settings->headroom_is_strict ? pond_pool_set_headroom(pool, settings->headroom_bytes)
-                                      : pond_pool_prefer_headroom(pool, settings->headroom_bytes);
+  return settings->headroom_bytes ? pond_pool_set_headroom(pool, settings->headroom_bytes)
+                                  : POND_OK;
 }
 
 pond_status_t pond_defaults_create_pool(pond_device_t *device, bool pinned,

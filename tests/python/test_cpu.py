@@ -142,6 +142,19 @@ def test_a_steady_loop_keeps_its_pages():
     assert millpond.stats().committed_bytes == 0
 
 
+@pytest.mark.parametrize(("setting", "threads"), [("", 1), ("0", 0)])
+def test_idle_pages_have_a_thread_unless_the_environment_says_never(setting, threads):
+    import os
+
+    import numpy as np
+
+    os.environ["MILLPOND_IDLE_TIME"] = setting
+    before = len(os.listdir("/proc/self/task"))
+    millpond.install("numpy")
+    kept = np.ones(MIB)
+    assert (len(os.listdir("/proc/self/task")) - before, kept[-1]) == (threads, 1)
+
+
 def test_the_idle_time_reaches_numpys_memory_and_is_in_seconds():
     """When pages go is tested in tests/pool/test_decay.c, by a clock that the test moves."""
     import os

@@ -405,11 +405,9 @@ def test_a_dlpack_consumers_stream_may_still_be_reading_when_it_lets_go(wrapped)
 @pytest.mark.double_only
 def test_ctrl_c_ends_a_wait_for_the_whole_device():
     import ctypes
-    import os
-    import signal
-    import threading
 
     import torch
+    from blocking import assert_interrupted
 
     millpond.install("torch")
     millpond.set_limit("12MiB", "cuda:0")
@@ -424,9 +422,7 @@ def test_ctrl_c_ends_a_wait_for_the_whole_device():
         torch.cuda.empty_cache,
         lambda: torch.empty(2 * MIB, device="cuda"),
     ):
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        with pytest.raises(KeyboardInterrupt):
-            call()
+        assert_interrupted(call)
         assert millpond.stats("cuda:0").committed_bytes == 8 * MIB
     double.double_resume(ctypes.c_void_p(stall))
     millpond.trim()
@@ -496,12 +492,10 @@ def test_nccl_is_told_that_pages_move_so_it_registers_no_segment():
 @pytest.mark.double_only
 def test_ctrl_c_ends_the_wait_in_a_free_of_rmms():
     import ctypes
-    import os
-    import signal
-    import threading
     import time
 
     import rmm
+    from blocking import assert_interrupted
 
     millpond.install("rmm")
     resource, side = rmm.mr.get_per_device_resource(0), millpond.Stream("cuda:0")
@@ -514,8 +508,6 @@ def test_ctrl_c_ends_the_wait_in_a_free_of_rmms():
         for _ in range(1000):
             time.sleep(0.01)
 
-    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        free_and_go_on()
+    assert_interrupted(free_and_go_on)
     double.double_resume(ctypes.c_void_p(stall))
     assert millpond.stats("cuda:0").live_bytes == 0

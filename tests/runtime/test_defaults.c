@@ -53,6 +53,13 @@ static void leave_pages_idle(void) {
 
 TEST(idle_pages_of_the_host_go_back) { assert_child_succeeds(leave_pages_idle); }
 
+static void set_nothing(void) {
+  new_block(default_pool("host"), 64 * MIB, NULL);
+  child_check(clock_count_threads() == 0 && pool_stats(default_pool("host")).limit_bytes == 0);
+}
+
+TEST(with_nothing_set_a_program_gets_no_thread) { assert_child_succeeds(set_nothing); }
+
 static void give_bad_values(void) {
   static const struct {
     const char *variable, *value, *message;
@@ -81,6 +88,7 @@ int main(void) {
       cmocka_unit_test(a_percentage_is_of_the_memory_that_each_pool_holds),
       cmocka_unit_test(the_programs_own_pools_are_left_alone),
       cmocka_unit_test(idle_pages_of_the_host_go_back),
+      cmocka_unit_test(with_nothing_set_a_program_gets_no_thread),
       cmocka_unit_test(a_bad_value_is_named_and_makes_no_pool),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
