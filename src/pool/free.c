@@ -14,7 +14,7 @@ POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline
   if (pond_caches_are_on(&pool->caches) && pond_cache_free(&pool->caches, address, timeline))
     return true;
   pond_pool_lock_briefly(pool);
-  pond_owner_t *owner = pond_owner_find(&pool->order, timeline);
+  pond_owner_t *owner = pond_owner_find_quickly(&pool->order, timeline);
   pond_range_t *block = pond_table_find(&pool->index.blocks, address);
   bool is_simple = owner && block && block->owner == owner->number && !block->uses &&
                    !block->is_cached && !block->is_growing && !pool->slow;

@@ -80,7 +80,7 @@ static uint64_t address_of(const slot_t *slot) {
 }
 
 /* Of the few slots that may hold `address`, the one whose word is `word`, or NULL. */
-static slot_t *find(store_t *store, uint64_t address, uint64_t word) {
+static slot_t *find_slot(store_t *store, uint64_t address, uint64_t word) {
   size_t first = (address * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - SLOT_BITS);
   for (size_t i = 0; i < PROBES; i++) {
     slot_t *slot = &store->slots[(first + i) % (1 << SLOT_BITS)];
@@ -129,7 +129,7 @@ bool pond_caches_give_up(pond_caches_t *caches, pond_range_t *block) {
   POND_ASSERT_HELD(caches->pool_lock);
   POND_ASSERT(block->is_cached);
   uint64_t word = block->address | HELD;
-  slot_t *slot = find(caches->store, block->address, word);
+  slot_t *slot = find_slot(caches->store, block->address, word);
   if (!slot || !atomic_compare_exchange_strong(&slot->word, &word, 0)) return false;
   block->is_cached = false;
   block->padding = (uint16_t)(slot->size - slot->requested);
@@ -216,7 +216,7 @@ static slot_t *take_new(pond_caches_t *caches, const cache_t *cache, unsigned si
   store->balance.extra_bytes += size;
   store->balance.extra_blocks++;
   store->slots_used++;
-  slot_t stand_in = {0}, *slot = find(store, block->address, 0);
+  slot_t stand_in = {0}, *slot = find_slot(store, block->address, 0);
   slot_t *filled = slot ? slot : &stand_in;
   filled->timeline = cache->timeline;
   filled->size = (uint32_t)size;
@@ -378,7 +378,7 @@ uint64_t pond_cache_alloc(pond_caches_t *caches, uint64_t requested, pond_timeli
 
 bool pond_cache_free(pond_caches_t *caches, uint64_t address, pond_timeline_t *timeline) {
   uint64_t word = address | HELD;
-  slot_t *slot = address & (caches->alignment - 1) ? NULL : find(caches->store, address, word);
+  slot_t *slot = address & (caches->alignment - 1) ? NULL : find_slot(caches->store, address, word);
   cache_t *cache = slot ? cache_for(caches, timeline) : NULL;
   if (!cache) return false;
   pond_lock(&cache->lock);

@@ -85,7 +85,8 @@ pond_status_t pond_hook_get_block(pond_hook_t *hook, const void *ptr, pond_hook_
   return POND_RESULT_WRITE(info, &ours);
 }
 
-static pond_status_t set_note(pond_hook_t *hook, void *ptr, void *note, void (*destroy)(void *)) {
+static pond_status_t attach_note(pond_hook_t *hook, void *ptr, void *note,
+                                 void (*destroy)(void *)) {
   pond_range_t *block = pond_hook_find_block(hook, ptr);
   if (!block) return pond_hook_refuse_address("give a note to", ptr);
   pond_extras_t *extras = find_or_create(hook, block);
@@ -102,7 +103,7 @@ pond_status_t pond_hook_set_note(pond_hook_t *hook, void *ptr, void *note,
   POND_REQUIRE(note);
   POND_REQUIRE(destroy);
   pond_lock(&hook->pool->lock.mutex);
-  pond_status_t status = set_note(hook, ptr, note, destroy);
+  pond_status_t status = attach_note(hook, ptr, note, destroy);
   pond_unlock(&hook->pool->lock.mutex);
   return status;
 }

@@ -27,6 +27,7 @@ static pond_owner_t *create(pond_order_t *order, uint32_t number, pond_timeline_
 static void unlist(pond_order_t *order, pond_owner_t *owner) {
   if (owner->is_listed) pond_map_remove(&order->by_stream, &owner->by_stream);
   owner->is_listed = false;
+  order->recent = order->owners[POND_OWNER_SEVERAL];
 }
 
 static void destroy_bins(pond_order_t *order, pond_owner_t *owner) {
@@ -95,6 +96,7 @@ pond_status_t pond_order_init(pond_order_t *order, pond_device_t *device, pond_i
       device->traits.default_is_caller ? device->default_stream.timeline : NULL;
   bool created =
       create(order, POND_OWNER_NOBODY, caller) && create(order, POND_OWNER_SEVERAL, NULL);
+  order->recent = order->owners[POND_OWNER_SEVERAL];
   return created ? POND_OK : POND_OUT_OF_MEMORY;
 }
 

@@ -47,6 +47,7 @@ typedef struct pond_owner_t {
 } pond_owner_t;
 
 typedef struct {
+  pond_owner_t *recent; /* the last that a fast path found, or else POND_OWNER_SEVERAL */
   pond_map_t by_stream;
   pond_owner_t **owners; /* by number; NULL where unused */
   uint32_t room;         /* in `owners` */
@@ -99,6 +100,16 @@ POND_INLINE pond_owner_t *pond_owner_find(const pond_order_t *order,
   pond_map_node_t *node = pond_map_find(&order->by_stream, timeline->id, NULL);
   pond_owner_t *owner = POND_LIKELY(node) ? POND_CONTAINER(node, pond_owner_t, by_stream) : NULL;
   return POND_LIKELY(owner && owner->timeline == timeline) ? owner : NULL;
+}
+
+/* The same for the fast paths, where one stream usually makes many calls in a row. */
+POND_INLINE pond_owner_t *pond_owner_find_quickly(pond_order_t *order,
+                                                  const pond_timeline_t *timeline) {
+  POND_ASSERT_HELD(&order->lock->mutex);
+  if (POND_LIKELY(order->recent->timeline == timeline)) return order->recent;
+  pond_owner_t *owner = pond_owner_find(order, timeline);
+  if (owner) order->recent = owner;
+  return owner;
 }
 
 /* The owner of memory that any stream at all may be using, or NULL. Once made, it lasts. */

@@ -63,7 +63,7 @@ POND_INLINE pond_range_t *pond_block_take_quickly(pond_partition_t *partition, u
                                                   pond_label_t label) {
   pond_index_t *index = partition->index;
   pond_order_t *order = partition->order;
-  pond_owner_t *owner = pond_owner_find(order, timeline);
+  pond_owner_t *owner = pond_owner_find_quickly(order, timeline);
   if (POND_UNLIKELY(!owner || !index->records.spare || pond_table_is_full(&index->blocks)))
     return NULL;
   uint64_t size = pond_round_up(requested, partition->alignment);

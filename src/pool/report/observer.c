@@ -64,8 +64,8 @@ void pond_observer_keep_pace(void) {
 
 void pond_observer_before_request(void) {
   pond_observer_keep_pace();
-  pond_tag_t (*find)(void) = atomic_load_explicit(&find_origin, memory_order_relaxed);
-  if (find) pond_thread()->origin = find();
+  pond_tag_t (*ask)(void) = atomic_load_explicit(&find_origin, memory_order_relaxed);
+  if (ask) pond_thread()->origin = ask();
 }
 
 void pond_observer_meet(pond_pool_t *pool) {
