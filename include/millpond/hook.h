@@ -61,8 +61,8 @@ POND_API pond_status_t pond_hook_free(pond_hook_t *hook, void *ptr, size_t count
 
 /* Has the block's free wait for all that `stream` has queued by then, as PyTorch's record_stream()
  * does. `device` is the stream's, which may be another GPU. The stream must exist until the free
- * or, if that comes during a capture, until the capture has ended. If the memory is pinned and the
- * stream is capturing now, the block is held until that graph is gone instead.
+ * or, if that comes during a capture on the hook's GPU, until the capture has ended. If the memory
+ * is pinned and the stream is capturing now, the block is held until that graph is gone instead.
  *
  * Errors: POND_INVALID_ARGUMENT as for a free; POND_OUT_OF_MEMORY; POND_DEVICE_ERROR. */
 POND_API pond_status_t pond_hook_record_stream(pond_hook_t *hook, void *ptr, pond_device_t *device,

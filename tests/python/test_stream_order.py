@@ -511,3 +511,60 @@ def test_ctrl_c_ends_the_wait_in_a_free_of_rmms():
     assert_interrupted(free_and_go_on)
     double.double_resume(ctypes.c_void_p(stall))
     assert millpond.stats("cuda:0").live_bytes == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+@both_ways
+def test_another_gpus_stream_may_go_after_a_free_during_a_capture_on_that_gpu(ours):
+    import ctypes
+
+    import torch
+
+    if ours:
+        millpond.install("torch")
+    driver, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    x = torch.empty(64 * MIB, dtype=torch.uint8, device="cuda:0")
+    with torch.cuda.device(1):
+        y, graph = torch.empty(8, device="cuda"), torch.cuda.CUDAGraph()
+        assert driver.cuStreamCreate(ctypes.byref(handle), 1) == 0
+        x.record_stream(torch.cuda.ExternalStream(handle.value))
+        with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+            y.clone()
+            del x
+        assert not ours or millpond.stats("cuda:0").live_bytes == 0
+        assert driver.cuStreamDestroy_v2(handle) == 0
+    torch.empty(128 * MIB, dtype=torch.uint8, device="cuda:0")
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+@pytest.mark.parametrize("reader_is", ["default", "aside", "capturing"])
+def test_a_free_during_another_gpus_capture_waits_for_that_gpus_reads(reader_is):
+    import ctypes
+
+    import torch
+
+    millpond.install("torch")
+    x, twos = (torch.full((MIB,), value, dtype=torch.uint8).cuda(0) for value in (1, 2))
+    out = torch.zeros(MIB, dtype=torch.uint8).cuda(1)
+    out.copy_(twos)  # turns peer access on
+    for device in (0, 1):
+        torch.cuda.synchronize(device)
+    with torch.cuda.device(1):
+        capturing, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        streams = {"default": torch.cuda.default_stream(), "capturing": capturing}
+        reader = streams.get(reader_is) or torch.cuda.Stream()
+        copy = ctypes.CDLL("libcuda.so.1").cuMemcpyAsync
+        copy.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
+        assert copy(out.data_ptr(), x.data_ptr(), MIB, reader.cuda_stream) == 0
+        x.record_stream(reader)
+        with torch.cuda.stream(capturing):
+            graph.capture_begin()
+            y = torch.empty(8, device="cuda").clone()
+            del x, y
+            graph.capture_end()
+    later = [twos.clone() for _ in range(4)]
+    assert all(int(each.cpu().min()) == 2 for each in later)
+    torch.cuda.synchronize(1)
+    assert int(out.cpu().max()) == 1

@@ -26,7 +26,7 @@ static bool hand_to_pool(pond_hook_t *hook, pond_extras_t *extras, pond_recorded
     bool is_capturing; /* false after a failure, and then following it fails too */
     pond_native_is_capturing(device, stream->native, &is_capturing);
     if (is_capturing) return false;
-  } else if (has_declared_capture(device) || has_declared_capture(stream->device)) {
+  } else if (has_declared_capture(device)) { /* the end of another GPU's would bring no retry */
     return false;
   }
   bool is_followed =
