@@ -333,6 +333,36 @@ def test_cupy_gets_the_pinned_memory_whose_free_pytorch_had_to_put_off():
     assert int(copy.cpu().min()) == 1
 
 
+@pytest.mark.gpu
+@pytest.mark.double_only
+def test_a_request_gets_put_off_memory_while_another_thread_runs_the_clean_ups():
+    import threading
+
+    import torch
+
+    millpond.install("torch")
+    torch.empty(1, device="cuda")
+    millpond.default_pool("cuda:0", pinned=True).set_limit("12MiB")
+    target, stop = torch.empty(64, dtype=torch.uint8, device="cuda:1"), threading.Event()
+
+    def synchronize():
+        stream = millpond.Stream("cuda:0")
+        while not stop.is_set():
+            stream.synchronize()
+
+    thread = threading.Thread(target=synchronize)
+    thread.start()
+    try:
+        for _ in range(20_000):
+            host = torch.empty(8 * MIB, dtype=torch.uint8, pin_memory=True)
+            target.copy_(host[:64], non_blocking=True)
+            del host
+            torch.cuda.synchronize(1)
+    finally:
+        stop.set()
+        thread.join()
+
+
 LOCK_COUNTER = """
 #include <dlfcn.h>
 #include <pthread.h>

@@ -111,10 +111,14 @@ static void remove_may_unlock(pond_pool_t *pool, pond_reclaimer_entry_t *entry) 
   pond_heap_free(entry);
 }
 
+bool pond_can_remove_reclaimer(void) {
+  return !pond_thread()->reclaiming && !pond_thread()->busy_pools;
+}
+
 pond_status_t pond_pool_remove_reclaimer(pond_pool_t *pool, pond_reclaimer_t reclaimer, void *arg) {
   POND_REQUIRE(pool);
   POND_REQUIRE(reclaimer);
-  if (pond_thread()->reclaiming || pond_thread()->busy_pools) {
+  if (!pond_can_remove_reclaimer()) {
     return POND_FAIL(POND_FAILED_PRECONDITION,
                      "A reclaimer cannot be removed from inside one, a visitor or a borrowed "
                      "allocator, since the call might be waiting for itself.");
