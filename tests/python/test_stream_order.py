@@ -568,3 +568,39 @@ def test_a_free_during_another_gpus_capture_waits_for_that_gpus_reads(reader_is)
     assert all(int(each.cpu().min()) == 2 for each in later)
     torch.cuda.synchronize(1)
     assert int(out.cpu().max()) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.double_only
+@both_ways
+def test_a_recorded_stream_may_go_after_a_free_during_cupys_capture(ours):
+    import ctypes
+    import threading
+
+    import cupy
+    import torch
+
+    if ours:
+        millpond.install("torch", "cupy")
+    driver, handle, stop = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), threading.Event()
+    torch.empty(1, device="cuda")
+
+    def capture():
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture(mode=cupy.cuda.runtime.streamCaptureModeRelaxed)
+            while not stop.is_set():
+                cupy.cuda.alloc(512)
+            stream.end_capture()
+
+    thread = threading.Thread(target=capture)
+    thread.start()
+    try:
+        for _ in range(10_000):
+            x = torch.empty(512, device="cuda")
+            assert driver.cuStreamCreate(ctypes.byref(handle), 1) == 0
+            x.record_stream(torch.cuda.ExternalStream(handle.value))
+            del x
+            assert driver.cuStreamDestroy_v2(handle) == 0
+    finally:
+        stop.set()
+        thread.join()

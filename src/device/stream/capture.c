@@ -55,6 +55,15 @@ const pond_graph_t *pond_stream_graph(const pond_stream_t *stream) {
   return graph;
 }
 
+bool pond_device_has_declared_capture(const pond_device_t *device) {
+  if (!pond_device_is(device, POND_DEVICE_CAPTURING)) return false;
+  pond_lock(&capture_lock);
+  const pond_graph_part_t *part = open_parts;
+  while (part && (part->graph->device != device || part->graph->is_found)) part = part->next_open;
+  pond_unlock(&capture_lock);
+  return part != NULL;
+}
+
 pond_graph_part_t *pond_capture_take_part(pond_graph_t *graph, const pond_stream_t *stream) {
   pond_lock(&capture_lock);
   pond_graph_part_t **link = &graph->parts;

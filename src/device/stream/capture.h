@@ -26,6 +26,9 @@ void pond_capture_leave(pond_capture_t capture);
 /* The graph for which a stream is capturing, or NULL. It is only for comparing. */
 const pond_graph_t *pond_stream_graph(const pond_stream_t *stream);
 
+/* Whether a program has declared a capture on the device. One that a hook found does not count. */
+bool pond_device_has_declared_capture(const pond_device_t *device);
+
 /* ---- For graph.c ---- */
 
 /* One stream's part in a graph. A later capture of the same stream uses it again. */

@@ -5,10 +5,6 @@
 #include "pool/hook/uses.h"
 #include "pool/policy/reclaim.h"
 
-static bool has_declared_capture(const pond_device_t *device) {
-  return pond_device_is(device, POND_DEVICE_CAPTURING);
-}
-
 /* Whether another GPU has finished with a block of pinned memory. */
 static bool has_finished(pond_recorded_t *stream) {
   if (stream->is_for_graph) return atomic_load(&stream->is_orphaned);
@@ -27,8 +23,8 @@ static bool hand_to_pool(pond_hook_t *hook, pond_extras_t *extras, pond_recorded
     bool is_capturing; /* false after a failure, and then following it fails too */
     pond_native_is_capturing(device, stream->native, &is_capturing);
     if (is_capturing) return false;
-  } else if (has_declared_capture(device)) { /* the end of another GPU's would bring no retry */
-    return false;
+  } else if (pond_device_has_declared_capture(device)) {
+    return false; /* the end of another GPU's would bring no retry */
   }
   bool is_followed =
       is_local ? pond_hook_follow(hook, extras->ptr, stream->native)
@@ -69,7 +65,8 @@ static void push(pond_hook_t *hook, pond_extras_t *extras) {
 }
 
 static bool can_try(const pond_device_t *device) {
-  return !has_declared_capture(device) && !pond_device_is(device, POND_DEVICE_INHERITED);
+  return !pond_device_has_declared_capture(device) &&
+         !pond_device_is(device, POND_DEVICE_INHERITED);
 }
 
 /* One thread tries at a time, and has the list to itself meanwhile. */
