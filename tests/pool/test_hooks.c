@@ -237,6 +237,10 @@ TEST(misuse_is_refused) {
   assert_fails(pond_hook_free(one, block, 1, NULL), POND_INVALID_ARGUMENT, "streams");
   assert_fails(pond_hook_alloc(one, 1, NULL, 64, &none), POND_INVALID_ARGUMENT, "flags");
   assert_fails(pond_hook_create(host, 0, &hook), POND_UNAVAILABLE, "host");
+  pond_device_t *second = new_sim(CAPACITY);
+  assert_fails(pond_hook_record_stream(one, block, second, POND_HOOK_ANY_STREAM),
+               POND_INVALID_ARGUMENT, "one by one");
+  pond_device_release(second);
   give(one, block);
   assert_fails(pond_hook_free(one, block, 1, &side), POND_INVALID_ARGUMENT, "no live block");
   pond_pool_release(host);

@@ -158,6 +158,8 @@ pond_status_t pond_hook_record_stream(pond_hook_t *hook, void *ptr, pond_device_
     return POND_FAIL(POND_INVALID_ARGUMENT, "A stream of %s cannot use the memory of %s.",
                      device->traits.name, pool->device->traits.name);
   }
+  if (stream == POND_HOOK_ANY_STREAM && device != pool->device)
+    return POND_FAIL(POND_INVALID_ARGUMENT, "Another GPU's streams must be recorded one by one.");
   bool is_for_graph = false;
   if (pond_partition_is_pinned(&pool->partition))
     POND_TRY(pond_native_is_capturing(device, stream, &is_for_graph));
