@@ -21,7 +21,8 @@ typedef struct pond_hook_t pond_hook_t;
 /* As a stream: any at all. A block that is allocated for it can be used on every stream at once. */
 #define POND_HOOK_ANY_STREAM ((void *)-1)
 
-/* Creates one library's way into a pool. `library` is from pond_tag_create_library(), or 0.
+/* Creates one library's way into a pool. `library` is from pond_tag_create_library(), or 0. A hook
+ * knows its blocks by that, so give each hook of a pool another.
  * Errors: POND_UNAVAILABLE on the host and on OpenCL. */
 POND_API pond_status_t pond_hook_create(pond_pool_t *pool, pond_tag_t library,
                                         pond_hook_t **out_hook);
@@ -63,6 +64,7 @@ POND_API pond_status_t pond_hook_free(pond_hook_t *hook, void *ptr, size_t count
  * does. `device` is the stream's, which may be another GPU. The stream must exist until the free
  * or, if that comes during a capture on the hook's GPU, until the capture has ended. If the memory
  * is pinned and the stream is capturing now, the block is held until that graph is gone instead.
+ * Streams are told apart by handle, so the per-thread stream means that of the thread that frees.
  *
  * Errors: POND_INVALID_ARGUMENT as for a free; POND_OUT_OF_MEMORY; POND_DEVICE_ERROR. */
 POND_API pond_status_t pond_hook_record_stream(pond_hook_t *hook, void *ptr, pond_device_t *device,

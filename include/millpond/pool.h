@@ -144,9 +144,10 @@ POND_API pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_byt
  * allocate and free, but no reclaimer is run for its own requests to this pool. */
 typedef uint64_t (*pond_reclaimer_t)(pond_pool_t *pool, size_t size, void *arg);
 
-/* Adds a reclaimer. They run in the order in which they were added, until one frees something. The
- * request is then tried again, and if there is still no room they start again from the first. When
- * none frees anything, the request is tried one last time. */
+/* Adds a reclaimer, unless the pool has it with this `arg` already. They run in the order in which
+ * they were added, until one frees something. The request is then tried again, and if there is
+ * still no room they start again from the first. When none frees anything, the request is tried one
+ * last time. */
 POND_API pond_status_t pond_pool_add_reclaimer(pond_pool_t *pool, pond_reclaimer_t reclaimer,
                                                void *arg);
 

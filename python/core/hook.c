@@ -22,6 +22,8 @@ static int to_native(PyObject *number, void *out_native) {
  * from a library that holds a lock for which the GIL's holder is waiting. */
 static _Thread_local bool may_collect;
 
+static PyObject *gc; /* imported beforehand, since nothing can be at exit */
+
 static uint64_t live_bytes(pond_pool_t *pool) {
   pond_pool_stats_t stats = {.struct_size = sizeof stats};
   pond_pool_get_stats(pool, &stats);
@@ -36,12 +38,10 @@ static uint64_t collect_garbage(pond_pool_t *pool, size_t size, void *unused) {
   may_collect = false;
   uint64_t before = live_bytes(pool);
   PyGILState_STATE state = PyGILState_Ensure();
-  PyObject *gc = PyImport_ImportModule("gc");
-  PyObject *result = gc ? PyObject_CallMethod(gc, "collect", NULL) : NULL;
+  PyObject *result = PyObject_CallMethod(gc, "collect", NULL);
   if (!result) PyErr_WriteUnraisable(gc);
   bool found_some = result && PyObject_IsTrue(result);
   Py_XDECREF(result);
-  Py_XDECREF(gc);
   PyGILState_Release(state);
   uint64_t after = live_bytes(pool);
   if (before > after) return before - after;
@@ -62,8 +62,12 @@ FUNCTION(hook_create) {
   pond_tag_t library;
   pond_hook_t *hook;
   if (!PyArg_ParseTuple(args, "O&I", to_pool, &pool, &library)) return NULL;
-  if (!CALL(pond_pool_add_reclaimer(pool, collect_garbage, NULL))) return NULL;
-  return CALL(pond_hook_create(pool, library, &hook)) ? PyCapsule_New(hook, hook_name, NULL) : NULL;
+  if (!gc && !(gc = PyImport_ImportModule("gc"))) return NULL;
+  if (!CALL(pond_hook_create(pool, library, &hook))) return NULL;
+  if (CALL(pond_pool_add_reclaimer(pool, collect_garbage, NULL)))
+    return PyCapsule_New(hook, hook_name, NULL);
+  pond_hook_release(hook);
+  return NULL;
 }
 
 FUNCTION(hook_alloc) {

@@ -111,6 +111,7 @@ static void one_that_is_removed_or_was_refused_never_runs(void **state) {
   fill_pool(state, NULL);
   assert_ok(pond_pool_add_reclaimer(rig->pool, give_one, &a));
   assert_ok(pond_pool_add_reclaimer(rig->pool, give_one, &b));
+  assert_ok(pond_pool_add_reclaimer(rig->pool, give_one, &b)); /* which it has already */
   heap_fail(0, 1);
   assert_fails(pond_pool_add_reclaimer(rig->pool, give_one, &c), POND_OUT_OF_MEMORY, "");
   assert_fails(pond_pool_add_reclaimer(rig->pool, NULL, &c), POND_INVALID_ARGUMENT, "reclaimer");

@@ -19,6 +19,10 @@ void pond_device_defer(pond_device_t *device, pond_cleanup_t *cleanup);
  * have finished or memory is short. */
 void pond_device_clean_up(pond_device_t *device);
 
+/* The same for a caller that needs the outcome. If another thread is cleaning, it leaves the work
+ * to that one as well, but waits for it. */
+void pond_device_await_clean_up(pond_device_t *device);
+
 /* Finishes them all, for a device that is closing. */
 void pond_device_finish_cleanups(pond_device_t *device);
 

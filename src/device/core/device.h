@@ -76,6 +76,9 @@ struct pond_device_t {
   struct pond_cleanup_t *cleanups;
   atomic_size_t cleanup_count; /* includes those that are being tried */
   bool cleaning, clean_again;
+  uint64_t cleaner;      /* the serial of the thread that is cleaning */
+  uint64_t clean_rounds; /* how many rounds have ended */
+  pond_cond_t round_ended;
 };
 
 /* ---- State ---- */

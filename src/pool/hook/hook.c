@@ -7,6 +7,22 @@
 #include "pool/order/poll.h"
 #include "pool/policy/fallback.h"
 
+static uint64_t live_bytes_of(pond_pool_t *pool) {
+  pond_lock(&pool->lock.mutex);
+  uint64_t bytes = pool->partition.usage.live_bytes;
+  pond_unlock(&pool->lock.mutex);
+  return bytes;
+}
+
+/* A reclaimer that ends put-off frees and dead graphs. Every slow request tries that first, but
+ * does not wait for it if another thread is at it. */
+static uint64_t finish_clean_ups(pond_pool_t *pool, size_t size, void *arg) {
+  (void)size, (void)arg;
+  uint64_t before = live_bytes_of(pool);
+  pond_device_await_clean_up(pool->device);
+  return pond_excess(before, live_bytes_of(pool));
+}
+
 pond_status_t pond_hook_create(pond_pool_t *pool, pond_tag_t library, pond_hook_t **out_hook) {
   POND_REQUIRE_OUT(out_hook);
   POND_REQUIRE(pool);
@@ -18,6 +34,7 @@ pond_status_t pond_hook_create(pond_pool_t *pool, pond_tag_t library, pond_hook_
                      device->traits.name);
   }
   POND_TRY(pond_device_check(device));
+  POND_TRY(pond_pool_add_reclaimer(pool, finish_clean_ups, NULL));
   pond_timeline_t *any = pond_device_any_stream(device);
   pond_hook_t *hook = any ? pond_heap_alloc(sizeof *hook) : NULL;
   if (!hook) return POND_OUT_OF_MEMORY;

@@ -3,7 +3,6 @@
 #include <millpond/event.h>
 
 #include "pool/hook/uses.h"
-#include "pool/policy/reclaim.h"
 
 /* Whether another GPU has finished with a block of pinned memory. */
 static bool has_finished(pond_recorded_t *stream) {
@@ -64,59 +63,35 @@ static void push(pond_hook_t *hook, pond_extras_t *extras) {
   hook->put_off = extras;
 }
 
-static bool can_try(const pond_device_t *device) {
-  return !pond_device_has_declared_capture(device) &&
-         !pond_device_is(device, POND_DEVICE_INHERITED);
-}
-
-/* One thread tries at a time, and has the list to itself meanwhile. */
-static void try_all_may_unlock(pond_hook_t *hook) {
+static void try_all(pond_hook_t *hook) {
   pond_pool_t *pool = hook->pool;
-  if (hook->trying_thread || !can_try(pool->device)) return;
-  hook->trying_thread = pond_thread_serial();
+  if (pond_device_has_declared_capture(pool->device) ||
+      pond_device_is(pool->device, POND_DEVICE_INHERITED))
+    return;
+  pond_lock(&pool->lock.mutex);
   pond_extras_t *extras = hook->put_off;
   hook->put_off = NULL;
+  pond_unlock(&pool->lock.mutex);
   for (pond_extras_t *next; extras; extras = next) {
     next = extras->next_put_off;
-    pond_unlock(&pool->lock.mutex);
-    bool has_ended = try_to_end(hook, extras);
+    if (try_to_end(hook, extras)) continue;
     pond_lock(&pool->lock.mutex);
-    if (!has_ended) push(hook, extras);
+    push(hook, extras);
+    pond_unlock(&pool->lock.mutex);
   }
-  hook->trying_thread = 0;
-  pond_cond_wake(&pool->lock.changed);
-}
-
-/* A request skips the clean-ups while another thread is at them. So before it fails, it waits for
- * that thread's try, and makes its own. */
-static uint64_t reclaim(pond_pool_t *pool, size_t size, void *arg) {
-  (void)size;
-  pond_hook_t *hook = arg;
-  if (!can_try(pool->device)) return 0;
-  pond_lock(&pool->lock.mutex);
-  uint64_t before = hook->quota.live_bytes;
-  while (hook->trying_thread && hook->trying_thread != pond_thread_serial())
-    pond_cond_wait(&pool->lock.changed, &pool->lock.mutex);
-  try_all_may_unlock(hook);
-  uint64_t freed = pond_excess(before, hook->quota.live_bytes);
-  pond_pool_unlock(pool);
-  return freed;
 }
 
 /* The hook keeps the device open, so that is never closing. */
 static bool retry(pond_cleanup_t *cleanup, bool closing) {
   (void)closing;
   pond_hook_t *hook = POND_CONTAINER(cleanup, pond_hook_t, retry);
-  bool may_leave = pond_can_remove_reclaimer();
+  try_all(hook);
   pond_lock(&hook->pool->lock.mutex);
-  try_all_may_unlock(hook);
-  bool is_done = may_leave && !hook->put_off && !hook->trying_thread;
+  bool is_done = !hook->put_off;
   hook->is_retrying = !is_done;
   pond_unlock(&hook->pool->lock.mutex);
-  if (!is_done) return false;
-  pond_pool_remove_reclaimer(hook->pool, reclaim, hook);
-  pond_hook_release(hook);
-  return true;
+  if (is_done) pond_hook_release(hook);
+  return is_done;
 }
 
 void pond_hook_end_or_put_off(pond_hook_t *hook, pond_extras_t *extras) {
@@ -128,7 +103,6 @@ void pond_hook_end_or_put_off(pond_hook_t *hook, pond_extras_t *extras) {
   pond_unlock(&hook->pool->lock.mutex);
   if (was_retrying) return;
   pond_count_up(&hook->references);
-  pond_pool_add_reclaimer(hook->pool, reclaim, hook); /* without it there are still the retries */
   hook->retry.run = retry;
   pond_device_defer(hook->pool->device, &hook->retry);
 }

@@ -2,7 +2,8 @@
  * follow another GPU's work on pinned memory. Such a block stays live until that is over.
  *
  * They are tried again as one of the device's clean-ups: at the end of a capture, and at any
- * library's trim or request that no idle range serves. And they are tried by a reclaimer. */
+ * library's trim or request that no idle range serves. A hooked pool's first reclaimer is a
+ * round of those too. */
 #ifndef POND_POOL_HOOK_PUT_OFF_H
 #define POND_POOL_HOOK_PUT_OFF_H
 

@@ -33,8 +33,7 @@ struct pond_hook_t {
   pond_hook_stats_t stats; /* and here until the program has freed it */
   pond_map_t extras;       /* of the blocks that the program holds, by address */
   pond_extras_t *put_off;  /* of the blocks that it has freed, and that must stay live for now */
-  uint64_t trying_thread;  /* the serial of the one that is trying to end those, or 0 */
-  bool is_retrying;        /* it has a clean-up, `retry`, and a reclaimer */
+  bool is_retrying;        /* `retry` is among the device's clean-ups */
   pond_cleanup_t retry;
 };
 

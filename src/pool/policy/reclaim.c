@@ -29,7 +29,7 @@ bool pond_reclaim_may_unlock(pond_pool_t *pool, size_t size) {
     entry->running++;
     pond_unlock(&pool->lock.mutex);
     uint64_t freed = entry->run(pool, size, entry->arg);
-    pond_device_clean_up(pool->device); /* it may have dropped a graph */
+    pond_device_await_clean_up(pool->device); /* it may have dropped a graph */
     pond_lock(&pool->lock.mutex);
     entry->running--;
     thread->reclaiming = frame.outer;
@@ -64,7 +64,17 @@ static uint64_t run_callback(pond_pool_t *pool, size_t size, void *arg) {
 
 /* ---- The list ---- */
 
+static pond_reclaimer_entry_t *find_entry(const pond_pool_t *pool, pond_reclaimer_t reclaimer,
+                                          const void *arg) {
+  pond_reclaimer_entry_t *entry = pool->reclaimers;
+  while (entry && (entry->run != reclaimer || entry->arg != arg || entry->is_leaving)) {
+    entry = entry->next;
+  }
+  return entry;
+}
+
 static bool add(pond_pool_t *pool, pond_reclaimer_t reclaimer, void *arg) {
+  if (find_entry(pool, reclaimer, arg)) return true;
   pond_reclaimer_entry_t *entry = pond_heap_alloc(sizeof *entry);
   if (!entry) return false;
   pond_reclaimer_entry_t **link = &pool->reclaimers;
@@ -111,23 +121,16 @@ static void remove_may_unlock(pond_pool_t *pool, pond_reclaimer_entry_t *entry) 
   pond_heap_free(entry);
 }
 
-bool pond_can_remove_reclaimer(void) {
-  return !pond_thread()->reclaiming && !pond_thread()->busy_pools;
-}
-
 pond_status_t pond_pool_remove_reclaimer(pond_pool_t *pool, pond_reclaimer_t reclaimer, void *arg) {
   POND_REQUIRE(pool);
   POND_REQUIRE(reclaimer);
-  if (!pond_can_remove_reclaimer()) {
+  if (pond_thread()->reclaiming || pond_thread()->busy_pools) {
     return POND_FAIL(POND_FAILED_PRECONDITION,
                      "A reclaimer cannot be removed from inside one, a visitor or a borrowed "
                      "allocator, since the call might be waiting for itself.");
   }
   pond_pool_enter(pool);
-  pond_reclaimer_entry_t *entry = pool->reclaimers;
-  while (entry && (entry->run != reclaimer || entry->arg != arg || entry->is_leaving)) {
-    entry = entry->next;
-  }
+  pond_reclaimer_entry_t *entry = find_entry(pool, reclaimer, arg);
   bool is_found = entry != NULL;
   if (is_found) remove_may_unlock(pool, entry);
   pond_pool_leave(pool);

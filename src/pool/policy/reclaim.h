@@ -18,7 +18,4 @@ bool pond_reclaim_may_unlock(pond_pool_t *pool, size_t size);
 /* Forgets the threads that a fork has left behind. */
 void pond_reclaimers_after_fork_child(pond_pool_t *pool);
 
-/* False where pond_pool_remove_reclaimer() would refuse this thread. */
-bool pond_can_remove_reclaimer(void);
-
 #endif
