@@ -35,13 +35,13 @@ POND_INLINE void *alloc_quickly(pond_hook_t *hook, const hook_request_t *request
                                 const pond_stream_t *stream, void *native) {
   pond_pool_t *pool = hook->pool;
   if (POND_UNLIKELY(request->size > POND_LARGEST_REQUEST)) return NULL;
-  pond_lock(&pool->lock.mutex);
+  pond_lock(hook->lock);
   if (!stream) stream = pond_hook_stream_if_long_lived(&hook->streams, native);
   pond_timeline_t *timeline = POND_LIKELY(stream) ? pond_pool_fast_timeline(pool, stream) : NULL;
   pond_range_t *block = NULL;
   if (POND_LIKELY(timeline && !pool->slow && pond_quota_has_room(&hook->quota, request->size) &&
                   !pond_headroom_check_is_due(&pool->supply.headroom))) {
-    block = pond_block_take_quickly(&pool->partition, request->size, timeline, request->label);
+    block = pond_block_take_quickly(hook->partition, request->size, timeline, request->label);
   }
   void *ptr = NULL;
   if (POND_LIKELY(block)) {
@@ -50,17 +50,17 @@ POND_INLINE void *alloc_quickly(pond_hook_t *hook, const hook_request_t *request
     count_new_block(hook, block, request);
     pond_notify(pool, POND_OP_ALLOC, block, timeline);
   }
-  pond_unlock(&pool->lock.mutex);
+  pond_unlock(hook->lock);
   return ptr;
 }
 
 static POND_NOINLINE pond_status_t alloc_slowly(pond_hook_t *hook, const hook_request_t *request,
                                                 pond_stream_t *stream, void **out_ptr) {
   pond_pool_t *pool = hook->pool;
-  POND_TRY(pond_device_check(pool->device));
-  pond_lock(&pool->lock.mutex);
+  POND_TRY(pond_device_check(hook->device));
+  pond_lock(hook->lock);
   if (pond_headroom_check_is_due(&pool->supply.headroom))
-    pond_headroom_check_may_unlock(&pool->supply, &pool->partition);
+    pond_headroom_check_may_unlock(&pool->supply, hook->partition);
   pond_pool_unlock(pool);
   const pond_request_t whole = {.requested = request->size,
                                 .label = request->label,
@@ -68,10 +68,10 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_hook_t *hook, const hook_re
                                 .for_any_stream = stream == &hook->any_stream,
                                 .stream = stream};
   POND_TRY(pond_pool_serve(pool, &whole, out_ptr));
-  pond_lock(&pool->lock.mutex);
-  pond_range_t *block = pond_table_find(&pool->index.blocks, (uintptr_t)*out_ptr);
+  pond_lock(hook->lock);
+  pond_range_t *block = pond_table_find(&hook->partition->index->blocks, (uintptr_t)*out_ptr);
   if (block) count_new_block(hook, block, request); /* unless a stale free has ended it already */
-  pond_unlock(&pool->lock.mutex);
+  pond_unlock(hook->lock);
   return POND_OK;
 }
 
@@ -87,7 +87,7 @@ static POND_NOINLINE pond_status_t alloc_on_any_handle(pond_hook_t *hook,
                                                        bool long_lived, void **out_ptr) {
   pond_stream_t *fenced;
   pond_found_graph_t *graph;
-  POND_TRY(pond_device_check(hook->pool->device));
+  POND_TRY(pond_device_check(hook->device));
   POND_TRY(pond_hook_stream_find(&hook->streams, native, long_lived, &fenced));
   pond_status_t status = pond_found_capture_begin(fenced, &graph);
   if (status == POND_OK) status = alloc_on(hook, request, fenced, out_ptr);
@@ -116,17 +116,16 @@ pond_status_t pond_hook_alloc(pond_hook_t *hook, size_t size, void *stream, uint
   POND_REQUIRE(hook);
   POND_TRY(check_flags(flags));
   if (size == 0) return POND_OK;
-  pond_pool_t *pool = hook->pool;
-  if (pond_pool_is_observed(pool)) pond_observer_before_request();
+  if (pond_pool_is_observed(hook->pool)) pond_observer_before_request();
   hook_request_t request = {size, 0, {pond_tag_here(), hook->library}};
   if ((flags & POND_HOOK_ROUNDED) && size <= POND_LARGEST_REQUEST) {
     request.size = pond_round_up(size, ROUNDING);
     request.rounding = request.size - size;
   }
 
-  bool is_pinned = pond_partition_is_pinned(&pool->partition), is_capturing = false;
+  bool is_pinned = pond_partition_is_pinned(hook->partition), is_capturing = false;
   if (flags & (POND_HOOK_LONG_LIVED | POND_HOOK_FOR_ANY_STREAM) || is_pinned)
-    POND_TRY(pond_native_is_capturing(pool->device, stream, &is_capturing));
+    POND_TRY(pond_native_is_capturing(hook->device, stream, &is_capturing));
   if (POND_UNLIKELY(is_capturing)) {
     return is_pinned
                ? alloc_pinned_in_capture(hook, &request, stream, out_ptr)
@@ -134,7 +133,7 @@ pond_status_t pond_hook_alloc(pond_hook_t *hook, size_t size, void *stream, uint
   }
   if (stream == POND_HOOK_ANY_STREAM || flags & POND_HOOK_FOR_ANY_STREAM)
     return alloc_slowly(hook, &request, &hook->any_stream, out_ptr);
-  if (is_pinned || pond_native_is_default(pool->device, stream))
+  if (is_pinned || pond_native_is_default(hook->device, stream))
     return alloc_on(hook, &request, hook->default_stream, out_ptr);
   if (flags & POND_HOOK_LONG_LIVED) *out_ptr = alloc_quickly(hook, &request, NULL, stream);
   if (POND_LIKELY(*out_ptr)) return POND_OK;
@@ -146,7 +145,7 @@ pond_status_t pond_hook_begin_capture(pond_hook_t *hook, pond_graph_t *graph, vo
   POND_REQUIRE(hook);
   POND_REQUIRE(graph);
   POND_TRY(check_flags(flags));
-  pond_device_t *device = hook->pool->device;
+  pond_device_t *device = hook->device;
   if (pond_native_is_default(device, stream) || stream == POND_HOOK_ANY_STREAM)
     return pond_graph_begin_capture(graph, hook->default_stream); /* which refuses it */
   pond_stream_t *fenced;

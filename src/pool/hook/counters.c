@@ -6,10 +6,10 @@
 pond_status_t pond_hook_get_stats(pond_hook_t *hook, pond_hook_stats_t *stats) {
   POND_REQUIRE(hook);
   POND_REQUIRE(stats);
-  pond_lock(&hook->pool->lock.mutex);
+  pond_lock(hook->lock);
   pond_hook_count_held(hook);
   pond_hook_stats_t ours = hook->stats;
-  pond_unlock(&hook->pool->lock.mutex);
+  pond_unlock(hook->lock);
   return POND_RESULT_WRITE(stats, &ours);
 }
 
@@ -30,17 +30,17 @@ static void reset_totals(pond_hook_counter_t *counter) { counter->added = counte
 
 pond_status_t pond_hook_reset_peaks(pond_hook_t *hook) {
   POND_REQUIRE(hook);
-  pond_lock(&hook->pool->lock.mutex);
+  pond_lock(hook->lock);
   reset_each(hook, reset_peak);
-  pond_unlock(&hook->pool->lock.mutex);
+  pond_unlock(hook->lock);
   return POND_OK;
 }
 
 pond_status_t pond_hook_reset_totals(pond_hook_t *hook) {
   POND_REQUIRE(hook);
-  pond_lock(&hook->pool->lock.mutex);
+  pond_lock(hook->lock);
   reset_each(hook, reset_totals);
   hook->stats.rises = hook->stats.falls = 0;
-  pond_unlock(&hook->pool->lock.mutex);
+  pond_unlock(hook->lock);
   return POND_OK;
 }

@@ -20,7 +20,7 @@ POND_INLINE void pond_counter_remove(pond_hook_counter_t *counter, uint64_t amou
 /* Counts a block in or out, as `change` is one or the other of the two above. */
 POND_INLINE void pond_hook_count(pond_hook_t *hook, const pond_range_t *block,
                                  void (*change)(pond_hook_counter_t *counter, uint64_t amount)) {
-  POND_ASSERT_HELD(&hook->pool->lock.mutex);
+  POND_ASSERT_HELD(hook->lock);
   pond_hook_stats_t *stats = &hook->stats;
   uint64_t size = pond_block_requested(block), requested = size - block->rounding;
   pond_hook_usage_t *of_size = size <= POND_HOOK_LARGEST_SMALL ? &stats->small : &stats->large;
@@ -34,10 +34,9 @@ POND_INLINE void pond_hook_count(pond_hook_t *hook, const pond_range_t *block,
 
 /* Brings `held_bytes` up to date. */
 POND_INLINE void pond_hook_count_held(pond_hook_t *hook) {
-  const pond_pool_t *pool = hook->pool;
   pond_hook_stats_t *stats = &hook->stats;
-  uint64_t of_others = pond_excess(pool->partition.usage.live_bytes, hook->quota.live_bytes);
-  uint64_t held = pond_excess(pool->partition.limit.committed, of_others);
+  uint64_t of_others = pond_excess(hook->partition->usage.live_bytes, hook->quota.live_bytes);
+  uint64_t held = pond_excess(hook->partition->limit.committed, of_others);
   uint64_t before = stats->held_bytes.current;
   if (POND_LIKELY(held == before)) return;
   if (held > before) {

@@ -8,7 +8,7 @@
 #include "pool/hook/uses.h"
 
 pond_extras_t *pond_extras_find(const pond_hook_t *hook, const void *ptr) {
-  POND_ASSERT_HELD(&hook->pool->lock.mutex);
+  POND_ASSERT_HELD(hook->lock);
   pond_map_node_t *node = pond_map_find(&hook->extras, (uintptr_t)ptr, NULL);
   return node ? POND_CONTAINER(node, pond_extras_t, node) : NULL;
 }
@@ -62,7 +62,7 @@ void pond_extras_destroy(pond_extras_t *extras) {
 
 /* The handle of the stream that a block was allocated for. */
 static void *stream_of(const pond_hook_t *hook, const pond_range_t *block) {
-  pond_timeline_t *timeline = pond_owner_of(&hook->pool->order, block)->timeline;
+  pond_timeline_t *timeline = pond_owner_of(hook->partition->order, block)->timeline;
   if (!timeline || timeline == hook->any_stream.timeline) return POND_HOOK_ANY_STREAM;
   if (timeline->of_graph && timeline->home) timeline = timeline->home;
   return (void *)pond_timeline_handle(timeline);
@@ -72,7 +72,7 @@ pond_status_t pond_hook_get_block(pond_hook_t *hook, const void *ptr, pond_hook_
   POND_REQUIRE(hook);
   POND_REQUIRE(info);
   pond_hook_block_t ours = {.struct_size = sizeof ours};
-  pond_lock(&hook->pool->lock.mutex);
+  pond_lock(hook->lock);
   pond_range_t *block = pond_hook_find_block(hook, ptr);
   if (block) {
     ours.size = pond_block_requested(block);
@@ -80,7 +80,7 @@ pond_status_t pond_hook_get_block(pond_hook_t *hook, const void *ptr, pond_hook_
     ours.stream = stream_of(hook, block);
     ours.note = block->has_extras ? pond_extras_find(hook, ptr)->note : NULL;
   }
-  pond_unlock(&hook->pool->lock.mutex);
+  pond_unlock(hook->lock);
   if (!block) return POND_FAIL(POND_NOT_FOUND, "%p is no live block of this hook's.", ptr);
   return POND_RESULT_WRITE(info, &ours);
 }
@@ -102,9 +102,9 @@ pond_status_t pond_hook_set_note(pond_hook_t *hook, void *ptr, void *note,
   POND_REQUIRE(hook);
   POND_REQUIRE(note);
   POND_REQUIRE(destroy);
-  pond_lock(&hook->pool->lock.mutex);
+  pond_lock(hook->lock);
   pond_status_t status = attach_note(hook, ptr, note, destroy);
-  pond_unlock(&hook->pool->lock.mutex);
+  pond_unlock(hook->lock);
   return status;
 }
 
@@ -115,8 +115,7 @@ pond_status_t pond_hook_set_note(pond_hook_t *hook, void *ptr, void *note,
 static bool is_awaited(const pond_hook_t *hook, const pond_range_t *block,
                        const pond_recorded_t *stream) {
   if (stream->is_for_graph) return false;
-  const pond_pool_t *pool = hook->pool;
-  if (!pond_partition_is_pinned(&pool->partition) && stream->device == pool->device &&
+  if (!pond_partition_is_pinned(hook->partition) && stream->device == hook->device &&
       stream->native == stream_of(hook, block)) {
     return true;
   }
@@ -153,17 +152,16 @@ pond_status_t pond_hook_record_stream(pond_hook_t *hook, void *ptr, pond_device_
                                       void *stream) {
   POND_REQUIRE(hook);
   POND_REQUIRE(device);
-  pond_pool_t *pool = hook->pool;
-  if (!pond_device_same_platform(device, pool->device)) {
+  if (!pond_device_same_platform(device, hook->device)) {
     return POND_FAIL(POND_INVALID_ARGUMENT, "A stream of %s cannot use the memory of %s.",
-                     device->traits.name, pool->device->traits.name);
+                     device->traits.name, hook->device->traits.name);
   }
-  if (stream == POND_HOOK_ANY_STREAM && device != pool->device)
+  if (stream == POND_HOOK_ANY_STREAM && device != hook->device)
     return POND_FAIL(POND_INVALID_ARGUMENT, "Another GPU's streams must be recorded one by one.");
   bool is_for_graph = false;
-  if (pond_partition_is_pinned(&pool->partition))
+  if (pond_partition_is_pinned(hook->partition))
     POND_TRY(pond_native_is_capturing(device, stream, &is_for_graph));
-  if (is_for_graph && device == pool->device) return pond_hook_hold_for_graph(hook, ptr, stream);
+  if (is_for_graph && device == hook->device) return pond_hook_hold_for_graph(hook, ptr, stream);
 
   pond_recorded_t *recorded = pond_heap_alloc(sizeof *recorded);
   if (!recorded) return POND_OUT_OF_MEMORY;
@@ -171,9 +169,9 @@ pond_status_t pond_hook_record_stream(pond_hook_t *hook, void *ptr, pond_device_
   recorded->native = pond_native_is_default(device, stream) ? NULL : stream;
   pond_status_t status = is_for_graph ? await_graph(recorded) : POND_OK;
   if (status == POND_OK) {
-    pond_lock(&pool->lock.mutex);
+    pond_lock(hook->lock);
     status = add_stream(hook, ptr, &recorded);
-    pond_unlock(&pool->lock.mutex);
+    pond_unlock(hook->lock);
   }
   if (recorded) pond_recorded_destroy(recorded);
   return status;

@@ -44,9 +44,12 @@ pond_status_t pond_hook_create(pond_pool_t *pool, pond_tag_t library, pond_hook_
     return POND_OUT_OF_MEMORY;
   }
   hook->pool = pool;
+  hook->device = device;
+  hook->lock = &pool->lock.mutex;
+  hook->partition = &pool->partition;
   hook->references = 1;
   hook->stats.struct_size = sizeof hook->stats;
-  pond_hook_streams_init(&hook->streams, pool);
+  pond_hook_streams_init(&hook->streams, &pool->order);
   hook->library = library;
   hook->any_stream = (pond_stream_t){device, NULL, any, NULL, 1};
   pond_owner_t *owner;
@@ -70,47 +73,46 @@ void pond_hook_release(pond_hook_t *hook) {
   pond_map_deinit(&hook->extras);
   pond_hook_streams_clear(&hook->streams);
   pond_stream_release(hook->default_stream);
-  pond_lock(&hook->pool->lock.mutex);
+  pond_lock(hook->lock);
   pond_pool_leave(hook->pool);
   pond_heap_free(hook);
 }
 
 pond_status_t pond_hook_set_limit(pond_hook_t *hook, uint64_t limit_bytes) {
   POND_REQUIRE(hook);
-  pond_lock(&hook->pool->lock.mutex);
+  pond_lock(hook->lock);
   hook->quota.limit_bytes = limit_bytes;
-  pond_unlock(&hook->pool->lock.mutex);
+  pond_unlock(hook->lock);
   return POND_OK;
 }
 
 pond_status_t pond_hook_may_wait(pond_hook_t *hook, void *stream) {
   POND_REQUIRE(hook);
-  pond_pool_t *pool = hook->pool;
-  pond_device_t *device = pool->device;
+  pond_device_t *device = hook->device;
   if (!pond_device_is_alive(device)) return POND_OK;
-  pond_lock(&pool->lock.mutex);
-  const pond_owner_t *any = pond_any_stream_owner(&pool->order);
+  pond_lock(hook->lock);
+  const pond_owner_t *any = pond_any_stream_owner(hook->partition->order);
   bool is_due = any->needed > atomic_load(&device->fences_ended) &&
-                any->unrecorded > pond_max(64 * POND_MIB, pool->partition.usage.live_bytes / 2);
-  pond_unlock(&pool->lock.mutex);
+                any->unrecorded > pond_max(64 * POND_MIB, hook->partition->usage.live_bytes / 2);
+  pond_unlock(hook->lock);
   if (!is_due) return POND_OK;
   bool is_capturing;
   POND_TRY(pond_native_is_capturing(device, stream, &is_capturing));
   if (is_capturing) return POND_OK;
   pond_status_t status = pond_fence(device, 0);
   if (status != POND_OK) return status == POND_FAILED_PRECONDITION ? POND_OK : status;
-  pond_lock(&pool->lock.mutex);
-  pool->supply.thread_waits++;
-  status = pond_order_poll_may_unlock(&pool->order, NULL);
-  pond_unlock(&pool->lock.mutex);
+  pond_lock(hook->lock);
+  hook->pool->supply.thread_waits++;
+  status = pond_order_poll_may_unlock(hook->partition->order, NULL);
+  pond_unlock(hook->lock);
   return status;
 }
 
 pond_status_t pond_hook_trim(pond_hook_t *hook) {
   POND_REQUIRE(hook);
   pond_status_t status = pond_pool_trim_with_timeout(hook->pool, 0, POND_HOOK_GATE_TIMEOUT);
-  pond_lock(&hook->pool->lock.mutex);
+  pond_lock(hook->lock);
   pond_hook_count_held(hook);
-  pond_unlock(&hook->pool->lock.mutex);
+  pond_unlock(hook->lock);
   return status;
 }

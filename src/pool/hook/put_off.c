@@ -15,9 +15,9 @@ static bool has_finished(pond_recorded_t *stream) {
 
 /* Has the pool wait for a recorded stream. False if that cannot be done yet. */
 static bool hand_to_pool(pond_hook_t *hook, pond_extras_t *extras, pond_recorded_t *stream) {
-  pond_device_t *device = hook->pool->device;
+  pond_device_t *device = hook->device;
   bool is_local = stream->device == device;
-  if (pond_partition_is_pinned(&hook->pool->partition)) {
+  if (pond_partition_is_pinned(hook->partition)) {
     if (!is_local) return has_finished(stream);
     bool is_capturing; /* false after a failure, and then following it fails too */
     pond_native_is_capturing(device, stream->native, &is_capturing);
@@ -44,40 +44,38 @@ static bool try_to_end(pond_hook_t *hook, pond_extras_t *extras) {
   }
   if (extras->streams) return false;
 
-  pond_pool_t *pool = hook->pool;
-  pond_lock(&pool->lock.mutex);
-  pond_range_t *block = pond_table_find(&pool->index.blocks, (uintptr_t)extras->ptr);
+  pond_lock(hook->lock);
+  pond_range_t *block = pond_table_find(&hook->partition->index->blocks, (uintptr_t)extras->ptr);
   /* A program that has freed it twice, by pond_pool_free(), may have another block there now. */
   if (block && block->has_extras && block->library == hook->library &&
       !pond_extras_find(hook, extras->ptr)) {
     pond_hook_end_block_may_unlock(hook, block, extras->needs_fence);
   }
-  pond_pool_unlock(pool);
+  pond_pool_unlock(hook->pool);
   pond_extras_destroy(extras);
   return true;
 }
 
 static void push(pond_hook_t *hook, pond_extras_t *extras) {
-  POND_ASSERT_HELD(&hook->pool->lock.mutex);
+  POND_ASSERT_HELD(hook->lock);
   extras->next_put_off = hook->put_off;
   hook->put_off = extras;
 }
 
 static void try_all(pond_hook_t *hook) {
-  pond_pool_t *pool = hook->pool;
-  if (pond_device_has_declared_capture(pool->device) ||
-      pond_device_is(pool->device, POND_DEVICE_INHERITED))
+  if (pond_device_has_declared_capture(hook->device) ||
+      pond_device_is(hook->device, POND_DEVICE_INHERITED))
     return;
-  pond_lock(&pool->lock.mutex);
+  pond_lock(hook->lock);
   pond_extras_t *extras = hook->put_off;
   hook->put_off = NULL;
-  pond_unlock(&pool->lock.mutex);
+  pond_unlock(hook->lock);
   for (pond_extras_t *next; extras; extras = next) {
     next = extras->next_put_off;
     if (try_to_end(hook, extras)) continue;
-    pond_lock(&pool->lock.mutex);
+    pond_lock(hook->lock);
     push(hook, extras);
-    pond_unlock(&pool->lock.mutex);
+    pond_unlock(hook->lock);
   }
 }
 
@@ -86,23 +84,23 @@ static bool retry(pond_cleanup_t *cleanup, bool closing) {
   (void)closing;
   pond_hook_t *hook = POND_CONTAINER(cleanup, pond_hook_t, retry);
   try_all(hook);
-  pond_lock(&hook->pool->lock.mutex);
+  pond_lock(hook->lock);
   bool is_done = !hook->put_off;
   hook->is_retrying = !is_done;
-  pond_unlock(&hook->pool->lock.mutex);
+  pond_unlock(hook->lock);
   if (is_done) pond_hook_release(hook);
   return is_done;
 }
 
 void pond_hook_end_or_put_off(pond_hook_t *hook, pond_extras_t *extras) {
   if (try_to_end(hook, extras)) return;
-  pond_lock(&hook->pool->lock.mutex);
+  pond_lock(hook->lock);
   push(hook, extras);
   bool was_retrying = hook->is_retrying;
   hook->is_retrying = true;
-  pond_unlock(&hook->pool->lock.mutex);
+  pond_unlock(hook->lock);
   if (was_retrying) return;
   pond_count_up(&hook->references);
   hook->retry.run = retry;
-  pond_device_defer(hook->pool->device, &hook->retry);
+  pond_device_defer(hook->device, &hook->retry);
 }

@@ -21,9 +21,9 @@ typedef struct {
 } entry_t;
 
 static void destroy(pond_hook_streams_t *streams, entry_t *entry) {
-  pond_lock(&streams->pool->lock.mutex);
+  pond_lock(&streams->order->lock->mutex);
   pond_map_remove(&streams->entries, &entry->node);
-  pond_unlock(&streams->pool->lock.mutex);
+  pond_unlock(&streams->order->lock->mutex);
   if (entry->long_lived) {
     pond_timeline_unbind_stream(entry->own);
   } else {
@@ -42,8 +42,8 @@ static void forget(pond_hook_streams_t *streams, bool long_lived_too) {
   }
 }
 
-void pond_hook_streams_init(pond_hook_streams_t *streams, pond_pool_t *pool) {
-  streams->pool = pool;
+void pond_hook_streams_init(pond_hook_streams_t *streams, pond_order_t *order) {
+  streams->order = order;
   pond_mutex_init(&streams->lock, POND_RANK_HOOK_STREAMS);
 }
 
@@ -53,7 +53,7 @@ void pond_hook_streams_clear(pond_hook_streams_t *streams) {
 }
 
 static entry_t describe(const pond_hook_streams_t *streams, void *native) {
-  uint64_t thread = native == streams->pool->device->traits.per_thread ? pond_thread_serial() : 0;
+  uint64_t thread = native == streams->order->device->traits.per_thread ? pond_thread_serial() : 0;
   return (entry_t){{NULL, pond_hash_number((uintptr_t)native + thread)}, native, .thread = thread};
 }
 
@@ -69,31 +69,31 @@ static entry_t *find(const pond_hook_streams_t *streams, void *native) {
 
 static entry_t *create(pond_hook_streams_t *streams, void *native, pond_timeline_t *own) {
   if (streams->transient_count >= MOST_TRANSIENT) forget(streams, false);
-  pond_lock(&streams->pool->lock.mutex);
+  pond_lock(&streams->order->lock->mutex);
   bool has_room = pond_map_reserve(&streams->entries, 1);
-  pond_unlock(&streams->pool->lock.mutex);
+  pond_unlock(&streams->order->lock->mutex);
   entry_t *entry = has_room ? pond_heap_alloc(sizeof *entry) : NULL;
   if (!entry) return NULL;
   *entry = describe(streams, native);
-  entry->fenced = pond_stream_create_fenced(streams->pool->device, native, own);
+  entry->fenced = pond_stream_create_fenced(streams->order->device, native, own);
   if (!entry->fenced) {
     pond_heap_free(entry);
     return NULL;
   }
-  pond_lock(&streams->pool->lock.mutex);
+  pond_lock(&streams->order->lock->mutex);
   pond_map_insert(&streams->entries, &entry->node);
-  pond_unlock(&streams->pool->lock.mutex);
+  pond_unlock(&streams->order->lock->mutex);
   streams->transient_count++;
   return entry;
 }
 
 /* A free sets the fenced timeline's `noted`, and an event on the stream clears it. */
-static bool can_be_taken_over(pond_pool_t *pool, const entry_t *entry) {
-  pond_lock(&pool->lock.mutex);
-  const pond_owner_t *owner = pond_owner_find(&pool->order, entry->fenced->timeline);
+static bool can_be_taken_over(pond_order_t *order, const entry_t *entry) {
+  pond_lock(&order->lock->mutex);
+  const pond_owner_t *owner = pond_owner_find(order, entry->fenced->timeline);
   bool is_idle =
       (!owner || owner->references == 0) && !atomic_load(&entry->fenced->timeline->noted);
-  pond_unlock(&pool->lock.mutex);
+  pond_unlock(&order->lock->mutex);
   return is_idle && pond_timeline_poll(entry->own, entry->last_free) == POND_OK &&
          entry->last_free <= pond_timeline_reached(entry->own);
 }
@@ -102,10 +102,10 @@ static bool can_be_taken_over(pond_pool_t *pool, const entry_t *entry) {
 static pond_status_t bring_up_to_date(pond_hook_streams_t *streams, void *native, bool long_lived,
                                       entry_t **entry) {
   pond_timeline_t *own = NULL;
-  pond_status_t status = pond_timeline_acquire(streams->pool->device, native, &own);
+  pond_status_t status = pond_timeline_acquire(streams->order->device, native, &own);
   if (status != POND_OK && status != POND_FAILED_PRECONDITION) return status; /* not a capture */
   if (*entry && own && (*entry)->own && (*entry)->own != own &&
-      !can_be_taken_over(streams->pool, *entry)) {
+      !can_be_taken_over(streams->order, *entry)) {
     destroy(streams, *entry);
     *entry = NULL;
   }
@@ -120,9 +120,9 @@ static pond_status_t bring_up_to_date(pond_hook_streams_t *streams, void *native
   if (!*entry) return POND_OUT_OF_MEMORY;
   if (long_lived && status == POND_OK && !(*entry)->thread) {
     pond_timeline_bind_stream((*entry)->own, native, false);
-    pond_lock(&streams->pool->lock.mutex);
+    pond_lock(&streams->order->lock->mutex);
     (*entry)->long_lived = true;
-    pond_unlock(&streams->pool->lock.mutex);
+    pond_unlock(&streams->order->lock->mutex);
     streams->transient_count--;
   }
   return POND_OK;
@@ -140,7 +140,7 @@ pond_status_t pond_hook_stream_find(pond_hook_streams_t *streams, void *native, 
 }
 
 pond_stream_t *pond_hook_stream_if_long_lived(const pond_hook_streams_t *streams, void *native) {
-  POND_ASSERT_HELD(&streams->pool->lock.mutex);
+  POND_ASSERT_HELD(&streams->order->lock->mutex);
   const entry_t *entry = find(streams, native);
   return entry && entry->long_lived ? entry->fenced : NULL;
 }
@@ -159,7 +159,7 @@ void pond_hook_stream_note_free(pond_hook_streams_t *streams, void *native) {
   entry_t *entry = find(streams, native);
   pond_timeline_t *own = NULL;
   if (entry && !entry->long_lived &&
-      pond_timeline_acquire(streams->pool->device, native, &own) == POND_OK && own == entry->own) {
+      pond_timeline_acquire(streams->order->device, native, &own) == POND_OK && own == entry->own) {
     atomic_store(&entry->fenced->timeline->noted, false);
     if (pond_timeline_record(own, native, &entry->last_free) != POND_OK)
       atomic_store(&entry->fenced->timeline->noted, true);

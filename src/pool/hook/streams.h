@@ -2,16 +2,16 @@
 #ifndef POND_POOL_HOOK_STREAMS_H
 #define POND_POOL_HOOK_STREAMS_H
 
-#include "pool/core/pool.h"
+#include "pool/order/owner.h"
 
 typedef struct {
-  pond_pool_t *pool;
-  pond_mutex_t lock;  /* guards the rest */
-  pond_map_t entries; /* changing it takes the pool's lock too, so either will do to search it */
+  pond_order_t *order; /* the pool's */
+  pond_mutex_t lock;   /* guards the rest */
+  pond_map_t entries;  /* changing it takes the pool's lock too, so either will do to search it */
   size_t transient_count; /* of the entries that are not long-lived */
 } pond_hook_streams_t;
 
-void pond_hook_streams_init(pond_hook_streams_t *streams, pond_pool_t *pool);
+void pond_hook_streams_init(pond_hook_streams_t *streams, pond_order_t *order);
 void pond_hook_streams_clear(pond_hook_streams_t *streams);
 
 /* Gives a reference to the fenced stream for whichever stream `native` now stands for. */
