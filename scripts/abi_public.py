@@ -3,7 +3,7 @@
 Leaves in abidw's description of the library only what its public headers show. A struct that is
 defined elsewhere becomes opaque, and the types that no exported function then reaches are dropped.
 
-abidw's own ways will not do. --headers-dir goes by a header's name alone, and src/ has a pool.h too.
+abidw's own ways will not do. --headers-dir goes by a header's name, and src/ has a pool.h too.
 A suppression also drops every parameter of such a type, in whichever files happen to see inside it.
 """
 
