@@ -159,7 +159,7 @@ void pond_record_due_events_may_unlock(pond_order_t *order, pond_range_t *freed)
   const pond_timeline_t *timeline = pond_owner_of(order, freed)->timeline;
   if (order->lock->quiescers || (timeline && timeline->of_graph)) return;
   freed->state = POND_RANGE_CLAIMED;
-  freed->segment = pond_segment_find(&order->index->segments, freed->address);
+  freed->segment = NULL; /* nothing is done to its pages */
   pond_owner_of(order, freed)->references++;
   pond_busy_begin(order->lock);
   pond_order_do_chores_may_unlock(order);

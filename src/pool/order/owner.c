@@ -58,22 +58,36 @@ void pond_owner_remove(pond_order_t *order, pond_owner_t *owner) {
   detach(order, owner);
 }
 
+static void record_event_may_unlock(pond_order_t *order, pond_owner_t *owner) {
+  if (pond_timeline_is_inherited(owner->timeline)) return;
+  owner->references++;
+  pond_unlock(&order->lock->mutex);
+  pond_timeline_flush(owner->timeline);
+  pond_lock(&order->lock->mutex);
+  owner->references--;
+}
+
+static void destroy_may_unlock(pond_order_t *order, pond_owner_t *owner) {
+  pond_timeline_t *timeline = owner->timeline;
+  pond_heap_free(owner);
+  if (!timeline) return;
+  pond_unlock(&order->lock->mutex);
+  pond_timeline_release(timeline);
+  pond_lock(&order->lock->mutex);
+}
+
 void pond_order_do_chores_may_unlock(pond_order_t *order) {
   POND_ASSERT_HELD(&order->lock->mutex);
   while (order->chores) {
     pond_owner_t *owner = order->chores;
     order->chores = owner->next_chore;
     owner->has_chore = false;
-    pond_timeline_t *timeline = owner->timeline;
     bool was_removed = order->owners[owner->number] != owner;
-    if (was_removed) pond_heap_free(owner);
-    if (!timeline) continue;
-    if (!was_removed) pond_timeline_retain(timeline);
-
-    pond_unlock(&order->lock->mutex);
-    if (!was_removed && !pond_timeline_is_inherited(timeline)) pond_timeline_flush(timeline);
-    pond_timeline_release(timeline);
-    pond_lock(&order->lock->mutex);
+    if (was_removed) {
+      destroy_may_unlock(order, owner);
+    } else {
+      record_event_may_unlock(order, owner);
+    }
   }
 }
 
