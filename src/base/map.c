@@ -10,9 +10,12 @@ bool pond_map_reserve(pond_map_t *map, size_t extra) {
   larger.shift = 64 - pond_lowest_bit(larger.size);
   larger.buckets = pond_heap_alloc_table(larger.size * sizeof(pond_map_node_t *));
   if (!larger.buckets) return false;
-  for (pond_map_node_t *node = pond_map_next(map, NULL), *next; node; node = next) {
-    next = pond_map_next(map, node);
-    pond_map_insert(&larger, node);
+  /* It goes by bucket, and not by pond_map_next(), so that the nodes' cache misses overlap. */
+  for (size_t i = 0; i < map->size; i++) {
+    for (pond_map_node_t *node = map->buckets[i], *next; node; node = next) {
+      next = node->next;
+      pond_map_insert(&larger, node);
+    }
   }
   pond_map_deinit(map);
   *map = larger;

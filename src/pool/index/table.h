@@ -21,9 +21,10 @@ POND_INLINE pond_range_t *pond_table_find(const pond_table_t *table, uint64_t ad
   return (pond_range_t *)pond_map_find(table, address, NULL);
 }
 
-/* Walks the blocks, in no particular order. */
-#define POND_EACH_BLOCK(block, table) \
-  for (pond_range_t * (block) = NULL; \
-       ((block) = (pond_range_t *)pond_map_next(table, (pond_map_node_t *)(block)));)
+/* Walks the blocks, in no particular order. It is two loops, so `break` does not leave it. */
+#define POND_EACH_BLOCK(block, table)                                                \
+  for (size_t bucket = 0; bucket < (table)->size; bucket++)                          \
+    for (pond_range_t * (block) = (pond_range_t *)(table)->buckets[bucket]; (block); \
+         (block) = (pond_range_t *)(block)->by_address.next)
 
 #endif
