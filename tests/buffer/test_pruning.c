@@ -1,7 +1,11 @@
 /* Long runs keep the library's heap flat, whether or not the work has finished. */
 #include "buffer/kit.h"
 
-enum { MILLION = 1000000, MANY = 50000 };
+#ifdef UNDER_TSAN
+enum { ROUNDS = 100000, MANY = 50000 }; /* it is slow, and looks only for races */
+#else
+enum { ROUNDS = 1000000, MANY = 50000 };
+#endif
 
 /* A stream keeps a few hundred events of its own, of two allocations each. */
 enum { ALLOWANCE = 2000 };
@@ -29,7 +33,7 @@ static void read_on_two_streams(run_t *run, int index) {
 static void a_million_finished_reads(void **state) {
   rig_t *rig = *state;
   run_t run = {rig, defined(rig->pool, "f32[4]", rig->a), NULL};
-  assert_stays_flat(&run, read_on_two_streams, MILLION);
+  assert_stays_flat(&run, read_on_two_streams, ROUNDS);
 }
 
 static void a_million_unfinished_reads_of_which_the_last_still_counts(void **state) {
@@ -37,7 +41,7 @@ static void a_million_unfinished_reads_of_which_the_last_still_counts(void **sta
   run_t run = {rig, defined(rig->pool, "f32[4]", rig->c), NULL};
   finish(rig->c);
   gate_t *first = rig_stall(rig, rig->a), *second = rig_stall(rig, rig->b);
-  assert_stays_flat(&run, read_on_two_streams, MILLION);
+  assert_stays_flat(&run, read_on_two_streams, ROUNDS);
   gate_t *last = rig_stall(rig, rig->b);
   read_on(rig->b, run.buffer);
   donate_on(rig->c, run.buffer);
@@ -73,7 +77,7 @@ static void a_million_uses_by_hand_of_which_the_oldest_still_counts(void **state
   run_t run = {rig, wrap_static(rig, deleter, 0), NULL};
   pond_event_t *oldest = by_hand();
   assert_ok(pond_buffer_add_use(run.buffer, oldest));
-  assert_stays_flat(&run, use_by_hand, MILLION);
+  assert_stays_flat(&run, use_by_hand, ROUNDS);
   pond_event_release(run.event);
   drop(run.buffer);
   assert_int_equal(deleter->calls, 0);
@@ -91,7 +95,7 @@ static void a_million_uses_by_one_unfinished_event(void **state) {
   rig_t *rig = *state;
   run_t run = {rig, wrap_static(rig, NULL, 0), by_hand()};
   uint64_t before = heap_stats().attempts;
-  assert_stays_flat(&run, use_the_same_event, MILLION);
+  assert_stays_flat(&run, use_the_same_event, ROUNDS);
   assert_at_most(heap_stats().attempts, before + 2);
 }
 

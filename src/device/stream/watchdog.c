@@ -17,6 +17,7 @@ static bool running;
 static bool wanted;              /* a gate has closed since the watchdog last thought of ending */
 static atomic_bool nudging;      /* a thread is making the round of the GPUs */
 static _Atomic uintptr_t nudged; /* the address of the GPU that it has got to */
+static _Atomic uint64_t nudges;  /* how many have begun */
 
 static void forget_threads(void) {
   running = false;
@@ -28,6 +29,7 @@ POND_LOCK_AT_FORK_AND_RESET(POND_RANK_WATCHDOG, lock, forget_threads)
 static void *nudge_all(void *arg) {
   (void)arg;
   for (pond_device_t *gpu; (gpu = pond_barriers_next_gpu(atomic_load(&nudged)));) {
+    atomic_fetch_add(&nudges, 1);
     atomic_store(&nudged, (uintptr_t)gpu);
     gpu->ops->nudge(gpu);
     pond_device_unref(gpu);
@@ -47,12 +49,14 @@ static void *fail_event(void *event) {
 }
 
 /* Each event gets a thread, since its callbacks may block in the driver until all gates are open.
- */
-static void fail_causes(uintptr_t gpu) {
+ * Returns whether there may be more. */
+static bool fail_causes(uintptr_t gpu) {
   pond_event_t *events[CAUSES_AT_A_TIME];
-  for (size_t i = pond_barriers_list_causes(gpu, events, CAUSES_AT_A_TIME); i-- > 0;) {
+  size_t count = pond_barriers_list_causes(gpu, events, CAUSES_AT_A_TIME);
+  for (size_t i = count; i-- > 0;) {
     if (pond_thread_start(fail_event, events[i]) != POND_OK) pond_event_unref(events[i]);
   }
+  return count == CAUSES_AT_A_TIME;
 }
 
 static long count_faults(void) {
@@ -78,6 +82,7 @@ static bool is_wanted(void) {
 
 static void *watch(void *arg) {
   (void)arg;
+  uint64_t nudges_seen = 0;
   for (unsigned quiet_ticks = 0;;) {
     long faults = count_faults();
     pond_sleep(atomic_load(&pond_watchdog_tick));
@@ -89,9 +94,14 @@ static void *watch(void *arg) {
       if (pond_thread_start(nudge_all, NULL) != POND_OK) atomic_store(&nudging, false);
     } else {
       pond_barriers_open_overdue();
+      /* The ticks are of one nudge that hangs. Another nudge, or a later gate, has its own. */
+      uintptr_t gpu = atomic_load(&nudged);
+      uint64_t nudges_now = atomic_load(&nudges);
+      if (nudges_now != nudges_seen) quiet_ticks = 0;
+      nudges_seen = nudges_now;
       bool quiet = count_faults() - faults < FEW_FAULTS;
       if (quiet_ticks < QUIET_TICKS) quiet_ticks = quiet ? quiet_ticks + 1 : 0;
-      if (quiet_ticks == QUIET_TICKS) fail_causes(atomic_load(&nudged));
+      if (quiet_ticks == QUIET_TICKS && !fail_causes(gpu)) quiet_ticks = 0;
     }
   }
 }

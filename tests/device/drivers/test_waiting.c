@@ -220,6 +220,18 @@ TEST(loading_a_kernel_behind_a_gate_ends_in_an_error_and_not_a_hang) {
   pond_device_release(host);
 }
 
+TEST(each_deadlock_is_given_its_whole_time) {
+  if (!vendor.is_cuda || !WAITS) skip();
+  for (int i = 0; i < 3; i++) {
+    uint64_t began = pond_time_now();
+    pond_event_t *event = gate_up(a);
+    load_a_module();
+    assert_at_least(pond_time_now() - began, 25 * pond_watchdog_tick);
+    assert_fails(pond_stream_synchronize(a), POND_FAILED_PRECONDITION, "EAGER");
+    pond_event_release(event);
+  }
+}
+
 static void call_the_driver(pond_status_t status, void *arg) {
   (void)status, (void)arg;
   pond_stream_release(new_stream(gpu));
@@ -273,6 +285,7 @@ int main(int argc, char **argv) {
       ON_GPU(pinned_memory_is_not_freed_while_any_gpu_is_held_up),
       WATCHED(a_pool_gives_up_on_memory_that_a_native_wait_put_behind_a_gate),
       WATCHED(loading_a_kernel_behind_a_gate_ends_in_an_error_and_not_a_hang),
+      WATCHED(each_deadlock_is_given_its_whole_time),
       WATCHED(another_thread_can_complete_the_event_though_a_callback_blocks_in_the_driver),
       WATCHED(a_gate_may_stay_closed_for_long_while_the_driver_answers),
   };
