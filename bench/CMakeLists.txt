@@ -19,3 +19,7 @@ if(MILLPOND_BUILD_CLI)
   add_executable(lag lag.c)
   target_link_libraries(lag PRIVATE millpond_trace millpond::millpond_static)
 endif()
+
+if(MILLPOND_PEERS) # which bench/run sets
+  add_subdirectory(referee)
+endif()

@@ -1,14 +1,9 @@
-/* Millpond as a contestant for a referee that replays traces through CUDA allocators: the public
- * API, with streams imported as long-lived and no pool option but the build's POOL_FLAGS. All calls
- * come from one thread. */
+/* Millpond as a contestant for the referee: the public API, with streams imported as long-lived and
+ * no pool option but the build's POOL_FLAGS. */
 #include <millpond/millpond.h>
 #include <stdlib.h>
 
-#define EXPORT __attribute__((visibility("default")))
-EXPORT int contestant_create(size_t capacity);
-EXPORT void *contestant_alloc(size_t bytes, void *native);
-EXPORT void contestant_free(void *ptr, size_t bytes, void *native);
-EXPORT void contestant_destroy(void);
+#include "referee/contestant.h"
 
 typedef struct import_t {
   void *native;
@@ -46,15 +41,15 @@ int contestant_create(size_t capacity) {
   return pond_pool_create(device, &options, &pool) == POND_OK ? 0 : -1;
 }
 
-void *contestant_alloc(size_t bytes, void *native) {
+void *contestant_alloc(size_t bytes, void *stream) {
   void *ptr;
-  pond_pool_alloc(pool, bytes, stream_of(native), &ptr);
+  pond_pool_alloc(pool, bytes, stream_of(stream), &ptr);
   return ptr;
 }
 
-void contestant_free(void *ptr, size_t bytes, void *native) {
+void contestant_free(void *ptr, size_t bytes, void *stream) {
   (void)bytes;
-  if (pond_pool_free(pool, ptr, stream_of(native)) != POND_OK) abort();
+  if (pond_pool_free(pool, ptr, stream_of(stream)) != POND_OK) abort();
 }
 
 void contestant_destroy(void) {

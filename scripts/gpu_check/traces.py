@@ -12,6 +12,7 @@ from gpu_check.stage import Stage
 
 SECONDS = 20  # for each replay
 SMALL_ROWS = 2000
+TRACES = ["resnet18_train_varsize", "bert_large_serve"]  # those that fit a small GPU
 
 
 def read_calls(trace: Path, most_rows: int | None) -> list[str]:
@@ -32,10 +33,10 @@ def run(stage: Stage) -> None:
     if not stage.has("gpu"):
         return
     allocators = {"millpond": "millpond", "driver": f"{setting.platform}MallocAsync"}
-    for trace in sorted(ROOT.glob("traces/*.csv.gz"), key=lambda file: file.stat().st_size):
-        calls = read_calls(trace, SMALL_ROWS if setting.small else None)
+    for trace in TRACES:
+        calls = read_calls(ROOT / f"traces/{trace}.csv.gz", SMALL_ROWS if setting.small else None)
         for allocator, title in allocators.items():
-            name = f"{trace.name.partition('.')[0]} on {title}"
+            name = f"{trace} on {title}"
             command = [setting.build.folder / "bench/gpu", setting.platform, allocator]
             if not (ended := stage.run(name, command, SECONDS, text="".join(calls))):
                 continue

@@ -16,7 +16,12 @@ from conftest import BUILD, gpu_launcher, run
 import millpond
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*ROOT.glob("*.md"), ROOT / "traces/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    *ROOT.glob("*.md"),
+    ROOT / "bench/referee/README.md",
+    ROOT / "traces/README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 
 
 def examples(language):

@@ -1,0 +1,18 @@
+#include "standin/unused.h"
+
+UNUSED(cudaDeviceEnablePeerAccess)
+UNUSED(cudaDeviceGetDefaultMemPool)
+UNUSED(cudaEventElapsedTime)
+UNUSED(cudaFreeAsync)
+UNUSED(cudaGraphNodeGetDependencies)
+UNUSED(cudaIpcCloseMemHandle)
+UNUSED(cudaIpcGetMemHandle)
+UNUSED(cudaIpcOpenMemHandle)
+UNUSED(cudaMallocAsync)
+UNUSED(cudaMemPoolGetAttribute)
+UNUSED(cudaMemPoolSetAccess)
+UNUSED(cudaMemPoolSetAttribute)
+UNUSED(cudaMemPoolTrimTo)
+UNUSED(cudaMemcpy)
+UNUSED(cudaMemcpyAsync)
+UNUSED(cudaMemcpyPeerAsync)
