@@ -30,7 +30,7 @@ static word_t zones[END_ADDRESS / ZONE / 64];
 static _Atomic(table_t *) tables[END_ADDRESS / ZONE];
 
 static bool is_set(const word_t *bitmap, uint64_t bit) {
-  return atomic_load_explicit(&bitmap[bit / 64], memory_order_relaxed) >> (bit % 64) & 1;
+  return atomic_load_explicit(&bitmap[bit / 64], memory_order_acquire) >> (bit % 64) & 1;
 }
 
 bool pond_address_map_contains(uint64_t address) {
@@ -66,7 +66,8 @@ static void change_bit(word_t *bitmap, uint64_t bit, bool value) {
 
 /* Changes the bit of the largest piece that begins at `start`, and returns the piece's size. */
 static uint64_t change_piece(uint64_t start, uint64_t end, bool value) {
-  if (start % ZONE == 0 && end - start >= ZONE) {
+  /* A zone that was entered bit by bit, as a range grew, has to leave in the same way. */
+  if (start % ZONE == 0 && end - start >= ZONE && (value || is_set(zones, start / ZONE))) {
     change_bit(zones, start / ZONE, value);
     return ZONE;
   }
@@ -90,6 +91,17 @@ bool pond_address_map_add(uint64_t start, uint64_t size) {
   }
   if (!prepare_edge(start) || !prepare_edge(start + size)) return false;
   change_range(start, start + size, true);
+  return true;
+}
+
+/* A zone's bit is cleared only once those of its spans are set, so a reader sees no change. */
+bool pond_address_map_split(uint64_t address) {
+  if (address % ZONE == 0 || !is_set(zones, address / ZONE)) return true;
+  if (!prepare_edge(address)) return false;
+  uint64_t start = pond_round_down(address, ZONE);
+  change_range(start, address, true);
+  change_range(address, start + ZONE, true);
+  change_bit(zones, address / ZONE, false);
   return true;
 }
 

@@ -12,7 +12,10 @@
  * errno and nothing entered, if there is no memory. */
 bool pond_address_map_add(uint64_t start, uint64_t size);
 
-/* Removes exactly what one call has entered. It cannot fail. */
+/* Makes two ranges of one, at a multiple of 2 MiB. Returns false if there is no memory. */
+bool pond_address_map_split(uint64_t address);
+
+/* Removes a range, or several that adjoin at multiples of 2 MiB. It cannot fail. */
 void pond_address_map_remove(uint64_t start, uint64_t size);
 
 /* At most four loads. The answer is exact unless the address is being entered or removed. */

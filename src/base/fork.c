@@ -2,7 +2,7 @@
 
 unsigned pond_forks;
 
-/* A list of entries for each rank, and a last one for POND_IN_FORKED_CHILD. */
+/* A list of entries for each rank, between those for POND_BEFORE_FORK and POND_IN_FORKED_CHILD. */
 static pond_fork_entry_t *table[POND_RANK_COUNT + 1];
 
 void pond_fork_table_add(pond_rank_t rank, pond_fork_entry_t *entry) {
@@ -11,7 +11,7 @@ void pond_fork_table_add(pond_rank_t rank, pond_fork_entry_t *entry) {
 }
 
 static void prepare(void) {
-  for (pond_rank_t rank = POND_RANK_NONE + 1; rank <= POND_RANK_COUNT; rank++) {
+  for (pond_rank_t rank = POND_RANK_NONE; rank <= POND_RANK_COUNT; rank++) {
     pond_thread()->fork_rank = rank;
     for (const pond_fork_entry_t *entry = table[rank]; entry; entry = entry->next) {
       if (entry->mutex) pond_lock(entry->mutex);

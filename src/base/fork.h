@@ -38,6 +38,9 @@ void pond_fork_table_add(pond_rank_t rank, pond_fork_entry_t *entry);
 #define POND_AT_FORK(rank, prepare, in_parent, in_child) \
   POND_FORK_ENTRY(__LINE__, rank, NULL, prepare, in_parent, in_child)
 
+/* Runs a function before the fork takes any lock, so it may do all that a public call may. */
+#define POND_BEFORE_FORK(function) POND_AT_FORK(POND_RANK_NONE, function, NULL, NULL)
+
 /* Runs a function that takes no lock, before any of the child's other handlers. */
 #define POND_IN_FORKED_CHILD(function) POND_AT_FORK(POND_RANK_COUNT, NULL, NULL, function)
 

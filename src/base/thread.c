@@ -1,8 +1,11 @@
 #include "base/thread.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/heap.h"
 #include "base/plugin.h"
@@ -10,7 +13,8 @@
 
 /* ---- Starting ---- */
 
-static pond_status_t create_thread(void *(*function)(void *), void *arg) {
+/* Returns an error number. */
+static int create_thread(const pthread_attr_t *attributes, void *(*function)(void *), void *arg) {
   /* Faults stay deliverable: blocked, they would kill the process without running its handlers. */
   static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
   sigset_t blocked, before;
@@ -19,12 +23,10 @@ static pond_status_t create_thread(void *(*function)(void *), void *arg) {
 
   pthread_t thread;
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
-  int error = pthread_create(&thread, NULL, function, arg);
+  int error = pthread_create(&thread, attributes, function, arg);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (error)
-    return POND_FAIL(POND_OUT_OF_MEMORY, "Cannot start a thread: %s.", pond_errno_text(error));
-  pthread_detach(thread);
-  return POND_OK;
+  if (!error) pthread_detach(thread);
+  return error;
 }
 
 typedef struct {
@@ -39,21 +41,51 @@ static void *run_in_plugin(void *arg) {
   return start.function(start.arg);
 }
 
-pond_status_t pond_thread_start(void *(*function)(void *), void *arg) {
+static int start_thread(const pthread_attr_t *attributes, void *(*function)(void *), void *arg) {
   POND_ASSERT_NO_LOCKS_FROM(POND_RANK_POOL);
   void *reference = pond_plugin_retain();
-  if (!reference) return create_thread(function, arg);
+  if (!reference) return create_thread(attributes, function, arg);
   start_t *start = pond_heap_alloc(sizeof *start);
   if (start) *start = (start_t){function, arg, reference};
-  pond_status_t status = start ? create_thread(run_in_plugin, start) : POND_OUT_OF_MEMORY;
-  if (status != POND_OK) {
+  int error = start ? create_thread(attributes, run_in_plugin, start) : ENOMEM;
+  if (error) {
     pond_heap_free(start);
     pond_plugin_release(reference);
   }
-  return status;
+  return error;
+}
+
+pond_status_t pond_thread_start(void *(*function)(void *), void *arg) {
+  int error = start_thread(NULL, function, arg);
+  if (!error) return POND_OK;
+  return POND_FAIL(POND_OUT_OF_MEMORY, "Cannot start a thread: %s.", pond_errno_text(error));
+}
+
+/* The stack is as large as glibc's own under `ulimit -s unlimited`, so programs can live with it.
+ */
+bool pond_thread_start_optional(void *(*function)(void *), void *arg) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 2 << 20);
+  int error = start_thread(&attributes, function, arg);
+  pthread_attr_destroy(&attributes);
+  return !error;
 }
 
 /* ---- Ending ---- */
+
+pid_t pond_thread_id(void) { return (pid_t)syscall(SYS_gettid); }
+
+/* pthread_join() would return too soon: the kernel wakes it before it stops counting the thread.
+ * The wait has an end, since libc may need a lock of the caller's to end the thread. */
+void pond_thread_wait_until_gone(pid_t id) {
+  uint64_t deadline = pond_time_now() + UINT64_C(1000000000);
+  for (uint64_t pause = POND_SHORTEST_PAUSE;
+       syscall(SYS_tgkill, getpid(), id, 0) == 0 && pond_time_now() < deadline;
+       pause = pond_longer_pause(pause)) {
+    pond_sleep(pause);
+  }
+}
 
 static pthread_key_t end_key;
 static bool has_end_key;

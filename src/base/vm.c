@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -24,6 +26,13 @@ uint64_t pond_vm_capacity(void) {
   return ((uint64_t)machine.totalram + machine.totalswap) * machine.mem_unit;
 }
 
+uint64_t pond_vm_address_limit(void) {
+  struct rlimit all = {RLIM_INFINITY, RLIM_INFINITY}, writable = all;
+  getrlimit(RLIMIT_AS, &all);
+  getrlimit(RLIMIT_DATA, &writable);
+  return pond_min(all.rlim_cur, writable.rlim_cur);
+}
+
 size_t pond_vm_page_size(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 
 void *pond_vm_map(size_t size) {
@@ -38,6 +47,24 @@ void *pond_vm_reserve(size_t size, size_t alignment) {
   if (before) munmap(padded, before);
   munmap(padded + before + size, alignment - before);
   return padded + before;
+}
+
+/* The address is only a hint, so nothing that is there already can be harmed. */
+bool pond_vm_reserve_at(void *address, size_t size) {
+  void *given = map_inaccessible(address, size, 0);
+  if (given != address && given != MAP_FAILED) munmap(given, size);
+  return given == address;
+}
+
+/* The kernel puts the loader first, and each later mapping as near to that as it can. */
+void *pond_vm_reserve_apart(size_t size, size_t alignment) {
+  enum { MOST_TRIES = 32 };
+  uintptr_t address = pond_round_down(getauxval(AT_BASE), alignment);
+  for (int i = 0; i < MOST_TRIES && address > POND_VM_ROOM_APART; i++) {
+    address -= POND_VM_ROOM_APART;
+    if (pond_vm_reserve_at((void *)address, size)) return (void *)address;
+  }
+  return NULL;
 }
 
 void pond_vm_unreserve(void *address, size_t size) { munmap(address, size); }

@@ -12,6 +12,10 @@
 /* RAM and swap together. */
 uint64_t pond_vm_capacity(void);
 
+/* The lesser of the process's limits on addresses (`ulimit -v`) and on writable ones (`ulimit -d`),
+ * or UINT64_MAX. They may change at any time. Asking never blocks, so any lock may be held. */
+uint64_t pond_vm_address_limit(void);
+
 size_t pond_vm_page_size(void);
 /* The size of this kernel's huge pages: 32 MiB with pages of 16 KiB, and 512 MiB with pages of 64
  * KiB. */
@@ -23,6 +27,14 @@ void *pond_vm_map(size_t size);
 /* Takes addresses that cannot be touched yet; NULL if there are none. */
 void *pond_vm_reserve(size_t size, size_t alignment);
 void pond_vm_unreserve(void *address, size_t size);
+
+/* The same at one place only, if that is free. */
+bool pond_vm_reserve_at(void *address, size_t size);
+
+/* The same far from other mappings, so that the addresses above are likely to stay free, for up to
+ * POND_VM_ROOM_APART. A process has only a few such places. */
+#define POND_VM_ROOM_APART ((size_t)128 << 30)
+void *pond_vm_reserve_apart(size_t size, size_t alignment);
 
 /* Makes reserved addresses writable. Those with no page behind them read as zeros. */
 bool pond_vm_commit(void *address, size_t size);

@@ -9,12 +9,14 @@
 #include "pool/fork.h"
 #include "pool/limits.h"
 #include "pool/policy/reclaim.h"
+#include "pool/policy/review.h"
 #include "pool/report/debug.h"
 #include "pool/report/notify.h"
 #include "pool/supply/addresses.h"
 #include "pool/supply/shrink.h"
 
-/* It is here because a static link leaves out a file that nothing refers to. */
+/* These are here because a static link leaves out a file that nothing refers to. */
+POND_BEFORE_FORK(pond_pools_stop_decay)
 POND_AT_FORK(POND_RANK_REGISTRY, pond_pools_before_fork, pond_pools_after_fork_parent,
              pond_pools_after_fork_child)
 
@@ -84,6 +86,7 @@ static bool init(pond_pool_t *pool, pond_source_t *source, const pond_pool_optio
   pond_supply_init(&pool->supply, &pool->order);
   pond_caches_init(&pool->caches, &pool->partition);
   choose_ways(pool);
+  pond_review_init(pool);
   return status == POND_OK && pond_table_init(&pool->index.blocks) && pond_reclaimers_init(pool);
 }
 

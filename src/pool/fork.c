@@ -1,6 +1,7 @@
 #include "pool/fork.h"
 
 #include "base/interrupt.h"
+#include "base/plugin.h"
 #include "pool/core/registry.h"
 #include "pool/policy/decay.h"
 #include "pool/policy/reclaim.h"
@@ -9,14 +10,26 @@
  * in one is waited for only this many nanoseconds. */
 #define LONGEST_WAIT_FOR_THE_PROGRAM UINT64_C(200000000)
 
+static bool runs_the_program(const pond_source_t *source) {
+  return source->lender || source->visitor_count;
+}
+
+/* A visitor that forks may be on the very thread that would be waited for. And that thread may hold
+ * the last reference to a plugin, which would then be unloaded under this one. */
+void pond_pools_stop_decay(void) {
+  if (pond_thread()->busy_pools || pond_plugin_can_be_unloaded()) return;
+  for (pond_pool_t *pool = NULL; (pool = pond_registry_next(NULL, pool));) {
+    if (!runs_the_program(pool->partition.source)) pond_decay_stop_may_unlock(pool);
+  }
+}
+
 /* Only the host's pools are of use in a child. */
 static void quiesce_may_unlock(pond_pool_t *pool) {
   if (pool->device->traits.platform != POND_PLATFORM_HOST || pool->lock.busy_threads == 0) return;
-  const pond_source_t *source = pool->partition.source;
-  bool runs_the_program = source->lender || source->visitor_count;
+  bool may_hang = runs_the_program(pool->partition.source);
   pond_interrupt_check_t check = pond_interrupt_check_swap(NULL);
-  pond_quiesce_may_unlock(
-      &pool->lock, runs_the_program ? pond_time_now() + LONGEST_WAIT_FOR_THE_PROGRAM : POND_NEVER);
+  pond_quiesce_may_unlock(&pool->lock,
+                          may_hang ? pond_time_now() + LONGEST_WAIT_FOR_THE_PROGRAM : POND_NEVER);
   pond_interrupt_check_swap(check);
 }
 
@@ -63,6 +76,7 @@ void pond_pools_after_fork_child(void) {
       pool->partition.limit.lowering_to = 0;
     }
     pool->supply.is_reserving = false;
+    pool->supply.extending = NULL;
     pond_pool_lock_after_fork_child(&pool->lock);
     pond_order_after_fork_child(&pool->order);
     pond_reclaimers_after_fork_child(pool);

@@ -4,6 +4,7 @@
 #include "pool/free.h"
 #include "pool/report/notify.h"
 #include "pool/serve.h"
+#include "pool/supply/addresses.h"
 #include "pool/supply/assemble.h"
 #include "pool/supply/headroom.h"
 #include "pool/supply/pages.h"
@@ -29,6 +30,8 @@ static bool claim_after_may_unlock(pond_pool_t *pool, const pond_range_t *block,
                             .ceiling = pond_room_may_unlock(&pool->supply, &pool->partition),
                             .effort = POND_EFFORT_GROWING};
   pond_placement_t placement = pond_placement_after(&pool->index, block, size);
+  if (!placement.first && pond_addresses_extend_may_unlock(&pool->supply, block, size))
+    placement = pond_placement_after(&pool->index, block, size);
   return placement.first &&
          pond_assemble_may_unlock(&pool->supply, &request, placement) == POND_OK && request.block;
 }

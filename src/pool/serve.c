@@ -180,7 +180,7 @@ pond_status_t pond_pool_serve(pond_pool_t *pool, const pond_request_t *wanted, v
   request.is_captured = capture.timeline != NULL;
   pond_pool_enter(pool);
   pond_status_t status = serve_may_unlock(pool, &request, timeline, out_ptr);
-  pond_decay_start_may_unlock(pool);
+  pond_decay_tend_may_unlock(pool);
   pond_unmap_retired_may_unlock(&pool->supply); /* if that fails, the next search tries again */
   pond_pool_leave(pool);
 

@@ -1,15 +1,17 @@
 #include "runtime/defaults.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/bytes.h"
 #include "base/status.h"
 #include "device/device.h"
+#include "pool/policy/review.h"
 #include "runtime/size.h"
 
 typedef struct {
   uint64_t capacity; /* of a device's own memory; 0 for the host's, which is read on demand */
-  uint64_t limit_bytes, flags, idle_milliseconds, headroom_bytes;
+  uint64_t limit_bytes, flags, idle_milliseconds, headroom_bytes, trim_threshold;
 } settings_t;
 
 static pond_status_t read_size(const settings_t *settings, const char *text, uint64_t *out_bytes) {
@@ -48,6 +50,22 @@ static pond_status_t read_plain_regions(settings_t *settings, const char *text) 
   return POND_FAIL(POND_INVALID_ARGUMENT, "'%s' is neither 1 nor 0", text);
 }
 
+/* This and the next are glibc's settings, so like glibc they ignore what they cannot read. */
+static pond_status_t read_trim_threshold(settings_t *settings, const char *text) {
+  char *end;
+  uint64_t bytes = strtoull(text, &end, 0);
+  if (end != text) settings->trim_threshold = bytes;
+  return POND_OK;
+}
+
+static pond_status_t read_tunables(settings_t *settings, const char *text) {
+  static const char name[] = "glibc.malloc.trim_threshold=";
+  for (const char *at = text; (at = strstr(at, name)); at++) {
+    if (at == text || at[-1] == ':') read_trim_threshold(settings, at + strlen(name));
+  }
+  return POND_OK;
+}
+
 /* An empty variable counts as unset. A set-uid program heeds none. */
 static pond_status_t read_variable(settings_t *settings, const char *name,
                                    pond_status_t (*read)(settings_t *, const char *text)) {
@@ -59,13 +77,17 @@ static pond_status_t read_variable(settings_t *settings, const char *name,
 static pond_status_t read_settings(const pond_device_t *device, bool pinned, settings_t *settings) {
   pond_platform_t platform = device->traits.platform;
   bool is_host_memory = pinned || platform == POND_PLATFORM_HOST;
-  *settings = (settings_t){.capacity = is_host_memory ? 0 : device->traits.capacity};
+  *settings = (settings_t){.capacity = is_host_memory ? 0 : device->traits.capacity,
+                           .trim_threshold = UINT64_MAX};
   POND_TRY(read_variable(settings, "MILLPOND_LIMIT", read_limit));
   if (pinned) return POND_OK;
 
   POND_TRY(read_variable(settings, "MILLPOND_PLAIN_REGIONS", read_plain_regions));
-  if (platform == POND_PLATFORM_HOST)
+  if (platform == POND_PLATFORM_HOST) {
+    POND_TRY(read_variable(settings, "MALLOC_TRIM_THRESHOLD_", read_trim_threshold));
+    POND_TRY(read_variable(settings, "GLIBC_TUNABLES", read_tunables));
     return read_variable(settings, "MILLPOND_IDLE_TIME", read_idle_time);
+  }
   if (platform == POND_PLATFORM_CUDA || platform == POND_PLATFORM_HIP)
     return read_variable(settings, "MILLPOND_HEADROOM", read_headroom);
   return POND_OK;
@@ -73,6 +95,8 @@ static pond_status_t read_settings(const pond_device_t *device, bool pinned, set
 
 /* Gives a pool the settings that are not among its options. */
 static pond_status_t apply(const settings_t *settings, pond_pool_t *pool) {
+  if (settings->trim_threshold != UINT64_MAX)
+    pond_pool_set_trim_threshold(pool, settings->trim_threshold);
   if (settings->idle_milliseconds)
     POND_TRY(pond_pool_set_idle_time(pool, settings->idle_milliseconds));
   return settings->headroom_bytes ? pond_pool_set_headroom(pool, settings->headroom_bytes)

@@ -19,6 +19,10 @@ void pond_source_unreserve(pond_source_t *source, uint64_t address, uint64_t siz
   driver_of(source)->unreserve(source->device, address, size);
 }
 
+bool pond_source_extend(pond_source_t *source, uint64_t address, uint64_t size, uint64_t more) {
+  return driver_of(source)->extend(source->device, address, size, more);
+}
+
 pond_status_t pond_source_create_pages(pond_source_t *source, uint64_t page_size,
                                        pond_page_t *pages, size_t count, size_t *out_possible) {
   pond_device_t *device = source->device;

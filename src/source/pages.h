@@ -9,6 +9,19 @@ pond_status_t pond_source_reserve(pond_source_t *source, uint64_t page_size, uin
                                   uint64_t *out_address);
 void pond_source_unreserve(pond_source_t *source, uint64_t address, uint64_t size);
 
+/* Whether its reservations can be extended and split; see the back end's calls of those names. */
+static inline bool pond_source_is_elastic(const pond_source_t *source) {
+  return source->device->ops->split != NULL;
+}
+
+bool pond_source_extend(pond_source_t *source, uint64_t address, uint64_t size, uint64_t more);
+
+/* This one may be called under a pool's lock. */
+static inline bool pond_source_split(pond_source_t *source, uint64_t address, uint64_t size,
+                                     uint64_t at) {
+  return source->device->ops->split(source->device, address, size, at);
+}
+
 /* Creates all `count` pages or none. `out_possible` is how many it created before one failed. */
 pond_status_t pond_source_create_pages(pond_source_t *source, uint64_t page_size,
                                        pond_page_t *pages, size_t count, size_t *out_possible);

@@ -44,7 +44,8 @@ static pond_range_t *new_range(uint64_t address, uint64_t size) {
 }
 
 static pond_segment_t *new_segment(pond_arena_t *arena, uint64_t address, uint64_t size) {
-  pond_segment_t *segment = pond_segment_create(&fixture.segments, &fixture.records, arena, size);
+  pond_segment_t *segment =
+      pond_segment_create(&fixture.segments, &fixture.records, arena, size, size);
   assert_non_null(segment);
   pond_segment_list(&fixture.segments, segment, address);
   segment->ends->next->state = POND_RANGE_CLAIMED;

@@ -22,6 +22,8 @@ static thread_t *threads;
 static _Atomic uint64_t now = 1;
 static _Thread_local thread_t *self; /* NULL in the test's own threads */
 
+bool clock_refuses_threads;
+
 /* ---- What the library calls ---- */
 
 INTERCEPT(time_now);
@@ -44,17 +46,18 @@ static void *run_thread(void *thread) {
   return NULL;
 }
 
-INTERCEPT(thread_start);
-pond_status_t spy_thread_start(void *(*function)(void *), void *arg) {
+INTERCEPT(thread_start_optional);
+bool spy_thread_start_optional(void *(*function)(void *), void *arg) {
+  if (clock_refuses_threads) return false;
   thread_t *thread = malloc(sizeof *thread);
   if (!thread) abort();
   pthread_mutex_lock(&lock);
   *thread = (thread_t){.next = threads, .function = function, .arg = arg};
   threads = thread;
   pthread_mutex_unlock(&lock);
-  pond_status_t status = real_thread_start(run_thread, thread);
-  if (status != POND_OK) remove_thread(thread);
-  return status;
+  bool has_started = real_thread_start_optional(run_thread, thread);
+  if (!has_started) remove_thread(thread);
+  return has_started;
 }
 
 INTERCEPT(cond_wait_until);

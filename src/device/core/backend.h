@@ -60,6 +60,11 @@ typedef struct {
   pond_status_t (*reserve)(pond_device_t *device, uint64_t size, uint64_t alignment,
                            uint64_t *out_address);
   void (*unreserve)(pond_device_t *device, uint64_t address, uint64_t size);
+  /* Optional, both or neither. The first adds the `more` bytes after a reservation to it, if they
+   * are free. The second makes two reservations of one, at the start of a page, if there is memory
+   * for that. It is bookkeeping alone, and is called under a pool's lock. */
+  bool (*extend)(pond_device_t *device, uint64_t address, uint64_t size, uint64_t more);
+  bool (*split)(pond_device_t *device, uint64_t address, uint64_t size, uint64_t at);
   pond_status_t (*page_create)(pond_device_t *device, uint64_t size, pond_page_t *out_page);
   void (*page_destroy)(pond_device_t *device, pond_page_t page, uint64_t size);
   /* Puts one page at an unmapped address, and may rename it. Any older address of the page stays

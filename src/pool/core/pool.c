@@ -22,6 +22,7 @@ static void finish(pond_pool_t *pool) {
 
 void pond_pool_leave(pond_pool_t *pool) {
   POND_ASSERT(pool->calls > 0);
+  if (pond_pool_is_due_for_review(pool)) pool->review.run_may_unlock(pool);
   pond_order_do_chores_may_unlock(&pool->order);
   pool->calls--;
   bool is_in_use = pool->index.blocks.count || pool->calls || pool->lock.busy_threads;

@@ -5,15 +5,15 @@
 #define POND_POOL_CORE_POOL_H
 
 #include <millpond/pool.h>
+#include <sys/types.h>
 
 #include "pool/cache/thread_cache.h"
 #include "pool/supply/supply.h"
 
 /* The reasons for which every call on a pool takes the slow path. */
 enum {
-  POND_SLOW_BY_OPTIONS = 1,    /* it checks blocks, passes them through, or holds pinned memory */
-  POND_SLOW_RELEASED = 2,      /* the program has released it, and it takes only frees */
-  POND_SLOW_RESTART_DECAY = 4, /* set in a forked child; the next request starts the thread again */
+  POND_SLOW_BY_OPTIONS = 1, /* it checks blocks, passes them through, or holds pinned memory */
+  POND_SLOW_RELEASED = 2,   /* the program has released it, and it takes only frees */
 };
 
 /* See policy/reclaim.h. */
@@ -24,6 +24,27 @@ typedef struct pond_reclaimer_entry_t {
   bool is_leaving; /* a call is waiting to remove it */
   struct pond_reclaimer_entry_t *next;
 } pond_reclaimer_entry_t;
+
+/* See policy/review.h. Falls are of live bytes, from their recent peak. */
+typedef struct {
+  uint64_t due_at;         /* the fall at which a call runs it before it returns */
+  uint64_t step;           /* the fall that is worth acting on */
+  uint64_t trim_threshold; /* the idle bytes that may stay, or UINT64_MAX */
+  void (*run_may_unlock)(pond_pool_t *pool);
+} pond_review_t;
+
+/* See policy/decay.h. */
+enum { POND_DECAY_LOOKS = 4 };
+typedef struct {
+  uint64_t idle_time; /* in nanoseconds, or 0 */
+  enum { POND_DECAY_STOPPED, POND_DECAY_ON_THREAD, POND_DECAY_IN_CALLS } state;
+  unsigned stoppers; /* threads that are about to fork */
+  pid_t thread_id;   /* of the last thread to end, which may not be gone yet; or 0 */
+  pond_cond_t changed;
+  uint64_t looked_at, allocations;      /* the time and the count, at the last look */
+  uint64_t peak;                        /* of live bytes since then, but for the recent peak */
+  uint64_t needs[POND_DECAY_LOOKS - 1]; /* the bytes that the last looks found needed */
+} pond_decay_t;
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are grouped by their use */
 struct pond_pool_t {
@@ -38,6 +59,7 @@ struct pond_pool_t {
   /* The lock guards all the rest. */
   pond_pool_lock_t lock;
   unsigned slow; /* POND_SLOW_*, or 0 if the fast paths may be taken */
+  pond_review_t review;
   pond_index_t index;
   pond_order_t order;
   pond_partition_t partition;
@@ -50,11 +72,7 @@ struct pond_pool_t {
   uint64_t failures;
   pond_pool_options_t options;
 
-  struct {
-    uint64_t idle_time; /* in nanoseconds, or 0 */
-    bool is_running;
-    pond_cond_t changed;
-  } decay;
+  pond_decay_t decay;
 
   struct {
     uint64_t generation; /* the observer's, when the pool last introduced itself */
@@ -77,11 +95,20 @@ static inline bool pond_pool_takes_only_frees(const pond_pool_t *pool) {
   return pool->slow & POND_SLOW_RELEASED;
 }
 
+POND_INLINE uint64_t pond_pool_fall(const pond_pool_t *pool) {
+  return pool->partition.usage.recent_peak - pool->partition.usage.live_bytes;
+}
+
+POND_INLINE bool pond_pool_is_due_for_review(const pond_pool_t *pool) {
+  return pond_pool_fall(pool) >= pool->review.due_at;
+}
+
 /* ---- The slow paths' way in and out ---- */
 
 /* Lock and unlock for a call that may drop the lock in between, or may free the last block, while
- * any thread may release the pool. Leaving does the order's chores, and hands a released pool that
- * has nothing left to its device. That frees it once the work on its memory has finished. */
+ * any thread may release the pool. Leaving does the order's chores and any review that is due, and
+ * hands a released pool that has nothing left to its device. That frees it once the work on its
+ * memory has finished. */
 static inline void pond_pool_enter(pond_pool_t *pool) {
   pond_lock(&pool->lock.mutex);
   pool->calls++;
@@ -106,10 +133,10 @@ POND_INLINE void pond_pool_lock_briefly(pond_pool_t *pool) {
   if (POND_UNLIKELY(!pond_try_lock(&pool->lock.mutex))) pond_pool_lock_contended(pool);
 }
 
-/* Unlocks after a free, which may have left chores. It may also have dropped the lock while the
- * pool was being released, so like pond_pool_leave() this may end the pool. */
+/* Unlocks after a free, which may have left chores, or made a review due. It may also have dropped
+ * the lock while the pool was being released, so like pond_pool_leave() this may end the pool. */
 POND_INLINE void pond_pool_unlock(pond_pool_t *pool) {
-  if (POND_LIKELY(!pool->order.chores && !pool->slow)) {
+  if (POND_LIKELY(!pool->order.chores && !pool->slow && !pond_pool_is_due_for_review(pool))) {
     pond_unlock(&pool->lock.mutex);
   } else {
     pool->calls++;

@@ -51,7 +51,7 @@ struct pond_range_t {
   pond_range_t *prev, *next; /* its neighbours in the ring */
   union {
     pond_range_t *bin_prev;         /* idle */
-    struct pond_segment_t *segment; /* claimed, to work on its pages */
+    struct pond_segment_t *segment; /* claimed: the original one, to work on its pages */
     struct {                        /* live */
       uint16_t padding;             /* `size` less what was asked for */
       uint16_t rounding : 9;        /* what a hook added to its library's request before asking */

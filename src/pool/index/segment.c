@@ -12,11 +12,6 @@ static size_t hint_count(const pond_arena_t *arena, uint64_t size) {
   return (size - 1) / hint_spacing(arena) + 1;
 }
 
-static size_t bookkeeping(const pond_arena_t *arena, uint64_t size) {
-  size_t each = sizeof(pond_range_t *) + (pond_arena_has_pages(arena) ? sizeof(pond_page_t) : 0);
-  return sizeof(pond_segment_t) + hint_count(arena, size) * each;
-}
-
 static bool make_room_for_one(pond_segments_t *segments) {
   if (segments->existing < segments->room) return true;
   size_t room = 4 * (segments->existing + 1);
@@ -30,23 +25,43 @@ static bool make_room_for_one(pond_segments_t *segments) {
 }
 
 pond_segment_t *pond_segment_create(pond_segments_t *segments, pond_records_t *records,
-                                    pond_arena_t *arena, uint64_t size) {
+                                    pond_arena_t *arena, uint64_t size, uint64_t reach) {
+  POND_ASSERT(size <= reach);
   if (!pond_records_reserve(records, 2) || !make_room_for_one(segments)) return NULL;
-  pond_segment_t *segment = pond_heap_alloc(bookkeeping(arena, size));
+  size_t each = sizeof(pond_range_t *) + (pond_arena_has_pages(arena) ? sizeof(pond_page_t) : 0);
+  size_t bytes = sizeof(pond_segment_t) + hint_count(arena, reach) * each;
+  pond_segment_t *segment = pond_heap_alloc(bytes);
   if (!segment) return NULL;
   pond_range_t *ends = pond_record_take(records), *only = pond_record_take(records);
   *ends = (pond_range_t){.size = size, .prev = only, .next = only, .arena = arena->number};
   *only = (pond_range_t){.size = size, .prev = ends, .next = ends, .arena = arena->number};
-  segment->ends = ends;
-  segment->arena = arena;
-  segment->page_size = hint_spacing(arena);
+  *segment = (pond_segment_t){.ends = ends,
+                              .arena = arena,
+                              .page_size = hint_spacing(arena),
+                              .hints = (pond_range_t **)(segment + 1),
+                              .reach = reach,
+                              .original = segment,
+                              .parts = 1,
+                              .bookkeeping_bytes = bytes};
   if (pond_arena_has_pages(arena)) {
     only->residency = POND_ABSENT;
-    segment->pages = (pond_page_t *)&segment->hints[hint_count(arena, size)];
+    segment->pages = (pond_page_t *)&segment->hints[hint_count(arena, reach)];
   }
   segments->existing++;
-  segments->bytes += bookkeeping(arena, size);
+  segments->bytes += bytes;
   return segment;
+}
+
+static void free_segment(pond_segments_t *segments, pond_segment_t *segment) {
+  pond_segment_t *original = segment->original;
+  segment->ends = NULL;
+  if (segment != original) {
+    segments->bytes -= sizeof *segment;
+    pond_heap_free(segment);
+  }
+  if (--original->parts > 0) return;
+  segments->bytes -= original->bookkeeping_bytes;
+  pond_heap_free(original);
 }
 
 void pond_segment_destroy(pond_segments_t *segments, pond_records_t *records,
@@ -54,10 +69,9 @@ void pond_segment_destroy(pond_segments_t *segments, pond_records_t *records,
   pond_range_t *ends = segment->ends;
   POND_ASSERT(pond_range_fills_segment(ends->next) && segments->existing > segments->count);
   segments->existing--;
-  segments->bytes -= bookkeeping(segment->arena, ends->size);
   pond_record_drop(records, ends->next);
   pond_record_drop(records, ends);
-  pond_heap_free(segment);
+  free_segment(segments, segment);
 }
 
 /* How many listed segments start at or before `address`. */
@@ -74,12 +88,17 @@ static size_t count_up_to(const pond_segments_t *segments, uint64_t address) {
   return low;
 }
 
-void pond_segment_list(pond_segments_t *segments, pond_segment_t *segment, uint64_t address) {
+static void insert(pond_segments_t *segments, pond_segment_t *segment) {
+  uint64_t address = segment->ends->address;
   POND_ASSERT(segments->count < segments->room && !pond_segment_find(segments, address));
-  segment->ends->address = segment->ends->next->address = address;
   size_t place = count_up_to(segments, address), after = segments->count++ - place;
   memmove(&segments->at[place + 1], &segments->at[place], after * sizeof(pond_segment_t *));
   segments->at[place] = segment;
+}
+
+void pond_segment_list(pond_segments_t *segments, pond_segment_t *segment, uint64_t address) {
+  segment->base = segment->ends->address = segment->ends->next->address = address;
+  insert(segments, segment);
 }
 
 void pond_segment_unlist(pond_segments_t *segments, pond_segment_t *segment) {
@@ -88,9 +107,53 @@ void pond_segment_unlist(pond_segments_t *segments, pond_segment_t *segment) {
   memmove(&segments->at[next - 1], &segments->at[next], after * sizeof(pond_segment_t *));
 }
 
+pond_range_t *pond_segment_extend(pond_records_t *records, pond_segment_t *segment, uint64_t size) {
+  POND_ASSERT(segment->pages && size <= pond_segment_room(segment));
+  pond_range_t *ends = segment->ends, *hole = pond_record_take(records);
+  *hole = (pond_range_t){.address = pond_range_end(ends),
+                         .size = size,
+                         .prev = ends->prev,
+                         .next = ends,
+                         .arena = ends->arena,
+                         .residency = POND_ABSENT};
+  ends->prev = hole->prev->next = hole;
+  ends->size += size;
+  return hole;
+}
+
+bool pond_segments_prepare_split(pond_segments_t *segments, pond_records_t *records) {
+  if (!segments->spare) segments->spare = pond_heap_alloc(sizeof *segments->spare);
+  return segments->spare && pond_records_reserve(records, 1) && make_room_for_one(segments);
+}
+
+void pond_segment_split(pond_segments_t *segments, pond_records_t *records, pond_segment_t *segment,
+                        pond_range_t *range) {
+  pond_range_t *front_ends = segment->ends, *last = front_ends->prev;
+  POND_ASSERT(segment->pages && range->address % segment->page_size == 0);
+  POND_ASSERT(range != front_ends && range->prev != front_ends);
+  pond_segment_t *back = segments->spare;
+  segments->spare = NULL;
+  *back = *segment;
+  back->original->parts++;
+  back->ends = pond_record_take(records);
+  *back->ends = (pond_range_t){.address = range->address,
+                               .size = pond_range_end(last) - range->address,
+                               .prev = last,
+                               .next = range,
+                               .arena = range->arena};
+  front_ends->size -= back->ends->size;
+  front_ends->prev = range->prev;
+  front_ends->prev->next = front_ends;
+  range->prev = last->next = back->ends;
+  segments->existing++;
+  segments->bytes += sizeof *back;
+  insert(segments, back);
+}
+
 void pond_segments_clear(pond_segments_t *segments) {
-  for (size_t i = 0; i < segments->count; i++) pond_heap_free(segments->at[i]);
+  for (size_t i = 0; i < segments->count; i++) free_segment(segments, segments->at[i]);
   pond_heap_free(segments->at);
+  pond_heap_free(segments->spare);
   *segments = (pond_segments_t){0};
 }
 
@@ -98,14 +161,20 @@ static bool holds(const pond_segment_t *segment, uint64_t address) {
   return address - segment->ends->address < segment->ends->size;
 }
 
+pond_segment_t *pond_segment_before(const pond_segments_t *segments, uint64_t address) {
+  size_t count = address ? count_up_to(segments, address - 1) : 0;
+  return count ? segments->at[count - 1] : NULL;
+}
+
 pond_segment_t *pond_segment_find(const pond_segments_t *segments, uint64_t address) {
-  size_t count = count_up_to(segments, address);
-  return count && holds(segments->at[count - 1], address) ? segments->at[count - 1] : NULL;
+  pond_segment_t *segment = pond_segment_before(segments, address + 1);
+  return segment && holds(segment, address) ? segment : NULL;
 }
 
 /* The nearest hint at or before a page that is still true, or the segment's first range. */
 static pond_range_t *nearest_hint(const pond_segment_t *segment, size_t page) {
-  for (; page > 0; page--) {
+  for (size_t first = pond_segment_page_index(segment, segment->ends->address); page > first;
+       page--) {
     pond_range_t *hint = segment->hints[page];
     if (hint && hint->state != POND_RANGE_NONE && holds(segment, hint->address) &&
         pond_segment_page_index(segment, hint->address) == page) {

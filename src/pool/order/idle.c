@@ -97,7 +97,7 @@ pond_range_t *pond_claim(pond_order_t *order, pond_range_t *range, uint64_t from
   pond_bins_remove(pond_bins_of(order, range), range);
   range->state = POND_RANGE_CLAIMED;
   pond_owner_of(order, range)->references++;
-  range->segment = pond_segment_find(&order->index->segments, range->address);
+  range->segment = pond_segment_find(&order->index->segments, range->address)->original;
   if (from > range->address)
     leave_idle(order, pond_claim_split(order, range, from - range->address));
   pond_range_t *claimed = range;

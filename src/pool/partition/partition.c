@@ -73,14 +73,14 @@ uint64_t pond_partition_fresh_size(const pond_partition_t *partition, uint64_t s
 /* ---- Segments ---- */
 
 pond_segment_t *pond_partition_create_segment(pond_partition_t *partition, pond_arena_t *arena,
-                                              uint64_t size) {
+                                              uint64_t size, uint64_t reach) {
   pond_order_t *order = partition->order;
   pond_index_t *index = partition->index;
   if (!pond_owner_make_bins(order, pond_nobody(order), arena)) return NULL;
   if (pond_arena_has_pages(arena) &&
       !pond_bins_make(&arena->holes, arena->page_size, &order->bytes))
     return NULL;
-  return pond_segment_create(&index->segments, &index->records, arena, size);
+  return pond_segment_create(&index->segments, &index->records, arena, size, reach);
 }
 
 void pond_partition_destroy_segment(pond_partition_t *partition, pond_segment_t *segment) {

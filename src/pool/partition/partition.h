@@ -15,7 +15,7 @@
 /* What the program holds, as it asked for it. Blocks in thread caches count too. */
 typedef struct {
   uint64_t live_bytes, allocations;
-  uint64_t recent_peak;  /* since the decay thread last looked; never above `peak` */
+  uint64_t recent_peak;  /* since the pool was last reviewed; never above `peak` */
   uint64_t peak;         /* since the program last reset it */
   uint64_t earlier_peak; /* before that, which growth still goes by */
 } pond_usage_t;
@@ -59,6 +59,10 @@ static inline pond_partition_t *pond_partition_of_claim(const pond_range_t *rang
   return range->segment->arena->partition;
 }
 
+static inline uint64_t pond_partition_hole_bytes(const pond_partition_t *partition) {
+  return pond_excess(partition->reserved_bytes, partition->limit.committed);
+}
+
 /* Opens the arenas whose pages suit a partition of `size` bytes, and closes the others. */
 void pond_partition_open_arenas(pond_partition_t *partition, uint64_t size);
 
@@ -67,7 +71,7 @@ uint64_t pond_partition_fresh_size(const pond_partition_t *partition, uint64_t s
 
 /* Returns a segment that is not listed yet, or NULL. Listing it cannot fail. */
 pond_segment_t *pond_partition_create_segment(pond_partition_t *partition, pond_arena_t *arena,
-                                              uint64_t size);
+                                              uint64_t size, uint64_t reach);
 void pond_partition_destroy_segment(pond_partition_t *partition, pond_segment_t *segment);
 
 /* Makes such a segment's one range idle, at `address`; and the reverse. */

@@ -1,71 +1,151 @@
 #include "pool/policy/decay.h"
 
+#include <string.h>
+
 #include "base/status.h"
 #include "base/thread.h"
 #include "pool/supply/shrink.h"
 
-/* The thread looks four times in each idle time, and keeps what was needed in the last three parts.
+/* There are four *looks* in each idle time, and each keeps what was needed in the last three parts.
  * So memory goes within the whole time, and a loop that takes less than 3/4 of it loses nothing. */
-enum { LOOKS = 4 };
+enum { LOOKS = POND_DECAY_LOOKS };
+
+/* After a fork, the fall in live bytes that starts the thread again. Python frees a little by
+ * itself before it counts the threads. */
+enum { FALL_TO_RESTART = 64 << 10 };
 
 static bool is_needed(const pond_pool_t *pool) {
-  return pool->decay.idle_time && !pond_pool_takes_only_frees(pool) &&
+  return pool->decay.idle_time && !pool->decay.stoppers && !pond_pool_takes_only_frees(pool) &&
          pool->partition.limit.committed > 0;
 }
 
-/* Waits for one part of the idle time, and returns how much memory the program needed in it. */
-static uint64_t watch_may_unlock(pond_pool_t *pool) {
+/* ---- Looks ---- */
+
+void pond_decay_take_recent_peak(pond_pool_t *pool) {
   pond_usage_t *usage = &pool->partition.usage;
-  uint64_t began = pond_time_now(), allocations = usage->allocations;
-  while (is_needed(pool) && pond_cond_wait_until(&pool->decay.changed, &pool->lock.mutex,
-                                                 began + pool->decay.idle_time / LOOKS)) {
-  }
-  uint64_t peak = usage->recent_peak;
+  pool->decay.peak = pond_max(pool->decay.peak, usage->recent_peak);
   usage->recent_peak = usage->live_bytes;
-  /* A loop needs some room beyond its peak, for the gaps between its blocks. */
-  bool is_active = usage->allocations != allocations || pond_caches_are_on(&pool->caches);
-  return is_active ? peak + peak / 8 + 16 * POND_MIB : peak;
 }
 
-/* The thread counts as one of the pool's calls. */
+static uint64_t next_look(const pond_decay_t *decay) {
+  return decay->looked_at + decay->idle_time / LOOKS;
+}
+
+static void begin_looking(pond_pool_t *pool) {
+  pond_decay_t *decay = &pool->decay;
+  decay->looked_at = pond_time_now();
+  decay->peak = 0;
+  for (size_t i = 0; i < LOOKS - 1; i++) decay->needs[i] = pool->partition.limit.committed;
+}
+
+/* Notes how much memory the program has needed since the last look. */
+static void note_need(pond_pool_t *pool) {
+  pond_decay_t *decay = &pool->decay;
+  uint64_t allocations = pool->partition.usage.allocations;
+  pond_decay_take_recent_peak(pool);
+  memmove(&decay->needs[1], &decay->needs[0], (LOOKS - 2) * sizeof *decay->needs);
+  /* A loop needs some room beyond its peak, for the gaps between its blocks. */
+  bool is_active = allocations != decay->allocations || pond_caches_are_on(&pool->caches);
+  decay->needs[0] = is_active ? decay->peak + decay->peak / 8 + 16 * POND_MIB : decay->peak;
+  decay->allocations = allocations;
+  decay->peak = 0;
+}
+
+/* Stands for `count` looks, of which all but the first find that nothing has happened. */
+static void look_may_unlock(pond_pool_t *pool, uint64_t count) {
+  pond_decay_t *decay = &pool->decay;
+  for (uint64_t i = 0; i < pond_min(count, LOOKS); i++) note_need(pool);
+  decay->looked_at = pond_time_now();
+  uint64_t goal = 0;
+  for (size_t i = 0; i < LOOKS - 1; i++) goal = pond_max(goal, decay->needs[i]);
+  pond_shrink_may_unlock(&pool->supply, &pool->partition, goal);
+}
+
+/* ---- The thread, and doing without it ---- */
+
+/* It counts as one of the pool's calls. */
 static void *run(void *arg) {
   pond_pool_t *pool = arg;
-  pond_partition_t *partition = &pool->partition;
-  uint64_t needs[LOOKS - 1];
+  pond_decay_t *decay = &pool->decay;
+  pid_t id = pond_thread_id();
   pond_lock(&pool->lock.mutex);
-  for (size_t i = 0; i < LOOKS - 1; i++) needs[i] = partition->limit.committed;
-  for (size_t look = 0; is_needed(pool); look++) {
-    needs[look % (LOOKS - 1)] = watch_may_unlock(pool);
-    uint64_t goal = 0;
-    for (size_t i = 0; i < LOOKS - 1; i++) goal = pond_max(goal, needs[i]);
-    if (is_needed(pool) && partition->limit.committed > goal)
-      pond_shrink_may_unlock(&pool->supply, partition, goal);
+  while (is_needed(pool)) {
+    if (!pond_cond_wait_until(&decay->changed, &pool->lock.mutex, next_look(decay)))
+      look_may_unlock(pool, 1);
   }
-  pool->decay.is_running = false;
+  decay->state = POND_DECAY_STOPPED;
+  decay->thread_id = id;
+  pond_cond_wake(&decay->changed);
   pond_pool_leave(pool);
   return NULL;
 }
 
-/* If no thread can be started, the next growth tries again. */
-void pond_decay_start_may_unlock(pond_pool_t *pool) {
-  POND_ASSERT(pool->calls > 0);
-  pool->slow &= ~(unsigned)POND_SLOW_RESTART_DECAY;
-  if (pool->decay.is_running || !is_needed(pool)) return;
-  pool->decay.is_running = true;
+static void start_may_unlock(pond_pool_t *pool) {
+  pool->decay.state = POND_DECAY_ON_THREAD;
   pool->calls++;
   pond_unlock(&pool->lock.mutex);
-  pond_status_t status = pond_thread_start(run, pool);
+  bool has_started = pond_thread_start_optional(run, pool);
   pond_lock(&pool->lock.mutex);
-  if (status == POND_OK) return;
-  pool->decay.is_running = false;
+  if (has_started) return;
   pool->calls--;
+  pool->decay.state = POND_DECAY_IN_CALLS;
+  pond_cond_wake(&pool->decay.changed);
+}
+
+/* A call that makes a look also tries for a thread again. */
+void pond_decay_tend_may_unlock(pond_pool_t *pool) {
+  POND_ASSERT(pool->calls > 0);
+  pond_decay_t *decay = &pool->decay;
+  if (decay->state == POND_DECAY_ON_THREAD) return;
+  if (!is_needed(pool)) {
+    decay->state = POND_DECAY_STOPPED;
+  } else if (decay->state == POND_DECAY_STOPPED) {
+    begin_looking(pool);
+    start_may_unlock(pool);
+  } else {
+    uint64_t due = (pond_time_now() - decay->looked_at) / (decay->idle_time / LOOKS);
+    if (due) look_may_unlock(pool, due);
+    if (due && decay->state == POND_DECAY_IN_CALLS) start_may_unlock(pool);
+  }
+  if (decay->state == POND_DECAY_IN_CALLS) pool->review.due_at = 0;
+}
+
+/* ---- Forks ---- */
+
+static void start_again_at_a_free(pond_pool_t *pool) {
+  pond_decay_take_recent_peak(pool);
+  pool->review.due_at = pond_min(pool->review.step, FALL_TO_RESTART);
+}
+
+/* An idle page is worth little after a fork: the first write to it would fault, and copy it. Pages
+ * that queued work still uses cannot go yet, so for those the thread stays. */
+void pond_decay_stop_may_unlock(pond_pool_t *pool) {
+  pond_decay_t *decay = &pool->decay;
+  if (!decay->idle_time) return;
+  decay->stoppers++;
+  pond_cond_wake(&decay->changed);
+  while (decay->state == POND_DECAY_ON_THREAD) pond_cond_wait(&decay->changed, &pool->lock.mutex);
+  pid_t id = decay->thread_id;
+  pond_unlock(&pool->lock.mutex);
+  if (id) pond_thread_wait_until_gone(id);
+  pond_lock(&pool->lock.mutex);
+  decay->thread_id = 0;
+  decay->stoppers--;
+
+  pond_caches_drain(&pool->caches);
+  start_again_at_a_free(pool);
+  pond_shrink_may_unlock(&pool->supply, &pool->partition, 0);
+  if (pond_order_awaits_any(&pool->order)) pond_decay_tend_may_unlock(pool);
 }
 
 void pond_decay_after_fork_child(pond_pool_t *pool) {
-  if (!pool->decay.is_running) return;
-  pool->decay.is_running = false;
+  pond_decay_t *decay = &pool->decay;
+  decay->stoppers = 0;
+  decay->thread_id = 0;
+  if (decay->state != POND_DECAY_ON_THREAD) return;
+  decay->state = POND_DECAY_STOPPED;
   pool->calls--;
-  pool->slow |= POND_SLOW_RESTART_DECAY;
+  start_again_at_a_free(pool);
 }
 
 pond_status_t pond_pool_set_idle_time(pond_pool_t *pool, uint64_t milliseconds) {
@@ -79,7 +159,7 @@ pond_status_t pond_pool_set_idle_time(pond_pool_t *pool, uint64_t milliseconds) 
   pond_pool_enter(pool);
   pool->decay.idle_time = pond_min(milliseconds, UINT64_C(1) << 40) * 1000000;
   pond_cond_wake(&pool->decay.changed);
-  pond_decay_start_may_unlock(pool);
+  pond_decay_tend_may_unlock(pool);
   pond_pool_leave(pool);
   return POND_OK;
 }

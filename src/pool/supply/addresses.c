@@ -1,16 +1,156 @@
+/* A block cannot span segments, so an arena does best with a single one. On a GPU that is as large
+ * as it may ever need to be. The host's holds few more addresses than it uses, since a limit on
+ * them may be set at any time: it is extended as the pool grows, and its holes can go back. */
 #include "pool/supply/addresses.h"
 
 #include "base/status.h"
+#include "base/vm.h"
 #include "source/pages.h"
 
-enum { MODEST_SIZE = 64 << 20 };
+enum { HOST_STEP = 8 << 20, MODEST_SIZE = 64 << 20 };
 
-/* A block cannot span segments, so each should be far larger than the pool's blocks. But a process
- * may have hundreds of pools, and a sanitizer leaves it only a few TiB of addresses. */
-static uint64_t usual_size(const pond_arena_t *arena) {
+static bool is_limited(void) { return pond_vm_address_limit() != UINT64_MAX; }
+
+/* ---- Giving back ---- */
+
+/* Makes sure that a segment starts with `range`. */
+static bool split_before(pond_partition_t *partition, pond_range_t *range) {
+  if (range->state == POND_RANGE_NONE || range->prev->state == POND_RANGE_NONE) return true;
+  pond_index_t *index = partition->index;
+  pond_segment_t *segment = pond_segment_find(&index->segments, range->address);
+  const pond_range_t whole = *segment->ends;
+  if (!pond_segments_prepare_split(&index->segments, &index->records) ||
+      !pond_source_split(partition->source, whole.address, whole.size, range->address)) {
+    return false;
+  }
+  pond_segment_split(&index->segments, &index->records, segment, range);
+  return true;
+}
+
+/* Unlists the holes that fill a reservation. Others it first splits off, the largest first, until
+ * at most `keep` bytes of holes are left. Returns them as a list. */
+static pond_range_t *take_holes(const pond_supply_t *supply, pond_partition_t *partition,
+                                uint64_t keep) {
+  const pond_segments_t *segments = &partition->index->segments;
+  pond_range_t *taken = NULL;
+  for (unsigned size_class = POND_SIZE_CLASSES; size_class-- > 0;) {
+    const pond_bins_t *holes = partition->paged[size_class].holes;
+    for (pond_range_t *hole = pond_bins_next_largest(holes, NULL), *next; hole; hole = next) {
+      next = pond_bins_next_largest(holes, hole);
+      if (supply->extending && supply->extending == pond_segment_find(segments, hole->address))
+        continue;
+      if (pond_partition_hole_bytes(partition) > keep && split_before(partition, hole))
+        split_before(partition, hole->next);
+      if (!pond_range_fills_segment(hole)) continue;
+      pond_segment_t *segment = pond_segment_find(segments, hole->address);
+      pond_partition_unlist_segment(partition, segment);
+      hole->segment = segment;
+      hole->link = taken;
+      taken = hole;
+    }
+  }
+  return taken;
+}
+
+/* Holes are worth keeping, as they join the idle memory around them, unless addresses are short. */
+static uint64_t holes_to_keep(const pond_partition_t *partition) {
+  if (!pond_source_is_elastic(partition->source)) return UINT64_MAX;
+  return is_limited() ? 0 : 2 * partition->limit.committed + MODEST_SIZE;
+}
+
+static void release_holes_may_unlock(pond_supply_t *supply, pond_partition_t *partition) {
+  pond_range_t *taken = take_holes(supply, partition, holes_to_keep(partition));
+  if (!taken) return;
+  pond_unlock_as_busy(supply->lock);
+  for (const pond_range_t *hole = taken; hole; hole = hole->link)
+    pond_source_unreserve(partition->source, hole->address, hole->size);
+  pond_relock_after_busy(supply->lock);
+  for (pond_range_t *next; taken; taken = next) {
+    next = taken->link;
+    pond_partition_destroy_segment(partition, taken->segment);
+  }
+}
+
+void pond_addresses_trim_may_unlock(pond_supply_t *supply, pond_partition_t *partition) {
+  pond_index_t *index = supply->index;
+  release_holes_may_unlock(supply, partition);
+  if (index->segments.existing > 0 || supply->lock->busy_threads) return;
+  pond_segments_clear(&index->segments);
+  pond_records_clear(&index->records);
+  pond_order_destroy_bins(supply->order);
+}
+
+/* ---- Reserving ---- */
+
+bool pond_addresses_await_may_unlock(pond_supply_t *supply) {
+  if (!supply->is_reserving) return false;
+  while (supply->is_reserving) pond_cond_wait(&supply->lock->changed, &supply->lock->mutex);
+  return true;
+}
+
+/* The most that one of an arena's segments is likely to need. A process may have hundreds of pools,
+ * and a sanitizer leaves it only a few TiB of addresses. */
+static uint64_t ample_size(const pond_arena_t *arena) {
   uint64_t most = (arena->size_class == POND_SMALL ? 4 : 128) * POND_GIB;
   uint64_t ceiling = pond_limit_ceiling(&arena->partition->limit);
   return pond_max(MODEST_SIZE, 4 * pond_min(ceiling, most / 4));
+}
+
+static uint64_t usual_size(const pond_arena_t *arena) {
+  const pond_partition_t *partition = arena->partition;
+  uint64_t committed = partition->limit.committed;
+  if (pond_source_is_elastic(partition->source))
+    return pond_max(HOST_STEP,
+                    is_limited() ? pond_min(committed / 64, MODEST_SIZE) : committed / 8);
+  if (partition->source->device->traits.has_no_memory) return ample_size(arena);
+  uint64_t share = pond_max(pond_vm_address_limit() / 64, committed / 4);
+  return pond_min(ample_size(arena), pond_max(share, MODEST_SIZE));
+}
+
+/* Makes a segment end with `size` bytes of hole, or at least adds a page to it. */
+static bool extend_may_unlock(pond_supply_t *supply, pond_segment_t *segment, uint64_t size) {
+  pond_partition_t *partition = segment->arena->partition;
+  pond_records_t *records = &supply->index->records;
+  const pond_range_t whole = *segment->ends, *last = whole.prev;
+  if (last->state == POND_RANGE_IDLE && !pond_range_is_resident(last))
+    size = pond_excess(size, last->size);
+  uint64_t least = pond_round_up(pond_max(size, 1), segment->page_size);
+  uint64_t more = pond_max(least, pond_round_up(usual_size(segment->arena), segment->page_size));
+  if (more > pond_segment_room(segment) || !pond_records_reserve(records, 1)) return false;
+  pond_range_t *spare = pond_record_take(records);
+
+  supply->extending = segment;
+  pond_unlock_as_busy(supply->lock);
+  bool has_grown = pond_source_extend(partition->source, whole.address, whole.size, more);
+  if (!has_grown && more > least) {
+    more = least;
+    has_grown = pond_source_extend(partition->source, whole.address, whole.size, more);
+  }
+  pond_relock_after_busy(supply->lock);
+  supply->extending = NULL;
+
+  pond_record_drop(records, spare);
+  if (!has_grown) return false;
+  partition->reserved_bytes += more;
+  pond_idle_put(supply->order, pond_segment_extend(records, segment, more));
+  return true;
+}
+
+bool pond_addresses_extend_may_unlock(pond_supply_t *supply, const pond_range_t *block,
+                                      uint64_t size) {
+  pond_addresses_await_may_unlock(supply);
+  pond_segment_t *segment = pond_segment_find(&supply->index->segments, block->address);
+  if (!segment->pages || !pond_source_is_elastic(segment->arena->partition->source)) return false;
+  uint64_t end = pond_range_end(block);
+  for (const pond_range_t *range = block->next; range != segment->ends; range = range->next) {
+    if (range->state != POND_RANGE_IDLE) return false;
+    if (pond_range_is_resident(range)) end = pond_range_end(range);
+  }
+  if (pond_range_end(block) + size <= pond_range_end(segment->ends)) return false;
+  supply->is_reserving = true;
+  bool has_grown = extend_may_unlock(supply, segment, pond_range_end(block) + size - end);
+  supply->is_reserving = false;
+  return has_grown;
 }
 
 /* Reserves `*size` bytes or more. A process that refuses the usual size is short of addresses, so
@@ -22,7 +162,6 @@ static pond_status_t reserve_may_unlock(pond_supply_t *supply, const pond_arena_
   uint64_t modest = pond_min(usual / 2, pond_max(MODEST_SIZE, partition->limit.committed / 4));
   const uint64_t wishes[] = {usual, modest, least};
   pond_status_t status = POND_OUT_OF_MEMORY;
-  supply->is_reserving = true;
   pond_unlock_as_busy(supply->lock);
   for (size_t i = 0; i < sizeof wishes / sizeof *wishes; i++) {
     *size = pond_max(least, pond_round_up(wishes[i], arena->page_size));
@@ -30,64 +169,54 @@ static pond_status_t reserve_may_unlock(pond_supply_t *supply, const pond_arena_
     if (status != POND_OUT_OF_MEMORY || *size == least) break;
   }
   pond_relock_after_busy(supply->lock);
-  supply->is_reserving = false;
   return status;
 }
 
-static void unreserve_may_unlock(pond_supply_t *supply, pond_source_t *source, uint64_t address,
-                                 uint64_t size) {
+static pond_status_t add_segment_may_unlock(pond_supply_t *supply, pond_arena_t *arena,
+                                            uint64_t size, bool is_for_one_block) {
+  pond_partition_t *partition = arena->partition;
+  uint64_t address;
+  POND_TRY(reserve_may_unlock(supply, arena, &size, &address));
+  uint64_t reach = size;
+  if (pond_source_is_elastic(partition->source))
+    reach = pond_max(size, pond_min(ample_size(arena), pond_vm_address_limit()));
+  pond_segment_t *segment = pond_partition_create_segment(partition, arena, size, reach);
+  if (segment) {
+    pond_partition_list_segment(partition, segment, address);
+    if (!is_for_one_block) arena->grows_toward = address + reach;
+    return POND_OK;
+  }
   pond_unlock_as_busy(supply->lock);
-  pond_source_unreserve(source, address, size);
+  pond_source_unreserve(partition->source, address, size);
   pond_relock_after_busy(supply->lock);
+  return POND_OUT_OF_MEMORY;
 }
 
-bool pond_addresses_await_may_unlock(pond_supply_t *supply) {
-  if (!supply->is_reserving) return false;
-  while (supply->is_reserving) pond_cond_wait(&supply->lock->changed, &supply->lock->mutex);
-  return true;
+/* A block that takes a good part of a limit gets a segment to itself, so that it can grow where it
+ * lies. There may be no room for it to move. */
+static pond_status_t add_hole_may_unlock(pond_supply_t *supply, pond_arena_t *arena,
+                                         uint64_t size) {
+  if (!pond_source_is_elastic(arena->partition->source))
+    return add_segment_may_unlock(supply, arena, size, false);
+  release_holes_may_unlock(supply, arena->partition); /* they have proved too small */
+  if (size >= pond_vm_address_limit() / 16)
+    return add_segment_may_unlock(supply, arena, size, true);
+  pond_segment_t *last = pond_segment_before(&supply->index->segments, arena->grows_toward);
+  if (last && last->arena == arena && last->base + last->reach == arena->grows_toward &&
+      extend_may_unlock(supply, last, size)) {
+    return POND_OK;
+  }
+  return add_segment_may_unlock(supply, arena, size, false);
 }
 
 pond_status_t pond_addresses_reserve_may_unlock(pond_supply_t *supply, pond_arena_t *arena,
                                                 uint64_t size) {
   POND_ASSERT(!supply->is_reserving);
-  uint64_t address;
-  size = pond_round_up(size, arena->page_size);
-  POND_TRY(reserve_may_unlock(supply, arena, &size, &address));
-  pond_segment_t *segment = pond_partition_create_segment(arena->partition, arena, size);
-  if (!segment) {
-    unreserve_may_unlock(supply, arena->partition->source, address, size);
-    return POND_OUT_OF_MEMORY;
-  }
-  pond_partition_list_segment(arena->partition, segment, address);
-  return POND_OK;
-}
-
-static pond_segment_t *find_empty(const pond_partition_t *partition) {
-  const pond_segments_t *segments = &partition->index->segments;
-  for (size_t i = segments->count; i-- > 0;) {
-    const pond_range_t *first = segments->at[i]->ends->next;
-    if (segments->at[i]->arena->partition == partition && pond_range_fills_segment(first) &&
-        first->state == POND_RANGE_IDLE && !pond_range_is_resident(first)) {
-      return segments->at[i];
-    }
-  }
-  return NULL;
-}
-
-void pond_addresses_trim_may_unlock(pond_supply_t *supply, pond_partition_t *partition) {
-  pond_index_t *index = supply->index;
-  while (index->segments.count > partition->region_count) {
-    pond_segment_t *segment = find_empty(partition);
-    if (!segment) break;
-    uint64_t address = segment->ends->address, size = segment->ends->size;
-    pond_partition_unlist_segment(partition, segment);
-    pond_partition_destroy_segment(partition, segment);
-    unreserve_may_unlock(supply, partition->source, address, size);
-  }
-  if (index->segments.existing > 0) return;
-  pond_segments_clear(&index->segments);
-  pond_records_clear(&index->records);
-  pond_order_destroy_bins(supply->order);
+  supply->is_reserving = true;
+  pond_status_t status = add_hole_may_unlock(supply, arena, pond_round_up(size, arena->page_size));
+  supply->is_reserving = false;
+  pond_cond_wake(&supply->lock->changed);
+  return status;
 }
 
 void pond_addresses_clear(pond_segments_t *segments) {

@@ -4,17 +4,22 @@
 
 #include "pool/supply/supply.h"
 
-/* Reservations are huge, so threads make them one at a time. This waits for the one that is being
+/* Threads make reservations one at a time. This waits for the one that is being
  * made, which may be all that the caller needs too, and says whether there was one. */
 bool pond_addresses_await_may_unlock(pond_supply_t *supply);
 
-/* Adds a reservation that is one hole of at least `size` bytes. */
+/* Makes a hole of at least `size` bytes, in a new reservation or at the end of an old one. Another
+ * thread may take part of the latter meanwhile. */
 pond_status_t pond_addresses_reserve_may_unlock(pond_supply_t *supply, pond_arena_t *arena,
                                                 uint64_t size);
 
-/* Gives back the reservations that are nothing but a hole, and with the last segment the records
- * and the bins.
- */
+/* Extends a block's reservation, if only its end keeps the block from growing by `size` bytes. Says
+ * whether it has. */
+bool pond_addresses_extend_may_unlock(pond_supply_t *supply, const pond_range_t *block,
+                                      uint64_t size);
+
+/* Gives back the reservations that are nothing but a hole, and on the host other holes that are
+ * not worth keeping. With the last segment go the records and the bins. */
 void pond_addresses_trim_may_unlock(pond_supply_t *supply, pond_partition_t *partition);
 
 /* Gives back every reservation, whatever is in it, and forgets every region. Call it unlocked. */

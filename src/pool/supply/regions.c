@@ -85,7 +85,7 @@ pond_status_t pond_regions_grow_may_unlock(pond_supply_t *supply, pond_request_t
     return POND_OK;
   }
 
-  pond_segment_t *segment = pond_partition_create_segment(partition, arena, size);
+  pond_segment_t *segment = pond_partition_create_segment(partition, arena, size, size);
   if (!segment) return POND_OUT_OF_MEMORY;
   pond_status_t status = obtain_may_unlock(supply, segment);
   if (status == POND_OK) return pond_request_take(request, segment->ends->next);

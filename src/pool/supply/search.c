@@ -54,15 +54,15 @@ pond_status_t pond_search_idle(pond_request_t *request) {
 /* Chooses a placement, in new addresses if there is none in the old. */
 static pond_status_t place(pond_supply_t *supply, pond_request_t *request, pond_arena_t *arena,
                            pond_placement_t *out_placement) {
-  do {
+  uint64_t slack = pond_excess(request->alignment, arena->page_size);
+  for (;;) {
     *out_placement = pond_placement_choose(request, arena);
     if (out_placement->first || request->no_addresses) return POND_OK;
-  } while (pond_addresses_await_may_unlock(supply));
-  uint64_t slack = pond_excess(request->alignment, arena->page_size);
-  pond_status_t status = pond_addresses_reserve_may_unlock(supply, arena, request->size + slack);
-  request->no_addresses = status == POND_OUT_OF_MEMORY;
-  if (status == POND_OK) *out_placement = pond_placement_choose(request, arena);
-  return request->no_addresses ? POND_OK : status;
+    if (pond_addresses_await_may_unlock(supply)) continue;
+    pond_status_t status = pond_addresses_reserve_may_unlock(supply, arena, request->size + slack);
+    if (status != POND_OK && status != POND_OUT_OF_MEMORY) return status;
+    request->no_addresses = status == POND_OUT_OF_MEMORY;
+  }
 }
 
 static pond_status_t build_in(pond_supply_t *supply, pond_request_t *request, unsigned size_class) {

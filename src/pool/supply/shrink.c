@@ -66,7 +66,7 @@ pond_status_t pond_shrink_may_unlock(pond_supply_t *supply, pond_partition_t *pa
   if (!pond_source_try_begin_unmap(partition->source)) return polled;
   pond_status_t status = release_regions_may_unlock(supply, partition, goal);
   if (status == POND_OK) status = release_pages_may_unlock(supply, partition, goal);
-  if (supply->lock->busy_threads == 0) pond_addresses_trim_may_unlock(supply, partition);
+  pond_addresses_trim_may_unlock(supply, partition);
   pond_source_end_unmap(partition->source);
   return status == POND_OK ? polled : status;
 }

@@ -34,8 +34,9 @@ typedef struct {
   bool has_unmappable;    /* one was added whose work had ended already */
   uint64_t advances_seen; /* the order's count when they were last looked at */
 
-  bool is_reserving;   /* a thread is asking for addresses */
-  uint64_t refused_at; /* committed bytes beyond which the device last had no room */
+  bool is_reserving;               /* a thread is asking for addresses */
+  const pond_segment_t *extending; /* the segment that it asks them for, which must stay as it is */
+  uint64_t refused_at;             /* committed bytes beyond which the device last had no room */
 
   uint64_t returns; /* how many of the device's `returns` were this pool's */
   uint64_t moved_bytes, stream_waits, thread_waits;

@@ -21,25 +21,46 @@ static pond_status_t refused(const char *action, uint64_t size) {
                    pond_errno_text(error));
 }
 
-static pond_status_t host_reserve(pond_device_t *device, uint64_t size, uint64_t alignment,
-                                  uint64_t *out_address) {
-  (void)device;
+/* Makes addresses that have just been reserved known as a pool's, or else gives them back. */
+static bool adopt(uint64_t address, uint64_t size) {
+  if (pond_address_map_add(address, size)) return true;
+  refused("give the map of addresses room for", size);
+  pond_vm_unreserve((void *)address, size);
+  return false;
+}
+
+static pond_status_t reserve(uint64_t size, uint64_t alignment, bool may_grow,
+                             uint64_t *out_address) {
   POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   /* The kernel can give huge pages only to the aligned parts of a range. */
   size_t huge = pond_vm_huge_page_size();
-  *out_address = size >= huge && huge > alignment ? (uintptr_t)pond_vm_reserve(size, huge) : 0;
-  if (!*out_address) *out_address = (uintptr_t)pond_vm_reserve(size, alignment);
-  if (!*out_address) {
+  void *address = may_grow ? pond_vm_reserve_apart(size, pond_max(huge, alignment)) : NULL;
+  if (!address && size >= huge && huge > alignment) address = pond_vm_reserve(size, huge);
+  if (!address) address = pond_vm_reserve(size, alignment);
+  if (!address) {
     refused("reserve addresses for", size);
     return POND_OUT_OF_MEMORY; /* whatever the code: Valgrind's is EINVAL */
   }
-  if (!pond_address_map_add(*out_address, size)) {
-    refused("give the map of addresses room for", size);
-    pond_vm_unreserve((void *)*out_address, size);
-    return POND_OUT_OF_MEMORY;
-  }
+  *out_address = (uintptr_t)address;
+  if (!adopt(*out_address, size)) return POND_OUT_OF_MEMORY;
   pond_memory_add_roots(*out_address, size);
   return POND_OK;
+}
+
+static pond_status_t host_reserve(pond_device_t *device, uint64_t size, uint64_t alignment,
+                                  uint64_t *out_address) {
+  (void)device;
+  return reserve(size, alignment, true, out_address);
+}
+
+static bool host_extend(pond_device_t *device, uint64_t address, uint64_t size, uint64_t more) {
+  (void)device;
+  POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
+  if (!pond_vm_reserve_at((void *)(address + size), more) || !adopt(address + size, more))
+    return false;
+  pond_memory_add_roots(address, size + more);
+  pond_memory_remove_roots(address, size);
+  return true;
 }
 
 static void host_unreserve(pond_device_t *device, uint64_t address, uint64_t size) {
@@ -48,6 +69,15 @@ static void host_unreserve(pond_device_t *device, uint64_t address, uint64_t siz
   pond_memory_remove_roots(address, size);
   pond_address_map_remove(address, size); /* first, since anyone may map the addresses next */
   pond_vm_unreserve((void *)address, size);
+}
+
+static bool host_split(pond_device_t *device, uint64_t address, uint64_t size, uint64_t at) {
+  (void)device;
+  if (!pond_address_map_split(at)) return false;
+  pond_memory_add_roots(address, at - address);
+  pond_memory_add_roots(at, address + size - at);
+  pond_memory_remove_roots(address, size);
+  return true;
 }
 
 bool pond_host_owns(const void *address) { return pond_address_map_contains((uintptr_t)address); }
@@ -96,13 +126,15 @@ static pond_status_t host_unmap(pond_device_t *device, uint64_t address, uint64_
   POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   pond_memory_unpoison(address, size); /* or the next to map these addresses would inherit that */
   if (pond_vm_is_crowded() && pond_vm_discard((void *)address, size)) return POND_OK;
-  return pond_vm_decommit((void *)address, size) ? POND_OK : refused("take back", size);
+  /* A process that is over its limit on addresses is refused even a mapping that replaces one. */
+  bool is_gone = pond_vm_decommit((void *)address, size) || pond_vm_discard((void *)address, size);
+  return is_gone ? POND_OK : refused("take back", size);
 }
 
 static pond_status_t host_region_alloc(pond_device_t *device, pond_memory_kind_t kind,
                                        uint64_t size, uint64_t *out_address) {
   uint64_t alignment = size < POND_VM_HUGE_PAGE ? pond_vm_page_size() : POND_VM_HUGE_PAGE;
-  POND_TRY(host_reserve(device, size, alignment, out_address));
+  POND_TRY(reserve(size, alignment, false, out_address));
   pond_status_t status = host_grant(device, *out_address, size);
   if (status == POND_OK && kind == POND_MEMORY_PINNED && !pond_vm_pin((void *)*out_address, size)) {
     status = POND_FAIL(POND_OUT_OF_MEMORY, "The kernel refused to lock %s in RAM; see `ulimit -l`.",
@@ -131,6 +163,8 @@ static const pond_device_ops_t host_ops = {
     .region_free = host_region_free,
     .reserve = host_reserve,
     .unreserve = host_unreserve,
+    .extend = host_extend,
+    .split = host_split,
     .page_create = host_page_create,
     .page_destroy = host_page_destroy,
     .map = host_map,

@@ -1,0 +1,71 @@
+#include "pool/policy/review.h"
+
+#include "base/vm.h"
+#include "pool/order/poll.h"
+#include "pool/policy/decay.h"
+#include "pool/supply/shrink.h"
+
+enum {
+  LARGE_BLOCK = 32 << 20, /* glibc unmaps every block of this size at its free */
+  /* A page for small blocks and one for others, or a loop of either would fault one in each lap. */
+  LEAST_KEPT = 4 << 20,
+};
+
+/* The spare addresses that a pool may keep under a limit. glibc keeps up to two large blocks'. */
+static uint64_t allowance(uint64_t limit) {
+  if (limit == UINT64_MAX) return UINT64_MAX;
+  return pond_min(limit / 32, pond_max(limit / 128, 2 * (uint64_t)LARGE_BLOCK));
+}
+
+/* The idle memory that could go back. What shares a page with a live block cannot. */
+static uint64_t idle_bytes(const pond_partition_t *partition) {
+  if (partition->region_count) return partition->limit.committed - partition->usage.live_bytes;
+  uint64_t bytes = 0;
+  for (unsigned size_class = 0; size_class < POND_SIZE_CLASSES; size_class++) {
+    const pond_arena_t *arena = &partition->paged[size_class];
+    const pond_bins_t *bins = pond_nobody(partition->order)->bins[arena->number];
+    for (const pond_range_t *range = NULL; (range = pond_bins_next_movable(bins, range));)
+      bytes += pond_whole_pages(range->address, pond_range_end(range), arena->page_size);
+  }
+  return bytes;
+}
+
+static void give_back_may_unlock(pond_pool_t *pool) {
+  pond_partition_t *partition = &pool->partition;
+  uint64_t fall = pond_pool_fall(pool), limit = pond_vm_address_limit();
+  uint64_t keep = pond_max(pond_min(allowance(limit), pool->review.trim_threshold), LEAST_KEPT);
+  pond_decay_take_recent_peak(pool);
+  pool->review.step = pond_min(keep / 16, LARGE_BLOCK);
+  if (keep == UINT64_MAX) return;
+
+  pond_order_poll_may_unlock(&pool->order, NULL);
+  uint64_t idle = idle_bytes(partition), excess = pond_excess(idle, keep);
+  if (limit != UINT64_MAX && fall >= LARGE_BLOCK) excess = pond_max(excess, fall);
+  if (excess || idle + pond_partition_hole_bytes(partition) > allowance(limit)) {
+    pond_shrink_may_unlock(&pool->supply, partition,
+                           pond_excess(partition->limit.committed, excess));
+  }
+}
+
+/* A visitor's call leaves it to the one that the visitor was called from. */
+static void review_may_unlock(pond_pool_t *pool) {
+  if (pond_thread()->busy_pools) return;
+  if (pond_pool_fall(pool) >= pool->review.step) give_back_may_unlock(pool);
+  pool->review.due_at = pool->review.step;
+  pond_decay_tend_may_unlock(pool);
+}
+
+void pond_review_init(pond_pool_t *pool) {
+  bool is_hosts = pool->device->traits.platform == POND_PLATFORM_HOST;
+  pool->review = (pond_review_t){.due_at = is_hosts ? 0 : UINT64_MAX,
+                                 .trim_threshold = UINT64_MAX,
+                                 .run_may_unlock = review_may_unlock};
+}
+
+void pond_pool_set_trim_threshold(pond_pool_t *pool, uint64_t bytes) {
+  POND_ASSERT(pool->device->traits.platform == POND_PLATFORM_HOST);
+  pond_pool_enter(pool);
+  pool->review.trim_threshold = bytes;
+  pool->review.due_at = pool->review.step = 0;
+  pond_pool_leave(pool);
+}
