@@ -20,6 +20,9 @@ typedef struct {
 
 static pond_pool_t *pool;
 static pond_alloc_options_t plain = {.struct_size = sizeof plain}, zeroed;
+/* Whether NumPy's own handler would ask for huge pages for such an array, from this size on. */
+enum { LEAST_ADVISED = 4 << 20 };
+static int advises_plain, advises_zeroed;
 static PyObject *capsule, *on_new_handler;
 static PyObject *(*their_set_handler)(PyObject *);
 
@@ -36,6 +39,12 @@ static void drop_kept(void) {
 }
 
 static void *take(size_t size, const pond_alloc_options_t *options) {
+  pond_alloc_options_t advised;
+  if (size >= LEAST_ADVISED && (options == &plain ? advises_plain : advises_zeroed)) {
+    advised = *options;
+    advised.flags |= POND_ALLOC_HUGE_PAGES;
+    options = &advised;
+  }
   void *ptr;
   pond_pool_alloc_with(pool, size ? size : 1, NULL, options, &ptr);
   return ptr;
@@ -89,12 +98,14 @@ static PyObject *set_handler(PyObject *wanted) {
   return old;
 }
 
-/* Takes NumPy's table of C functions, and a function to call when an extension sets a handler. Sets
- * our handler in this context. */
+/* Takes NumPy's table of C functions, a function to call when an extension sets a handler, and
+ * whether NumPy asks for huge pages for plain arrays and for zeroed ones. Sets our handler in this
+ * context. */
 static PyObject *prepare(PyObject *module, PyObject *args) {
   (void)module;
   PyObject *table, *callback;
-  if (!PyArg_ParseTuple(args, "OO", &table, &callback)) return NULL;
+  if (!PyArg_ParseTuple(args, "OOpp", &table, &callback, &advises_plain, &advises_zeroed))
+    return NULL;
   if (capsule) return their_set_handler(capsule);
   void **functions = PyCapsule_GetPointer(table, NULL);
   if (!functions) return NULL;
@@ -103,8 +114,9 @@ static PyObject *prepare(PyObject *module, PyObject *args) {
       pond_tag_create_library("numpy", &plain.library)) {
     return PyErr_Format(PyExc_MemoryError, "%s", pond_last_error());
   }
+  if (!advises_plain) plain.flags = POND_ALLOC_SMALL_PAGES;
   zeroed = plain;
-  zeroed.flags = POND_ALLOC_ZEROED;
+  zeroed.flags |= POND_ALLOC_ZEROED;
   capsule = PyCapsule_New(&handler, "mem_handler", NULL);
   if (!capsule) return NULL;
   on_new_handler = Py_NewRef(callback);

@@ -2,10 +2,10 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
 add_library(millpond_objects OBJECT
-  base/abi.c base/address_map.c base/assert.c base/bytes.c base/clock.c base/fork.c
+  base/abi.c base/address_map.c base/advice.c base/assert.c base/bytes.c base/clock.c base/fork.c
   base/fork_lock.c base/heap.c base/interrupt.c base/lock.c base/map.c base/plugin.c base/poison.c
   base/slab.c base/status.c base/tag.c base/text.c base/thread.c base/thread_state.c base/vm.c
-  source/lender.c source/pages.c source/region.c source/source.c source/zero.c
+  source/lender.c source/pages.c source/region.c source/source.c source/touch.c source/zero.c
   buffer/buffer.c buffer/copy.c buffer/create.c buffer/dlpack.c buffer/hold.c buffer/launch.c
   buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
   record/file.c record/gzip.c record/queue.c record/recorder.c record/sink.c record/warning.c
@@ -29,7 +29,8 @@ target_sources(millpond_objects PRIVATE
   pool/core/pool.c pool/core/registry.c
   pool/report/account.c pool/report/debug.c pool/report/observer.c pool/report/validate.c
   pool/report/verdict.c pool/report/verdict_text.c
-  pool/policy/decay.c pool/policy/fallback.c pool/policy/reclaim.c pool/policy/review.c
+  pool/policy/care.c pool/policy/decay.c pool/policy/fallback.c pool/policy/reclaim.c
+  pool/policy/review.c
   pool/access.c pool/alloc.c pool/create.c pool/end.c pool/fork.c pool/free.c pool/graph.c
   pool/limits.c pool/peers.c pool/resize.c pool/serve.c
   pool/hook/alloc.c pool/hook/counters.c pool/hook/extras.c pool/hook/free.c pool/hook/graphs.c

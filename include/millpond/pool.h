@@ -21,8 +21,7 @@ typedef struct pond_pool_t pond_pool_t;
 /* Pool nothing: each block is a region of its own, which goes back to the source by itself as soon
  * as it is freed and the work on it has finished. For a borrowed allocator that pools already. */
 #define POND_POOL_PASS_THROUGH UINT64_C(2)
-/* On the host, do not ask for huge pages. They make first use ten times cheaper, but a block that
- * is touched thinly holds more memory. */
+/* On the host, give no block huge pages, however densely it is used. See docs/host.md. */
 #define POND_POOL_SMALL_PAGES UINT64_C(4)
 /* Look for the program's bugs, as MILLPOND_DEBUG=1 does for every pool: fill freed blocks, check
  * for overruns at each free, and print what is live at the release. See docs/debugging.md. */
@@ -71,11 +70,17 @@ POND_API void pond_pool_release(pond_pool_t *pool);
 POND_API pond_status_t pond_pool_alloc(pond_pool_t *pool, size_t size, pond_stream_t *stream,
                                        void **out_ptr);
 
-/* The block reads as zeros, in stream order. Host pages that are still fresh are left untouched. */
+/* The block reads as zeros, in stream order. Untouched pages of the host stay untouched. */
 #define POND_ALLOC_ZEROED UINT64_C(1)
 /* Fail rather than make the stream or the thread wait for other work. Memory counts as in use until
  * the pool can see that it is not: see docs/streams.md. */
 #define POND_ALLOC_NEVER_WAIT UINT64_C(2)
+/* On the host, ask for huge pages from the start, and not only once use has shown them to be worth
+ * it. They make first use ten times cheaper, but a block that is touched thinly holds more memory.
+ */
+#define POND_ALLOC_HUGE_PAGES UINT64_C(4)
+/* On the host, make no page huge for this block's sake. This overrides the flag above. */
+#define POND_ALLOC_SMALL_PAGES UINT64_C(8)
 
 typedef struct pond_alloc_options_t {
   size_t struct_size;
@@ -107,8 +112,9 @@ POND_API pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_
 
 /* Gives a block of `size` bytes that starts with the contents of the block at `ptr`, and has its
  * tags. That is the same block where it can shrink or grow in place. Otherwise the contents are
- * copied on `stream` to a block of the usual alignment, and the old one is freed on it. A NULL
- * `ptr` allocates, and a size of 0 frees.
+ * copied on `stream` to a block of the usual alignment, and the old one is freed on it. On the
+ * host's default stream, a large block's pages move instead. A NULL `ptr` allocates, and a size of
+ * 0 frees.
  *
  * Errors: those of a free, and when it grows those of an allocation. The old block stays as it was.
  */

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/advice.h"
 #include "base/bytes.h"
 #include "base/poison.h"
 #include "base/slab.h"
@@ -61,7 +62,7 @@ static void *alloc_huge(size_t size) {
     pond_vm_unreserve(memory, size);
     return NULL;
   }
-  pond_vm_prefer_huge_pages(memory, size);
+  pond_advise_huge_pages(memory, size);
   return memory;
 }
 

@@ -16,8 +16,25 @@
 #define MREMAP_DONTUNMAP 4 /* Linux 5.7, but named only from glibc 2.32 */
 #endif
 
+enum { UNBACKED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
+
+/* A profiler such as memray redirects a loaded library's calls of mmap() and munmap(), and takes
+ * whatever is mapped for memory. So mere addresses are mapped behind its back. */
+static __typeof__(mmap) *mmap_when_loaded;
+
+__attribute__((constructor)) static void remember_mmap(void) { mmap_when_loaded = mmap; }
+
+static bool is_profiled(void) { return mmap_when_loaded && mmap_when_loaded != mmap; }
+
+/* Unmapping in earnest would let another thread take the addresses. The kernel refuses this call,
+ * whose address is not a page's, but the profiler has counted it by then. */
+static void hide(void *address, size_t size) {
+  if (is_profiled()) munmap((char *)address - 1, size + 1);
+}
+
 static void *map_inaccessible(void *address, size_t size, int flags) {
-  return mmap(address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
+  return (is_profiled() ? mmap_when_loaded : mmap)(address, size, PROT_NONE, UNBACKED | flags, -1,
+                                                   0);
 }
 
 uint64_t pond_vm_capacity(void) {
@@ -76,7 +93,17 @@ bool pond_vm_commit(void *address, size_t size) {
 /* A fresh mapping, unlike madvise(), also merges the kernel's records of pages that were moved
  * here, and a process may have only so many of those. */
 bool pond_vm_decommit(void *address, size_t size) {
+  hide(address, size);
   return map_inaccessible(address, size, MAP_FIXED) != MAP_FAILED;
+}
+
+bool pond_vm_renew(void *address, size_t size) {
+  hide(address, size);
+  return mmap(address, size, PROT_READ | PROT_WRITE, UNBACKED | MAP_FIXED, -1, 0) != MAP_FAILED;
+}
+
+bool pond_vm_show(void *address, size_t size) {
+  return !is_profiled() || pond_vm_renew(address, size);
 }
 
 bool pond_vm_discard(void *address, size_t size) {
@@ -91,20 +118,29 @@ bool pond_vm_move(void *from, void *to, size_t size) {
   unsigned long flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
   bool moved = syscall(SYS_mremap, from, size, size, flags, to) == (long)to;
   if (moved) pond_vm_discard(from, size);
+  if (moved) hide(from, size);
   atomic_store(&last_move_failed, !moved);
   return moved;
 }
 
 bool pond_vm_last_move_failed(void) { return atomic_load(&last_move_failed); }
 
+void pond_vm_read_setting(const char *path, char *out_text, size_t size) {
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  ssize_t length = file < 0 ? 0 : read(file, out_text, size - 1);
+  if (file >= 0) close(file);
+  out_text[length > 0 ? length : 0] = '\0';
+}
+
 /* Returns 0 if the file cannot be read. */
 static uint64_t read_number(const char *path) {
-  char text[32] = "";
-  int file = open(path, O_RDONLY | O_CLOEXEC);
-  if (file < 0) return 0;
-  bool got = read(file, text, sizeof text - 1) > 0;
-  close(file);
-  return got ? strtoull(text, NULL, 10) : 0;
+  char text[32];
+  pond_vm_read_setting(path, text, sizeof text);
+  return strtoull(text, NULL, 10);
+}
+
+uint64_t pond_vm_largest_mapping(void) {
+  return read_number("/proc/sys/vm/overcommit_memory") == 1 ? UINT64_MAX : pond_vm_capacity();
 }
 
 /* Returns 0 if the file cannot be read. */
@@ -142,7 +178,3 @@ bool pond_vm_is_crowded(void) {
 }
 
 bool pond_vm_pin(void *address, size_t size) { return mlock(address, size) == 0; }
-
-void pond_vm_prefer_huge_pages(void *address, size_t size) {
-  madvise(address, size, MADV_HUGEPAGE);
-}

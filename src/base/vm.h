@@ -11,6 +11,8 @@
 
 /* RAM and swap together. */
 uint64_t pond_vm_capacity(void);
+/* The most that the kernel would let malloc() have in one piece. */
+uint64_t pond_vm_largest_mapping(void);
 
 /* The lesser of the process's limits on addresses (`ulimit -v`) and on writable ones (`ulimit -d`),
  * or UINT64_MAX. They may change at any time. Asking never blocks, so any lock may be held. */
@@ -41,6 +43,11 @@ bool pond_vm_commit(void *address, size_t size);
 /* Drops the pages, and leaves the addresses reserved. */
 bool pond_vm_decommit(void *address, size_t size);
 
+/* Commits a range afresh: with no pages, and none of the advice, locks or mappings that it had. */
+bool pond_vm_renew(void *address, size_t size);
+/* Call it before reserved addresses are committed or moved to, so that a profiler counts them. */
+bool pond_vm_show(void *address, size_t size);
+
 /* Drops the pages of a range that stays committed, and so reads as zeros. */
 bool pond_vm_discard(void *address, size_t size);
 
@@ -57,6 +64,7 @@ bool pond_vm_is_crowded(void);
 /* Keeps committed pages in RAM until they are unreserved. */
 bool pond_vm_pin(void *address, size_t size);
 
-void pond_vm_prefer_huge_pages(void *address, size_t size);
+/* Reads a short file of the kernel's as a string, which is empty if it cannot. */
+void pond_vm_read_setting(const char *path, char *out_text, size_t size);
 
 #endif

@@ -7,7 +7,7 @@
 #include "source/zero.h"
 
 /* Up to this size, clearing a block costs less than finding out whether it is zero already. */
-#define MOST_TO_CLEAR_QUICKLY (16 << 10)
+#define MOST_TO_CLEAR_QUICKLY (8 << 10)
 
 /* Serves a long-lived stream from a thread cache or an idle range. Returns 0 for anything else. */
 POND_INLINE uint64_t alloc_quickly(pond_pool_t *pool, uint64_t size, const pond_stream_t *stream,
@@ -41,6 +41,8 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
       .stream = stream,
       .zeroed = options->flags & POND_ALLOC_ZEROED,
       .never_wait = options->flags & POND_ALLOC_NEVER_WAIT,
+      .wants_huge_pages = options->flags & POND_ALLOC_HUGE_PAGES,
+      .wants_small_pages = options->flags & POND_ALLOC_SMALL_PAGES,
   };
   return pond_pool_serve(pool, &request, out_ptr);
 }
@@ -61,7 +63,8 @@ static pond_status_t check_options(const pond_alloc_options_t *options) {
     return POND_FAIL(POND_INVALID_ARGUMENT, "The alignment, %zu, is not a power of two.",
                      (size_t)options->alignment);
   }
-  if (options->flags & ~(POND_ALLOC_ZEROED | POND_ALLOC_NEVER_WAIT)) {
+  if (options->flags & ~(POND_ALLOC_ZEROED | POND_ALLOC_NEVER_WAIT | POND_ALLOC_HUGE_PAGES |
+                         POND_ALLOC_SMALL_PAGES)) {
     return POND_FAIL(POND_INVALID_ARGUMENT, "An allocation has unknown flags in %#zx.",
                      (size_t)options->flags);
   }
@@ -84,9 +87,10 @@ pond_status_t pond_pool_alloc_with(pond_pool_t *pool, size_t size, pond_stream_t
   POND_TRY(check_options(options));
   if (pond_pool_is_observed(pool)) pond_observer_before_request();
   bool zeroed = options->flags & POND_ALLOC_ZEROED;
-  bool can_be_quick = options->alignment <= pool->alignment &&
-                      (!zeroed || (size <= MOST_TO_CLEAR_QUICKLY && !stream &&
-                                   pool->device->traits.default_is_caller));
+  bool can_be_quick =
+      options->alignment <= pool->alignment && !(options->flags & POND_ALLOC_HUGE_PAGES) &&
+      (!zeroed ||
+       (size <= MOST_TO_CLEAR_QUICKLY && !stream && pool->device->traits.default_is_caller));
   const pond_label_t label = {options->tag ? options->tag : pond_tag_here(), options->library};
   uint64_t address = can_be_quick ? alloc_quickly(pool, size, stream, label) : 0;
   if (!address) return alloc_slowly(pool, size, stream, options, out_ptr);

@@ -3,6 +3,7 @@
 #include "base/heap.h"
 #include "base/status.h"
 #include "pool/order/poll.h"
+#include "pool/policy/care.h"
 #include "pool/report/notify.h"
 #include "pool/supply/shrink.h"
 
@@ -115,6 +116,7 @@ pond_status_t pond_block_end_may_unlock(pond_pool_t *pool, pond_range_t *block,
                                         const pond_timeline_t *freer) {
   POND_ASSERT(!block->is_cached);
   POND_TRY(add_own_use(&pool->order, block));
+  if (pond_block_needs_care(block)) pond_care_end_may_unlock(pool, block);
   pond_notify(pool, POND_OP_FREE, block, freer);
   pond_block_unpublish(&pool->partition, block, pond_owner_of(&pool->order, block));
   make_idle_may_unlock(pool, block);
@@ -145,7 +147,9 @@ void pond_block_end_tail_may_unlock(pond_pool_t *pool, pond_range_t *block, uint
                                     const pond_timeline_t *freer) {
   /* A guard cannot move while queued work may still use the bytes where it would go. */
   if (acts_when_work_ends(pool) || pool->debug) return;
-  uint64_t size = pond_round_up(requested, pool->alignment);
+  uint64_t size = pond_care_resized(pool, block, requested);
+  if (size < block->size && pond_block_needs_care(block))
+    pond_care_end_tail_may_unlock(pool, block, size);
   pond_range_t *tail = size < block->size ? describe_tail(&pool->order, block, size) : NULL;
   if (size < block->size && !tail) return;
   pond_notify(pool, POND_OP_FREE, block, freer);
@@ -176,7 +180,7 @@ void pond_block_end_after_all_may_unlock(pond_pool_t *pool, pond_range_t *block)
 
 static pond_range_t *find_put_off(const pond_table_t *blocks) {
   POND_EACH_BLOCK(block, blocks) {
-    if (block->is_put_off) return block;
+    if (block->is_put_off && !block->is_growing) return block;
   }
   return NULL;
 }

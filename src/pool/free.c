@@ -17,7 +17,8 @@ POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline
   pond_owner_t *owner = pond_owner_find_quickly(&pool->order, timeline);
   pond_range_t *block = pond_table_find(&pool->index.blocks, address);
   bool is_simple = owner && block && block->owner == owner->number && !block->uses &&
-                   !block->is_cached && !block->is_growing && !pool->slow;
+                   !block->is_cached && !block->is_growing && !pond_block_needs_care(block) &&
+                   !pool->slow;
   if (POND_LIKELY(is_simple)) {
     pond_notify(pool, POND_OP_FREE, block, timeline);
     pond_block_end_quickly(&pool->partition, block, owner);

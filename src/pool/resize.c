@@ -1,18 +1,23 @@
-/* Changing a block's size: where it lies if that can be done, and otherwise by a copy. */
+/* Changing a block's size: where it lies if that can be done, and otherwise in a new block. */
 #include "base/status.h"
 #include "base/tag.h"
 #include "pool/free.h"
+#include "pool/policy/care.h"
 #include "pool/report/notify.h"
 #include "pool/serve.h"
 #include "pool/supply/addresses.h"
 #include "pool/supply/assemble.h"
 #include "pool/supply/headroom.h"
 #include "pool/supply/pages.h"
+#include "source/touch.h"
 
 static bool suits_its_arena(const pond_pool_t *pool, const pond_range_t *block, uint64_t size) {
   const pond_arena_t *arena = pond_arena_of(&pool->index, block);
   const pond_arena_t *family = arena - arena->size_class;
-  return !pool->slow && size <= POND_LARGEST_REQUEST &&
+  bool comes_to_stand_alone = !block->stands_alone && size >= pool->partition.care.least_alone;
+  return !pool->slow &&
+         size <= pond_min(POND_LARGEST_REQUEST, pool->partition.source->largest_block) &&
+         !comes_to_stand_alone &&
          pond_size_class(family, pond_round_up(size, pool->alignment)) == arena->size_class;
 }
 
@@ -42,7 +47,7 @@ static bool grow_may_unlock(pond_pool_t *pool, pond_range_t *block, uint64_t req
   const pond_timeline_t *timeline = pond_pool_fast_timeline(pool, stream);
   if (block->uses || !timeline || pond_owner_of(&pool->order, block)->timeline != timeline)
     return false;
-  uint64_t size = pond_round_up(requested, pool->alignment), old_size = block->size;
+  uint64_t size = pond_care_resized(pool, block, requested), old_size = block->size;
   block->is_growing = true;
   bool has_room = size <= old_size || claim_after_may_unlock(pool, block, size - old_size, stream);
   block->is_growing = false;
@@ -57,18 +62,28 @@ static bool grow_may_unlock(pond_pool_t *pool, pond_range_t *block, uint64_t req
   return true;
 }
 
+/* Whether a block's pages can be taken from under it now, so that no byte is held twice. Its free
+ * cannot fail then. As in glibc, a block that does not stand alone is copied. */
+static bool can_give_pages(const pond_range_t *block, const pond_stream_t *stream) {
+  return block->stands_alone && !block->uses && block->owner == POND_OWNER_NOBODY &&
+         pond_stream_is_caller(stream);
+}
+
 /* A move that `is_optional` waits for nothing, and its failure is not one of the pool's. */
 static pond_status_t move(pond_pool_t *pool, const pond_range_t *old, size_t size,
                           pond_stream_t *stream, bool is_optional, void **out_ptr) {
+  bool gives_pages = can_give_pages(old, stream) && size >= POND_MIB;
   const pond_request_t request = {.requested = size,
+                                  .takes_pages = gives_pages,
                                   .label = {old->tag ? old->tag : pond_tag_here(), old->library},
                                   .stream = stream,
                                   .never_wait = is_optional,
                                   .is_optional = is_optional};
   void *from = (void *)old->address, *to;
   POND_TRY(pond_pool_serve(pool, &request, &to));
-  pond_status_t status =
-      pond_stream_copy(stream, to, from, pond_min(size, pond_block_requested(old)));
+  size_t kept = pond_min(size, pond_block_requested(old));
+  if (gives_pages) pond_touch_transfer(old->address, old->address + kept, (uintptr_t)to);
+  pond_status_t status = gives_pages ? POND_OK : pond_stream_copy(stream, to, from, kept);
   if (status == POND_OK) status = pond_pool_free(pool, from, stream);
   if (status == POND_OK) {
     *out_ptr = to;

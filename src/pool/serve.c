@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "pool/end.h"
 #include "pool/order/poll.h"
+#include "pool/policy/care.h"
 #include "pool/policy/decay.h"
 #include "pool/policy/fallback.h"
 #include "pool/policy/reclaim.h"
@@ -67,6 +68,7 @@ static void publish(pond_pool_t *pool, const pond_request_t *request) {
   pond_block_publish(request->partition, block,
                      is_long_lived ? request->stream_owner : pond_nobody(order), request->requested,
                      request->label);
+  pond_care_publish(request->partition, request);
   if (earlier_work) pond_uses_add(order, &block->uses, request->reusable_owner, earlier_work);
   if (request->quota) request->quota->live_bytes += request->requested;
   pond_debug_on_alloc(pool, block, is_finished);
@@ -76,6 +78,7 @@ static void publish(pond_pool_t *pool, const pond_request_t *request) {
 static pond_status_t make_block_may_unlock(pond_pool_t *pool, pond_request_t *request) {
   pond_range_t *block = request->block;
   if (pool->order.poisons) pond_memory_unpoison(block->address, request->requested);
+  pond_care_begin_may_unlock(pool, request);
   pond_status_t status = request->zeroed ? zero_may_unlock(&pool->order, request) : POND_OK;
   if (status == POND_OK && !pond_records_reserve(&pool->index.records, 1))
     status = POND_OUT_OF_MEMORY;
@@ -115,12 +118,15 @@ static pond_status_t attempt_may_unlock(pond_pool_t *pool, pond_request_t *reque
   if (pond_pool_takes_only_frees(pool))
     return POND_FAIL(POND_FAILED_PRECONDITION, "The pool has been released; it only takes frees.");
   request->guard = pond_debug_guard(pool);
-  if (is_too_large(request) || !pond_quota_has_room(request->quota, request->requested)) {
-    request->ceiling = UINT64_MAX;
+  bool exceeds_source = request->requested > request->partition->source->largest_block;
+  if (exceeds_source || is_too_large(request) ||
+      !pond_quota_has_room(request->quota, request->requested)) {
+    request->ceiling = exceeds_source ? request->partition->limit.capacity : UINT64_MAX;
     request->found_no_room = true;
     return POND_OUT_OF_MEMORY;
   }
   request->size = pond_round_up(request->requested, pool->alignment) + request->guard;
+  pond_care_plan(pool, request);
   POND_TRY(find_owners_may_unlock(&pool->order, request, timeline));
   pond_status_t status = pond_find_memory_may_unlock(pool, request);
   if (status == POND_OK) status = make_block_may_unlock(pool, request);
@@ -173,6 +179,9 @@ pond_status_t pond_pool_serve(pond_pool_t *pool, const pond_request_t *wanted, v
   pond_timeline_t *timeline = capture.timeline;
   if (!timeline) POND_TRY(pond_stream_enter(stream, &timeline));
   pond_stream_retain(stream); /* a reclaimer may release anything */
+
+  if (pool->partition.source->traits.is_anonymous)
+    pond_source_seal_visitors(pool->partition.source); /* they decide what care blocks get */
 
   pond_request_t request = *wanted;
   request.partition = &pool->partition;

@@ -42,6 +42,7 @@ pond_source_t *pond_source_new(pond_device_t *device, pond_memory_kind_t kind,
   source->lender = lender;
   source->capacity = capacity_of(device, kind);
   source->traits = traits_of(source);
+  source->largest_block = source->traits.is_anonymous ? pond_vm_largest_mapping() : UINT64_MAX;
   atomic_init(&source->missed_alignment, UINT64_MAX);
   source->references = 1;
   return source;
@@ -112,10 +113,6 @@ bool pond_source_memory_left(const pond_source_t *source, uint64_t *out_bytes) {
   POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   return pond_source_knows_memory_left(source) &&
          source->device->ops->memory_left(source->device, out_bytes) == POND_OK;
-}
-
-void pond_source_prefer_huge_pages(const pond_source_t *source, uint64_t address, uint64_t size) {
-  if (source->traits.is_anonymous) pond_vm_prefer_huge_pages((void *)address, size);
 }
 
 /* ---- Visitors ---- */

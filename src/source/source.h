@@ -20,6 +20,7 @@ struct pond_source_t {
   pond_device_t *device;
   pond_memory_kind_t kind;
   uint64_t capacity;
+  uint64_t largest_block; /* a pool that overcommits refuses a request for more, as malloc() does */
   pond_memory_traits_t traits;
   pond_lender_t *lender;             /* NULL unless it borrows */
   _Atomic uint64_t missed_alignment; /* the least that the lender is known not to keep */
@@ -67,9 +68,6 @@ static inline bool pond_source_try_begin_unmap(pond_source_t *source) {
 static inline void pond_source_end_unmap(pond_source_t *source) {
   pond_device_end_unmap(source->device);
 }
-
-/* Asks for huge pages behind mapped memory, if the source is of a kind that has them. */
-void pond_source_prefer_huge_pages(const pond_source_t *source, uint64_t address, uint64_t size);
 
 /* Tell the visitors of `size` bytes, as ranges of `unit` bytes each. */
 void pond_source_announce(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit);

@@ -19,7 +19,7 @@ static void blocks_are_aligned_and_apart(void **state) {
 
 static void the_tightest_gap_is_chosen(void **state) {
   rig_t *rig = *state;
-  static const size_t sizes[] = {64 * KIB, 16 * KIB, 128 * KIB, 32 * KIB};
+  static const size_t sizes[] = {64 * KIB, 16 * KIB, 120 * KIB, 32 * KIB};
   char *gaps[COUNT_OF(sizes)];
   for (size_t i = 0; i < COUNT_OF(sizes); i++) {
     gaps[i] = rig_alloc(rig, sizes[i], NULL);

@@ -49,11 +49,20 @@ def _why_outside() -> str:
     return "" if _core("multiarray").get_handler_name() == "millpond" else _REPLACED
 
 
+def _asks_for_huge_pages() -> tuple[bool, bool]:
+    """Whether NumPy itself does, for large arrays and for large arrays of zeros."""
+    set_asking = _core("multiarray")._set_madvise_hugepage
+    asks = set_asking(False)  # the oldest versions have no other way to read it
+    set_asking(asks)
+    return asks, asks and numpy.lib.NumpyVersion(numpy.__version__) >= "2.2.0"
+
+
 def install(named: bool) -> str:
     require_version("NumPy", numpy.__version__, (1, 22))
     if not named and _core("multiarray").get_handler_name() != "default_allocator":
         raise FailedPreconditionError(_REPLACED)
-    _numpy.prepare(_core("_multiarray_umath")._ARRAY_API, lambda: _limits.check("numpy"))
+    table = _core("_multiarray_umath")._ARRAY_API
+    _numpy.prepare(table, lambda: _limits.check("numpy"), *_asks_for_huge_pages())
     TinyArrays.flush()
     _hook_every_context()
     _explain_failures(_core("_exceptions")._ArrayMemoryError)

@@ -55,10 +55,13 @@ struct pond_range_t {
     struct {                        /* live */
       uint16_t padding;             /* `size` less what was asked for */
       uint16_t rounding : 9;        /* what a hook added to its library's request before asking */
-      bool is_cached : 1;  /* the thread caches know its true size and tags, and who holds it */
-      bool is_put_off : 1; /* the program has freed it, but the pool could not end it yet */
-      bool is_growing : 1; /* pond_pool_realloc() has it, and may have dropped the lock */
-      bool has_extras : 1; /* its hook knows more of it; see hook/extras.h */
+      bool is_cached : 1;    /* the thread caches know its true size and tags, and who holds it */
+      bool is_put_off : 1;   /* the program has freed it, but the pool could not end it yet */
+      bool is_growing : 1;   /* a call is resizing or ending it, and may have dropped the lock */
+      bool has_extras : 1;   /* its hook knows more of it; see hook/extras.h */
+      bool stands_alone : 1; /* glibc would unmap it; see policy/care.h for these three */
+      bool is_untried : 1;   /* it was given untouched pages, which may come to be huge */
+      bool is_heir : 1;      /* it is large, and was given pages that another block had touched */
       uint32_t library : 8, tag : 24; /* there are at most 2^20 tags */
     };
   };
@@ -100,6 +103,11 @@ POND_INLINE bool pond_range_is_idle_memory(const pond_range_t *range) {
 /* The bytes that a live block's request asked for. */
 POND_INLINE uint64_t pond_block_requested(const pond_range_t *block) {
   return block->size - block->padding;
+}
+
+/* Whether a live block's end has to tell the kernel something. */
+POND_INLINE bool pond_block_needs_care(const pond_range_t *block) {
+  return block->stands_alone || block->is_untried;
 }
 
 /* The bytes of the pages that lie wholly between two addresses. */

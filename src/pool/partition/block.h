@@ -25,6 +25,7 @@ POND_INLINE void pond_block_publish(pond_partition_t *partition, pond_range_t *b
   block->padding = (uint16_t)(block->size - requested);
   block->rounding = 0;
   block->is_cached = block->is_put_off = block->is_growing = block->has_extras = false;
+  block->stands_alone = block->is_untried = block->is_heir = false;
   pond_block_set_tags(block, label.tag, label.library);
   block->uses = NULL;
   block->owner = owner->number;
@@ -66,6 +67,7 @@ POND_INLINE pond_range_t *pond_block_take_quickly(pond_partition_t *partition, u
   pond_owner_t *owner = pond_owner_find_quickly(order, timeline);
   if (POND_UNLIKELY(!owner || !index->records.spare || pond_table_is_full(&index->blocks)))
     return NULL;
+  if (POND_UNLIKELY(requested >= partition->care.least_alone)) return NULL;
   uint64_t size = pond_round_up(requested, partition->alignment);
   const pond_arena_t *family = partition->usual_family;
   pond_bins_t *bins;
@@ -110,6 +112,7 @@ POND_INLINE void pond_block_end_quickly(pond_partition_t *partition, pond_range_
   pond_order_t *order = partition->order;
   pond_records_t *records = &partition->index->records;
   POND_ASSERT(!block->uses && !block->is_cached && pond_range_is_resident(block));
+  POND_ASSERT(!pond_block_needs_care(block));
   pond_block_unpublish(partition, block, owner);
   block->position = 0;
   if (owner->number != POND_OWNER_NOBODY) {

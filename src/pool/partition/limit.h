@@ -5,12 +5,14 @@
 
 #include "base/assert.h"
 #include "base/bytes.h"
+#include "source/source.h"
 
 typedef struct {
   uint64_t committed, peak;
   uint64_t bytes;       /* the limit that the program has set, or 0 */
   uint64_t lowering_to; /* what a call in progress is lowering it to, or 0 */
   uint64_t capacity;    /* the source's size */
+  bool overcommits;     /* untouched pages cost nothing, so more than that may be committed */
 } pond_limit_t;
 
 /* The limit that requests go by, or 0 if there is none. */
@@ -21,7 +23,8 @@ static inline uint64_t pond_limit_in_force(const pond_limit_t *limit) {
 /* The most that may be committed, by the limit and by the source's size. */
 static inline uint64_t pond_limit_ceiling(const pond_limit_t *limit) {
   uint64_t bytes = pond_limit_in_force(limit);
-  return bytes ? pond_min(bytes, limit->capacity) : limit->capacity;
+  uint64_t most = limit->overcommits ? POND_LARGEST_REQUEST : limit->capacity;
+  return bytes ? pond_min(bytes, most) : most;
 }
 
 /* Charge for memory before asking the source for it, so that two threads cannot both have the last

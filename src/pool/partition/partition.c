@@ -43,6 +43,10 @@ static void init_family(pond_partition_t *partition, pond_arena_t *family) {
   }
 }
 
+static bool overcommits(const pond_source_t *source) {
+  return source->traits.is_anonymous && source->kind != POND_MEMORY_PINNED;
+}
+
 void pond_partition_init(pond_partition_t *partition, pond_order_t *order, pond_source_t *source,
                          const pond_pool_options_t *options) {
   bool uses_pages = source->traits.maps_pages &&
@@ -52,12 +56,15 @@ void pond_partition_init(pond_partition_t *partition, pond_order_t *order, pond_
       .order = order,
       .alignment = source->device->traits.alignment,
       .most_surplus = UINT64_MAX,
+      .care.least_alone = source->traits.is_anonymous ? POND_FIRST_LEAST_ALONE : UINT64_MAX,
       .usual_family = uses_pages ? partition->paged : partition->regions,
       .smallest_region = UINT64_MAX,
       .source = source,
       .passes_through = options->flags & POND_POOL_PASS_THROUGH,
-      .wants_huge_pages = !(options->flags & POND_POOL_SMALL_PAGES),
-      .limit = {.bytes = options->limit_bytes, .capacity = source->capacity},
+      .allows_huge_pages = !(options->flags & POND_POOL_SMALL_PAGES),
+      .limit = {.bytes = options->limit_bytes,
+                .capacity = source->capacity,
+                .overcommits = overcommits(source)},
   };
   init_family(partition, partition->paged);
   init_family(partition, partition->regions);

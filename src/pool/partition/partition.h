@@ -9,6 +9,7 @@
 #include <millpond/pool.h>
 
 #include "pool/order/idle.h"
+#include "pool/partition/care.h"
 #include "pool/partition/limit.h"
 #include "source/source.h"
 
@@ -27,6 +28,7 @@ typedef struct pond_partition_t {
   uint64_t alignment;
   /* An idle range that is larger than a block by more than this is a last resort for it. */
   uint64_t most_surplus;
+  pond_care_t care;
 
   /* Its two families of arenas. One that uses pages turns to regions if it is refused addresses. */
   pond_arena_t *usual_family;
@@ -37,7 +39,7 @@ typedef struct pond_partition_t {
 
   pond_source_t *source;
   bool passes_through; /* each block is a region, which goes back as soon as it can */
-  bool wants_huge_pages;
+  bool allows_huge_pages;
 
   pond_limit_t limit;
 } pond_partition_t;

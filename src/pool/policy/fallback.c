@@ -38,10 +38,11 @@ static bool was_refused(const pond_request_t *request) {
 }
 
 /* Whether the request is keeping to a soft cap, which it would pass rather than fail: a headroom
- * that yields, or the size of its library's quota. */
+ * that yields, the size of its library's quota, or the size of the host's memory. */
 static bool keeps_to_soft_cap(const pond_pool_t *pool, const pond_request_t *request) {
   return !request->is_last_resort && was_refused(request) &&
-         (pool->supply.headroom.yields || (request->quota && request->quota->limit_bytes));
+         (pool->supply.headroom.yields || request->partition->limit.overcommits ||
+          (request->quota && request->quota->limit_bytes));
 }
 
 static bool waits_for_gates(const pond_request_t *request) {

@@ -13,6 +13,7 @@
 #include "base/status.h"
 #include "pool/supply/pages.h"
 #include "source/pages.h"
+#include "source/touch.h"
 
 typedef struct {
   pond_supply_t *supply;
@@ -195,8 +196,8 @@ static pond_status_t map_holes(plan_t *plan) {
         pond_source_map(plan->source, part->address, page_size, pages, count, &mapped);
     plan->mapped += mapped;
     POND_TRY(status);
-    if (plan->request->partition->wants_huge_pages)
-      pond_source_prefer_huge_pages(plan->source, part->address, part->size);
+    pond_source_advise_new(plan->source, part->address, part->size,
+                           plan->request->partition->allows_huge_pages);
     memcpy(pond_pages_of_claim(part), pages, count * sizeof *pages);
   }
   return POND_OK;

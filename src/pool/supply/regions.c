@@ -7,7 +7,9 @@
 #include <stdio.h>
 
 #include "base/status.h"
+#include "base/vm.h"
 #include "pool/supply/shrink.h"
+#include "source/touch.h"
 
 /* How much the partition holds before it gives idle regions back to make a new one. A driver waits
  * for the whole device when it frees, so this is generous. */
@@ -42,6 +44,13 @@ static void choose_surplus(const pond_request_t *request) {
   request->partition->most_surplus = is_tight ? pond_max(peak / 128, 8 * POND_MIB) : UINT64_MAX;
 }
 
+/* The kernel's regions start on its small pages. */
+static uint64_t span_in_region(const pond_request_t *request) {
+  bool starts_well =
+      request->partition->source->traits.is_anonymous && request->alignment <= pond_vm_page_size();
+  return starts_well ? request->size : pond_request_span(request);
+}
+
 /* Lists the segment, or else destroys it. */
 static pond_status_t obtain_may_unlock(pond_supply_t *supply, pond_segment_t *segment) {
   pond_partition_t *partition = segment->arena->partition;
@@ -50,8 +59,8 @@ static pond_status_t obtain_may_unlock(pond_supply_t *supply, pond_segment_t *se
   pond_limit_charge(&partition->limit, size);
   pond_unlock_as_busy(supply->lock);
   pond_status_t status = pond_region_obtain(source, size, partition->alignment, &segment->region);
-  if (status == POND_OK && partition->wants_huge_pages)
-    pond_source_prefer_huge_pages(source, segment->region.address, size);
+  if (status == POND_OK)
+    pond_source_advise_new(source, segment->region.address, size, partition->allows_huge_pages);
   pond_relock_after_busy(supply->lock);
   if (status != POND_OK) {
     pond_limit_refund(&partition->limit, size);
@@ -68,7 +77,7 @@ pond_status_t pond_regions_grow_may_unlock(pond_supply_t *supply, pond_request_t
   pond_partition_t *partition = request->partition;
   const pond_limit_t *limit = &partition->limit;
   pond_arena_t *arena = &partition->regions[pond_size_class(partition->regions, request->size)];
-  uint64_t least = pond_region_size(partition->source, pond_request_span(request));
+  uint64_t least = pond_region_size(partition->source, span_in_region(request));
   uint64_t usual = pond_max(shared_size(arena), size_for_hook(request));
   uint64_t size = pond_max(least, pond_region_size(partition->source, usual));
   if (least > request->ceiling) return POND_OK;

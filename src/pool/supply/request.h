@@ -29,6 +29,8 @@ typedef struct {
   pond_stream_t *stream;
   pond_quota_t *quota; /* a hook's request has one, and no other does */
   bool zeroed, never_wait;
+  bool wants_huge_pages, wants_small_pages;
+  bool takes_pages;    /* of a block that stands alone, with whatever advice they have */
   bool for_any_stream; /* only memory whose work has finished will do */
   bool is_optional;    /* the caller can do without, so a refusal is not a failure of the pool's */
 
@@ -37,6 +39,7 @@ typedef struct {
   uint64_t guard; /* bytes after the block, for finding overruns */
   uint64_t size;  /* rounded to the partition's alignment, with the guard */
   bool is_captured;
+  bool stands_alone, is_untried, is_heir; /* as the block will be */
   /* The owner that stands for the stream, or for its capture. The request holds a reference. */
   pond_owner_t *stream_owner;
   /* The owner whose pending memory it can have without waiting: that one, or else nobody. */

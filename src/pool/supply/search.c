@@ -126,14 +126,17 @@ static bool stream_can_wait(const pond_order_t *order, const pond_request_t *req
 }
 
 /* The most that the partition may hold for this request. A library's quota is of its live bytes,
- * but it would rather not have the pool hold more than that for it either. */
+ * but it would rather not have the pool hold more than that for it either. And the host is
+ * overcommitted only as a last resort. */
 static uint64_t room_for(pond_supply_t *supply, const pond_request_t *request) {
   const pond_partition_t *partition = request->partition;
   if (request->is_last_resort && supply->headroom.yields)
     return pond_limit_ceiling(&partition->limit);
   uint64_t room = pond_room_may_unlock(supply, partition);
+  if (request->is_last_resort) return room;
+  room = pond_min(room, partition->limit.capacity);
   const pond_quota_t *quota = request->quota;
-  if (request->is_last_resort || !quota || !quota->limit_bytes) return room;
+  if (!quota || !quota->limit_bytes) return room;
   uint64_t of_others = pond_excess(partition->usage.live_bytes, quota->live_bytes);
   return pond_min(room, of_others + pond_min(quota->limit_bytes, POND_LARGEST_REQUEST));
 }

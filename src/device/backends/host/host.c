@@ -101,9 +101,10 @@ static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t 
                               pond_page_t *page) {
   (void)device;
   POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
-  /* A failed move may already have unmapped its target, so that is reserved again. */
+  if (!pond_vm_show((void *)address, size)) return refused("commit", size);
+  /* A failed move may already have unmapped its target, so that is mapped again. */
   if (*page && !pond_vm_is_crowded() && !pond_vm_move((void *)*page, (void *)address, size) &&
-      !pond_vm_decommit((void *)address, size)) {
+      !pond_vm_renew((void *)address, size)) {
     return refused("move", size);
   }
   *page = address;
@@ -135,7 +136,9 @@ static pond_status_t host_region_alloc(pond_device_t *device, pond_memory_kind_t
                                        uint64_t size, uint64_t *out_address) {
   uint64_t alignment = size < POND_VM_HUGE_PAGE ? pond_vm_page_size() : POND_VM_HUGE_PAGE;
   POND_TRY(reserve(size, alignment, false, out_address));
-  pond_status_t status = host_grant(device, *out_address, size);
+  pond_status_t status = pond_vm_show((void *)*out_address, size)
+                             ? host_grant(device, *out_address, size)
+                             : refused("commit", size);
   if (status == POND_OK && kind == POND_MEMORY_PINNED && !pond_vm_pin((void *)*out_address, size)) {
     status = POND_FAIL(POND_OUT_OF_MEMORY, "The kernel refused to lock %s in RAM; see `ulimit -l`.",
                        pond_bytes(size).text);

@@ -1,0 +1,30 @@
+/* What a partition on the host has learnt of how its blocks are used. See policy/care.h. */
+#ifndef POND_POOL_PARTITION_CARE_H
+#define POND_POOL_PARTITION_CARE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The size from which glibc, until it has seen one freed, maps a block by itself. */
+#define POND_FIRST_LEAST_ALONE (UINT64_C(128) << 10)
+
+typedef struct {
+  uint64_t from, to;
+} pond_extent_t;
+
+/* A run of new pages that have all been used in full. */
+typedef struct {
+  uint64_t dense_bytes; /* that trials have shown to be */
+  uint64_t credit;      /* bytes of new pages that may be huge before the next trial */
+  pond_extent_t trial;  /* new small pages whose use has yet to be looked at */
+} pond_streak_t;
+
+typedef struct {
+  uint64_t least_alone;  /* the smallest block that stands alone, or UINT64_MAX */
+  uint64_t large_blocks; /* so far */
+  size_t heirs;          /* that are live */
+  unsigned wariness;     /* until this has been counted down, large blocks leave no pages behind */
+  pond_streak_t small_blocks, other_blocks;
+} pond_care_t;
+
+#endif

@@ -1,0 +1,30 @@
+/* The care of large blocks of host memory, so that each costs about what the program touches of it
+ * and leaves nothing behind. docs/host.md has the rules and their reasons.
+ *
+ * Only the slow paths give care. The fast ones leave them every request that would stand alone,
+ * and every free of a block that pond_block_needs_care(). */
+#ifndef POND_POOL_POLICY_CARE_H
+#define POND_POOL_POLICY_CARE_H
+
+#include "pool/core/pool.h"
+#include "pool/supply/request.h"
+
+/* Decides whether the block will stand alone, and if so gives it small pages of its own. */
+void pond_care_plan(pond_pool_t *pool, pond_request_t *request);
+
+/* Chooses the size of pages for the request's claimed range, before that is zeroed. */
+void pond_care_begin_may_unlock(pond_pool_t *pool, pond_request_t *request);
+
+/* Notes in the request's new block what its free must do. */
+void pond_care_publish(pond_partition_t *partition, const pond_request_t *request);
+
+/* Does that for a live block, whose uses are complete, and whose end can no longer fail. */
+void pond_care_end_may_unlock(pond_pool_t *pool, pond_range_t *block);
+
+/* The same for its bytes from `size` on, which it is about to lose. */
+void pond_care_end_tail_may_unlock(pond_pool_t *pool, pond_range_t *block, uint64_t size);
+
+/* The size that a live block takes once it is resized. */
+uint64_t pond_care_resized(const pond_pool_t *pool, const pond_range_t *block, uint64_t requested);
+
+#endif
