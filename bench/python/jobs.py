@@ -1,4 +1,7 @@
-"""The jobs of compare.py, one to a process: python jobs.py NAME. Each prints one line of JSON."""
+"""The jobs of compare.py, one to a process: python jobs.py NAME.
+
+For each line of its input, it does the job's work once and prints a line of JSON.
+"""
 
 import json
 import os
@@ -156,13 +159,18 @@ def main() -> None:
 
         millpond.install()
     work = JOBS[sys.argv[1]]()
-    checksum, times = work(), []
-    for _ in range(2):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    print(json.dumps({"seconds": min(times), "peak": peak, "checksum": checksum}))
+    for _ in sys.stdin:
+        before, start = resource.getrusage(resource.RUSAGE_SELF), time.perf_counter()
+        checksum = work()
+        seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF)
+        figures = {
+            "seconds": seconds,
+            "system": after.ru_stime - before.ru_stime,
+            "faults": after.ru_minflt - before.ru_minflt,
+            "peak": after.ru_maxrss * 1024,
+            "checksum": checksum,
+        }
+        print(json.dumps(figures), flush=True)
 
 
 if __name__ == "__main__":

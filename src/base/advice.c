@@ -23,8 +23,7 @@
 static pond_huge_mode_t read_huge_mode(void) {
   char text[64];
   pond_vm_read_setting("/sys/kernel/mm/transparent_hugepage/enabled", text, sizeof text);
-  if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1 || pond_vm_huge_page_size() != POND_VM_HUGE_PAGE)
-    return POND_HUGE_NEVER;
+  if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1) return POND_HUGE_NEVER;
   if (strstr(text, "[always]")) return POND_HUGE_ALWAYS;
   return strstr(text, "[madvise]") ? POND_HUGE_IF_ADVISED : POND_HUGE_NEVER;
 }

@@ -7,7 +7,7 @@
 #include <stddef.h>
 
 typedef enum {
-  POND_HUGE_NEVER, /* or they are not of POND_VM_HUGE_PAGE bytes, and so fit no page of a pool */
+  POND_HUGE_NEVER,
   POND_HUGE_IF_ADVISED,
   POND_HUGE_ALWAYS,
 } pond_huge_mode_t;

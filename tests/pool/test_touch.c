@@ -25,7 +25,7 @@ static size_t resident(const char *block, size_t size) {
 
 /* Whether the kernel has huge pages to give just now, and can make them of small ones. */
 static bool has_huge_pages(void) {
-  if (pond_huge_mode() == POND_HUGE_NEVER) return false;
+  if (pond_huge_mode() == POND_HUGE_NEVER || pond_vm_huge_page_size() != PAGE) return false;
   char *page = pond_vm_reserve(PAGE, PAGE);
   assert_true(page && pond_vm_commit(page, PAGE));
   pond_advise_small_pages(page, PAGE);

@@ -22,6 +22,9 @@ static bool has_pages(const pond_pool_t *pool, const pond_range_t *block) {
   return pond_arena_has_pages(pond_arena_of(&pool->index, block));
 }
 
+/* On some Arm kernels a huge page is many of a pool's pages. */
+static bool fits_huge_pages(void) { return pond_vm_huge_page_size() == POND_VM_HUGE_PAGE; }
+
 /* ---- Sizes ---- */
 
 /* Advice applies to whole small pages, so a block that stands alone shares none. */
@@ -107,7 +110,7 @@ void pond_care_begin_may_unlock(pond_pool_t *pool, pond_request_t *request) {
   bool may_be_huge = request->partition->allows_huge_pages && !request->wants_small_pages &&
                      pond_huge_mode() != POND_HUGE_NEVER;
   /* A zeroed block may be read and never written, and that would pass for use. */
-  if (may_be_huge && !request->zeroed && pages.from < pages.to)
+  if (may_be_huge && fits_huge_pages() && !request->zeroed && pages.from < pages.to)
     bet_on_dense_use_may_unlock(pool, request, pages);
   if (request->size < POND_VM_HUGE_PAGE / 2 || !(may_be_huge || is_large)) return;
 
@@ -151,7 +154,7 @@ static void carry_out(ending_t block) {
   } else {
     has_contents = pond_touch_recycle(block.from, block.to);
   }
-  if (block.is_untried && has_contents && !block.is_in_use)
+  if (block.is_untried && has_contents && !block.is_in_use && fits_huge_pages())
     pond_touch_collapse_dense(block.from, block.to, block.has_pages);
 }
 
