@@ -41,7 +41,8 @@ def runs_of(job: str, allocator: str) -> Generator[Figures, None, None]:
     command = [sys.executable, str(Path(__file__).with_name("jobs.py")), job]
     environment, pipe = environment_for(allocator), subprocess.PIPE
     with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True) as process:
-        assert process.stdin and process.stdout
+        assert process.stdin
+        assert process.stdout
         while True:
             print(file=process.stdin, flush=True)
             line = process.stdout.readline() or sys.exit(f"{job} failed on {allocator}.")
