@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 
-from millpond import _imports, _limits, _subprocesses, _workers
+from millpond import _address_limits, _imports, _limits, _subprocesses, _workers
 from millpond._defaults import limit_everywhere
 from millpond._errors import Error, InvalidArgumentError, UnavailableError
 from millpond._locks import new_lock
@@ -174,6 +174,7 @@ def install(*names: str) -> dict[str, str]:
     start_from_environment()
     limit_everywhere(os.environ.get("MILLPOND_LIMIT", ""))
     default_pool()
+    _address_limits.watch()
     _inheritance.pass_on()
     _watch_those_out_of_reach()
     if not names:

@@ -44,6 +44,17 @@ TEST(ranges_are_exact_whatever_their_size_and_alignment) {
   }
 }
 
+TEST(a_range_can_leave_in_parts_and_ranges_that_adjoin_as_one) {
+  uint64_t cut = BASE + ZONE + PAGE, end = BASE + 3 * ZONE;
+  assert_true(pond_address_map_add(BASE, end - BASE) && pond_address_map_split(cut));
+  assert_edges(BASE, end, true);
+  pond_address_map_remove(BASE, cut - BASE);
+  assert_edges(cut, end, true);
+  assert_true(pond_address_map_add(BASE, cut - BASE));
+  pond_address_map_remove(BASE, end - BASE);
+  assert_edges(BASE, end, false);
+}
+
 TEST(addresses_beyond_the_map_are_refused_and_never_found) {
   uint64_t end = UINT64_C(1) << 48;
   assert_false(pond_address_map_add(end - SMALL, 2 * SMALL));
@@ -119,6 +130,7 @@ TEST(the_host_owns_the_blocks_of_its_pools_until_they_are_gone) {
 int main(void) {
   const struct CMUnitTest address_map[] = {
       cmocka_unit_test(ranges_are_exact_whatever_their_size_and_alignment),
+      cmocka_unit_test(a_range_can_leave_in_parts_and_ranges_that_adjoin_as_one),
       cmocka_unit_test(addresses_beyond_the_map_are_refused_and_never_found),
       cmocka_unit_test(a_failure_enters_nothing),
       cmocka_unit_test(neighbours_change_at_once_and_across_a_fork),

@@ -1,4 +1,7 @@
 /* Idle pages go back by themselves. The tests move the clock, so none of them waits. */
+#include <dirent.h>
+#include <spawn.h>
+
 #include "support/child.h"
 #include "support/clock.h"
 #include "support/heap_spy.h"
@@ -83,22 +86,99 @@ TEST(a_time_of_zero_is_never) {
   assert_int_equal(clock_count_threads(), 0);
 }
 
-static void burst_and_decay(void) {
-  void *block;
-  pond_pool_stats_t stats = {.struct_size = sizeof stats};
-  child_check(pond_pool_alloc(pool, BURST, NULL, &block) == POND_OK);
-  child_check(pond_pool_free(pool, block, NULL) == POND_OK);
-  clock_advance(IDLE_TIME);
-  child_check(pond_pool_get_stats(pool, &stats) == POND_OK && stats.committed_bytes == PAGE);
+/* ---- Forks ---- */
+
+static size_t count_threads(void) {
+  DIR *tasks = opendir("/proc/self/task");
+  size_t count = 0;
+  for (const struct dirent *entry; tasks && (entry = readdir(tasks));)
+    count += entry->d_name[0] != '.';
+  child_check(tasks && closedir(tasks) == 0);
+  return count;
 }
 
-TEST(a_forked_childs_pages_go_too) {
-#ifdef UNDER_TSAN
-  skip(); /* it lets no child of a process with threads start one */
-#endif
-  burst(); /* so that the child's own needs no growth */
+static void do_nothing(void) {}
+
+static void *inherited;
+
+static void free_and_decay(void) {
+  child_check(committed() == PAGE + BURST && clock_count_threads() == 0);
+  child_check(pond_pool_free(pool, inherited, NULL) == POND_OK);
+  clock_advance(IDLE_TIME);
+  child_check(committed() == PAGE);
+}
+
+TEST(a_fork_leaves_no_idle_pages_and_what_is_freed_later_goes_on_both_sides) {
+  inherited = new_block(pool, BURST, NULL);
+  burst();
+  assert_child_succeeds(free_and_decay);
+  free_and_decay();
+}
+
+TEST(the_kernel_counts_no_thread_of_ours_at_a_fork) {
+  assert_child_succeeds(do_nothing);
+  const size_t own = count_threads(); /* a sanitizer may have one */
+  for (int i = 0; i < 50; i++) {
+    burst();
+    assert_int_equal(count_threads(), own + 1);
+    pid_t child = fork();
+    if (child == 0) _exit(0);
+    assert_int_equal(count_threads(), own);
+    assert_int_equal(waitpid(child, NULL, 0), child);
+  }
+}
+
+TEST(spawning_a_program_changes_nothing) {
+  burst();
+  pid_t child;
+  char name[] = "true", *arguments[] = {name, NULL};
+  assert_int_equal(posix_spawnp(&child, name, NULL, NULL, arguments, environ), 0);
+  assert_int_equal(waitpid(child, NULL, 0), child);
+  assert_at_least(committed(), BURST);
   assert_int_equal(clock_count_threads(), 1);
-  assert_child_succeeds(burst_and_decay);
+}
+
+/* ---- Where no thread can be started ---- */
+
+static int set_up_with_no_thread(void **state) {
+  clock_refuses_threads = true;
+  return set_up(state);
+}
+
+static int tear_down_with_no_thread(void **state) {
+  clock_refuses_threads = false;
+  return tear_down(state);
+}
+
+static void make_a_small_call(void) {
+  assert_ok(pond_pool_free(pool, new_block(pool, 64, NULL), NULL));
+}
+
+TEST(with_no_thread_even_small_calls_give_pages_back) {
+  for (int i = 0; i < 1000; i++) make_a_small_call();
+  burst();
+  for (int eighth = 1; eighth <= 8; eighth++) {
+    clock_advance(IDLE_TIME / 8);
+    make_a_small_call();
+    if (eighth < 6) assert_at_least(committed(), BURST);
+  }
+  assert_at_most(committed(), 18 * MIB);
+}
+
+TEST(one_call_makes_up_for_a_long_silence_and_tries_for_a_thread) {
+  burst();
+  clock_advance(10 * IDLE_TIME);
+  clock_refuses_threads = false;
+  make_a_small_call();
+  assert_int_equal(committed(), PAGE);
+  assert_int_equal(clock_count_threads(), 1);
+}
+
+TEST(the_lack_of_a_thread_hides_no_error) {
+  void *block;
+  assert_ok(pond_pool_set_limit(pool, BURST));
+  clock_advance(IDLE_TIME);
+  assert_fails(pond_pool_alloc(pool, 2 * BURST, NULL, &block), POND_OUT_OF_MEMORY, "Out of memory");
 }
 
 TEST(no_other_device_is_trimmed_in_the_background) {
@@ -110,6 +190,8 @@ TEST(no_other_device_is_trimmed_in_the_background) {
 }
 
 #define ON_A_HOST_POOL(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+#define WITH_NO_THREAD(test) \
+  cmocka_unit_test_setup_teardown(test, set_up_with_no_thread, tear_down_with_no_thread)
 
 int main(void) {
   const struct CMUnitTest tests[] = {
@@ -118,7 +200,12 @@ int main(void) {
       ON_A_HOST_POOL(an_empty_pool_has_no_thread_until_it_grows_again),
       ON_A_HOST_POOL(a_shorter_time_does_not_wait_for_the_longer_one),
       ON_A_HOST_POOL(a_time_of_zero_is_never),
-      ON_A_HOST_POOL(a_forked_childs_pages_go_too),
+      ON_A_HOST_POOL(a_fork_leaves_no_idle_pages_and_what_is_freed_later_goes_on_both_sides),
+      ON_A_HOST_POOL(the_kernel_counts_no_thread_of_ours_at_a_fork),
+      ON_A_HOST_POOL(spawning_a_program_changes_nothing),
+      WITH_NO_THREAD(with_no_thread_even_small_calls_give_pages_back),
+      WITH_NO_THREAD(one_call_makes_up_for_a_long_silence_and_tries_for_a_thread),
+      WITH_NO_THREAD(the_lack_of_a_thread_hides_no_error),
       cmocka_unit_test(no_other_device_is_trimmed_in_the_background),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

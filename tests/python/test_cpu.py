@@ -172,6 +172,22 @@ def test_the_idle_time_reaches_numpys_memory_and_is_in_seconds():
     assert time.monotonic() - start >= 0.15
 
 
+def test_idle_addresses_go_back_when_the_program_limits_them():
+    import numpy as np
+
+    millpond.install("numpy")
+    millpond.set_idle_time(None)
+    from resource import RLIMIT_AS, RLIMIT_CORE, getrlimit, prlimit, setrlimit
+
+    limits = (1 << 46, getrlimit(RLIMIT_AS)[1])
+    np.empty(256 * MIB, np.uint8)
+    setrlimit(RLIMIT_CORE, prlimit(0, RLIMIT_CORE))
+    assert millpond.stats().reserved_bytes >= 256 * MIB
+    setrlimit(RLIMIT_AS, limits)
+    assert millpond.stats().reserved_bytes <= 16 * MIB
+    assert prlimit(0, RLIMIT_AS, limits) == limits
+
+
 def test_buffers_pass_by_dlpack_without_a_copy():
     import jax
     import numpy as np

@@ -53,6 +53,35 @@ static void leave_pages_idle(void) {
 
 TEST(idle_pages_of_the_host_go_back) { assert_child_succeeds(leave_pages_idle); }
 
+static const struct {
+  const char *threshold, *tunables;
+  size_t kept;
+} * trimming,
+    trimmings[] = {
+        {"0", "", 4 * MIB},
+        {"0x2000000", "", 32 * MIB},
+        {"-1", "", 200 * MIB},
+        {"much", "", 200 * MIB},
+        {"0", "glibc.malloc.arena_max=2:glibc.malloc.trim_threshold=16777216:a=1", 16 * MIB},
+        {"", "not.glibc.malloc.trim_threshold=0", 200 * MIB},
+};
+
+static void free_above_a_threshold(void) {
+  setenv("MALLOC_TRIM_THRESHOLD_", trimming->threshold, 1);
+  setenv("GLIBC_TUNABLES", trimming->tunables, 1);
+  pond_pool_t *pool = default_pool("host");
+  void *blocks[50];
+  for (size_t i = 0; i < COUNT_OF(blocks); i++) blocks[i] = new_block(pool, 4 * MIB, NULL);
+  for (size_t i = 0; i < COUNT_OF(blocks); i++)
+    child_check(pond_pool_free(pool, blocks[i], NULL) == POND_OK);
+  child_check(pool_stats(pool).committed_bytes == trimming->kept);
+}
+
+TEST(what_is_freed_above_glibcs_trim_threshold_goes_back_at_once) {
+  for (trimming = trimmings; trimming < trimmings + COUNT_OF(trimmings); trimming++)
+    assert_child_succeeds(free_above_a_threshold);
+}
+
 static void set_nothing(void) {
   new_block(default_pool("host"), 64 * MIB, NULL);
   child_check(clock_count_threads() == 0 && pool_stats(default_pool("host")).limit_bytes == 0);
@@ -88,6 +117,7 @@ int main(void) {
       cmocka_unit_test(a_percentage_is_of_the_memory_that_each_pool_holds),
       cmocka_unit_test(the_programs_own_pools_are_left_alone),
       cmocka_unit_test(idle_pages_of_the_host_go_back),
+      cmocka_unit_test(what_is_freed_above_glibcs_trim_threshold_goes_back_at_once),
       cmocka_unit_test(with_nothing_set_a_program_gets_no_thread),
       cmocka_unit_test(a_bad_value_is_named_and_makes_no_pool),
   };
