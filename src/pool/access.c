@@ -20,7 +20,7 @@ pond_status_t pond_pool_get_stats(pond_pool_t *pool, pond_pool_stats_t *stats) {
       .limit_bytes = partition->limit.bytes,
       .reserved_bytes = partition->reserved_bytes,
       .bookkeeping_bytes = sizeof *pool + pool->order.bytes + index->segments.bytes +
-                           index->records.bytes + index->blocks.size * sizeof(pond_range_t *),
+                           index->records.bytes + pond_map_bytes(&index->blocks),
       .live_blocks = index->blocks.count,
       .allocations = partition->usage.allocations,
       .failures = pool->failures,

@@ -57,6 +57,8 @@ static POND_NOINLINE void unlock_and_destroy(pond_cache_t *cache) {
   pond_map_node_t *dead = cache->dead;
   bool finished = cache->closed && cache->by_key.count == 0;
   cache->dead = NULL;
+  pond_map_shrink(&cache->by_key);
+  pond_map_shrink(&cache->by_id);
   pond_unlock(&cache->lock);
   if (finished) {
     pond_fork_lock_remove(&cache->at_fork);

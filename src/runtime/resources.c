@@ -16,7 +16,8 @@ struct pond_resource_manager_t {
   bool is_private;
   pond_mutex_t lock;
   pond_fork_lock_t at_fork;
-  pond_map_t resources; /* those whose creators are running included */
+  pond_map_t resources;  /* those whose creators are running included */
+  pond_map_t containers; /* one resource of each, by the container's name */
 };
 
 typedef struct {
@@ -24,6 +25,9 @@ typedef struct {
 } address_t;
 
 struct pond_resource_t {
+  pond_map_node_t by_container; /* in use if it `leads` */
+  bool leads;
+  pond_resource_t *prev, *next; /* in the ring of its container's resources */
   pond_map_node_t node;
   pond_once_t once;
   address_t address;
@@ -45,8 +49,12 @@ static pond_status_t fail_at(pond_status_t status, const address_t *address, con
                    address->name, address->type, address->container, fault);
 }
 
+static uint64_t hash_of_container(const char *container) {
+  return pond_hash_bytes(0, container, strlen(container));
+}
+
 static uint64_t hash_of(const address_t *address) {
-  uint64_t hash = pond_hash_bytes(0, address->container, strlen(address->container));
+  uint64_t hash = hash_of_container(address->container);
   hash = pond_hash_bytes(hash, address->type, strlen(address->type));
   return pond_hash_bytes(hash, address->name, strlen(address->name));
 }
@@ -76,6 +84,49 @@ static pond_resource_t *find_made(pond_resource_manager_t *manager, const addres
   return NULL;
 }
 
+/* ---- Containers. Each is a ring of resources, of which one *leads* and stands for it in a map.
+ * ---- */
+
+static pond_resource_t *find_leader(pond_resource_manager_t *manager, const char *container) {
+  uint64_t hash = hash_of_container(container);
+  for (pond_map_node_t *node = NULL; (node = pond_map_find(&manager->containers, hash, node));) {
+    pond_resource_t *leader = POND_CONTAINER(node, pond_resource_t, by_container);
+    if (strcmp(leader->address.container, container) == 0) return leader;
+  }
+  return NULL;
+}
+
+static void make_leader(pond_resource_manager_t *manager, pond_resource_t *resource) {
+  resource->leads = true;
+  resource->by_container.hash = hash_of_container(resource->address.container);
+  pond_map_insert(&manager->containers, &resource->by_container);
+}
+
+static void join_container(pond_resource_manager_t *manager, pond_resource_t *resource) {
+  pond_resource_t *leader = find_leader(manager, resource->address.container);
+  if (!leader) make_leader(manager, resource);
+  resource->prev = leader ? leader->prev : resource;
+  resource->next = leader ? leader : resource;
+  resource->prev->next = resource;
+  resource->next->prev = resource;
+}
+
+static void leave_container(pond_resource_manager_t *manager, pond_resource_t *resource) {
+  resource->prev->next = resource->next;
+  resource->next->prev = resource->prev;
+  if (!resource->leads) return;
+  pond_map_remove(&manager->containers, &resource->by_container);
+  if (resource->next != resource) make_leader(manager, resource->next);
+}
+
+/* ---- Adding and taking out ---- */
+
+static void free_maps_if_empty(pond_resource_manager_t *manager) {
+  if (manager->resources.count > 0) return;
+  pond_map_deinit(&manager->resources);
+  pond_map_deinit(&manager->containers);
+}
+
 static const char *append(char **end, const char *string) {
   const char *copy = *end;
   *end = stpcpy(*end, string) + 1;
@@ -87,8 +138,10 @@ static pond_resource_t *add(pond_resource_manager_t *manager, const address_t *a
   POND_ASSERT_HELD(&manager->lock);
   size_t size = strlen(address->container) + strlen(address->type) + strlen(address->name) + 3;
   pond_resource_t *resource = pond_heap_alloc(sizeof *resource + size);
-  if (!resource || !pond_map_reserve(&manager->resources, 1)) {
+  if (!resource || !pond_map_reserve(&manager->resources, 1) ||
+      !pond_map_reserve(&manager->containers, 1)) {
     pond_heap_free(resource);
+    free_maps_if_empty(manager);
     return NULL;
   }
   char *end = resource->strings;
@@ -98,6 +151,7 @@ static pond_resource_t *add(pond_resource_manager_t *manager, const address_t *a
   atomic_init(&resource->once.references, 1);
   resource->node.hash = hash_of(address);
   pond_map_insert(&manager->resources, &resource->node);
+  join_container(manager, resource);
   return resource;
 }
 
@@ -106,7 +160,14 @@ static pond_resource_t *add(pond_resource_manager_t *manager, const address_t *a
 static void take_out(pond_resource_manager_t *manager, pond_resource_t *resource) {
   POND_ASSERT_HELD(&manager->lock);
   pond_map_remove(&manager->resources, &resource->node);
-  if (manager->resources.count == 0) pond_map_deinit(&manager->resources);
+  leave_container(manager, resource);
+  free_maps_if_empty(manager);
+}
+
+static void take_out_and_shrink(pond_resource_manager_t *manager, pond_resource_t *resource) {
+  take_out(manager, resource);
+  pond_map_shrink(&manager->resources);
+  pond_map_shrink(&manager->containers);
 }
 
 static pond_status_t add_and_make_may_unlock(pond_resource_manager_t *manager,
@@ -125,18 +186,32 @@ static pond_status_t add_and_make_may_unlock(pond_resource_manager_t *manager,
   return status;
 }
 
-/* Takes out the resources of `container`, or all if that is NULL, and returns them as a list. */
-static pond_map_node_t *take_all(pond_resource_manager_t *manager, const char *container) {
+/* Takes out a container's resources, but not those that are being created, and lists them. */
+static pond_resource_t *take_container(pond_resource_manager_t *manager, const char *container) {
   POND_ASSERT_HELD(&manager->lock);
-  pond_map_node_t *taken = NULL;
+  pond_resource_t *next = find_leader(manager, container), *taken = NULL;
+  const pond_resource_t *last = next ? next->prev : NULL;
+  for (pond_resource_t *resource = NULL; resource != last;) {
+    resource = next;
+    next = resource->next;
+    if (!pond_once_is_made(&resource->once)) continue;
+    take_out_and_shrink(manager, resource);
+    resource->next = taken;
+    taken = resource;
+  }
+  return taken;
+}
+
+static pond_resource_t *take_all(pond_resource_manager_t *manager) {
+  POND_ASSERT_HELD(&manager->lock);
+  pond_resource_t *taken = NULL;
   for (pond_map_node_t *node = pond_map_next(&manager->resources, NULL), *next; node; node = next) {
     next = pond_map_next(&manager->resources, node);
     pond_resource_t *resource = resource_of(node);
     if (!pond_once_is_made(&resource->once)) continue;
-    if (container && strcmp(resource->address.container, container) != 0) continue;
     take_out(manager, resource);
-    node->next = taken;
-    taken = node;
+    resource->next = taken;
+    taken = resource;
   }
   return taken;
 }
@@ -153,11 +228,11 @@ static void resume_child(pond_fork_lock_t *at_fork) {
 
 static void clear(pond_resource_manager_t *manager, const char *container) {
   pond_lock(&manager->lock);
-  pond_map_node_t *taken = take_all(manager, container);
+  pond_resource_t *taken = container ? take_container(manager, container) : take_all(manager);
   pond_unlock(&manager->lock);
-  for (pond_map_node_t *next; taken; taken = next) {
+  for (pond_resource_t *next; taken; taken = next) {
     next = taken->next;
-    pond_resource_release(resource_of(taken));
+    pond_resource_release(taken);
   }
 }
 
@@ -262,7 +337,7 @@ pond_status_t pond_resource_delete(pond_resource_manager_t *manager, const char 
   REQUIRE_ADDRESS(manager, container, type, name);
   pond_lock(&manager->lock);
   pond_resource_t *resource = find_made(manager, &(address_t){container, type, name});
-  if (resource) take_out(manager, resource);
+  if (resource) take_out_and_shrink(manager, resource);
   pond_unlock(&manager->lock);
   if (!resource) return POND_NOT_FOUND;
   pond_resource_release(resource);

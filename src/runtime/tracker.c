@@ -15,6 +15,8 @@
 void pond_tracker_unlock(pond_tracker_t *tracker) {
   pond_entry_t *dead = tracker->dead;
   tracker->dead = NULL;
+  pond_map_shrink(&tracker->handles);
+  pond_map_shrink(&tracker->addresses);
   pond_unlock(&tracker->lock);
   for (pond_entry_t *next; dead; dead = next) {
     next = dead->next;

@@ -7,6 +7,7 @@ static POND_NOINLINE void free_with_extras_and_unlock(pond_hook_t *hook, const p
                                                       bool needs_fence) {
   pond_extras_t *extras = pond_extras_find(hook, (void *)block->address);
   pond_map_remove(&hook->extras, &extras->node);
+  pond_map_shrink(&hook->extras);
   extras->needs_fence = needs_fence;
   pond_unlock(hook->lock);
   if (extras->note) extras->destroy_note(extras->note);
