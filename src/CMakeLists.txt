@@ -20,11 +20,11 @@ target_compile_options(millpond_objects PRIVATE -fno-plt -fno-semantic-interposi
 target_sources(millpond_objects PRIVATE
   pool/index/bins.c pool/index/range.c pool/index/segment.c
   pool/lock/lock.c
-  pool/order/idle.c pool/order/owner.c pool/order/poll.c pool/order/uses.c
+  pool/order/captures.c pool/order/idle.c pool/order/owner.c pool/order/poll.c pool/order/uses.c
   pool/partition/partition.c
   pool/supply/addresses.c pool/supply/assemble.c pool/supply/headroom.c pool/supply/pages.c
   pool/supply/placement.c pool/supply/regions.c pool/supply/search.c pool/supply/shrink.c
-  pool/supply/survey.c
+  pool/supply/bookkeeping.c pool/supply/survey.c
   pool/cache/thread_cache.c
   pool/core/pool.c pool/core/registry.c
   pool/report/account.c pool/report/debug.c pool/report/observer.c pool/report/validate.c

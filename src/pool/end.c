@@ -2,6 +2,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
+#include "pool/order/captures.h"
 #include "pool/order/poll.h"
 #include "pool/policy/care.h"
 #include "pool/report/notify.h"
@@ -115,6 +116,7 @@ static pond_status_t add_own_use(pond_order_t *order, pond_range_t *block) {
 pond_status_t pond_block_end_may_unlock(pond_pool_t *pool, pond_range_t *block,
                                         const pond_timeline_t *freer) {
   POND_ASSERT(!block->is_cached);
+  POND_TRY(pond_block_add_graph_uses(&pool->order, block));
   POND_TRY(add_own_use(&pool->order, block));
   if (pond_block_needs_care(block)) pond_care_end_may_unlock(pool, block);
   pond_notify(pool, POND_OP_FREE, block, freer);
@@ -125,7 +127,8 @@ pond_status_t pond_block_end_may_unlock(pond_pool_t *pool, pond_range_t *block,
 
 /* Returns a range that stands for a block's bytes from `size` on, with all the block's uses and in
  * no ring yet; or NULL if there is no memory for that. */
-static pond_range_t *describe_tail(pond_order_t *order, const pond_range_t *block, uint64_t size) {
+static pond_range_t *describe_tail(pond_order_t *order, pond_range_t *block, uint64_t size) {
+  if (pond_block_add_graph_uses(order, block) != POND_OK) return NULL;
   pond_records_t *records = &order->index->records;
   size_t count = 3; /* the tail, and two uses for its own stream */
   for (const pond_use_t *use = block->uses; use; use = use->link) count++;

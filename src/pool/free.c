@@ -84,8 +84,7 @@ typedef struct {
 
 /* The block that an address is in, if the program holds one there; otherwise NULL. */
 static pond_range_t *find_around(pond_pool_t *pool, uint64_t address) {
-  const pond_range_t *range = pond_table_find(&pool->index.blocks, address);
-  if (!range) range = pond_range_find(&pool->index.segments, address);
+  const pond_range_t *range = pond_index_find(&pool->index, address, pool->alignment);
   pond_range_t *block = range ? pond_pool_find_block(pool, range->address) : NULL;
   return block && address - block->address < pond_block_requested(block) ? block : NULL;
 }

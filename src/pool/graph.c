@@ -2,30 +2,25 @@
  * with the device's other calls on graphs, because it has to go through every pool. */
 #include "base/status.h"
 #include "pool/core/registry.h"
+#include "pool/order/captures.h"
 #include "pool/order/poll.h"
 
-static bool is_used_until_free(const pond_range_t *block, const pond_owner_t *owner) {
-  const pond_use_t *use = block->uses;
-  while (use && use->owner != owner->number) use = use->link;
-  return block->owner == owner->number || (use && use->position == POND_UNTIL_FREE);
+/* A hook begins a capture that it has found again for each request in it. */
+static bool is_held_already(const pond_owner_t *owner, const pond_graph_t *graph) {
+  const pond_past_capture_t *last = owner->captures;
+  return graph->is_found && last && last->is_complete && last->graph->timeline == graph->held;
 }
 
-/* Work on a stream may use such a block without telling us, and so may what the stream captures. */
 static pond_status_t hold_blocks(pond_pool_t *pool, const pond_timeline_t *timeline,
-                                 pond_timeline_t *held) {
+                                 const pond_graph_t *graph) {
   pond_order_t *order = &pool->order;
-  if (!pond_owner_find(order, timeline)) return POND_OK;
-  POND_TRY(pond_order_make_room_may_unlock(order, held));
+  pond_owner_t *owner = pond_owner_find(order, timeline), *held;
+  if (!owner || is_held_already(owner, graph)) return POND_OK;
+  POND_TRY(pond_order_make_room_may_unlock(order, graph->held));
   pond_caches_drain(&pool->caches);
-  pond_owner_t *graph;
-  POND_TRY(pond_owner_find_or_add(order, held, &graph));
-  const pond_owner_t *owner = pond_owner_find(order, timeline);
-  if (!owner) return POND_OK;
-  POND_EACH_BLOCK(block, &pool->index.blocks) {
-    if (is_used_until_free(block, owner))
-      POND_TRY(pond_block_add_use(order, block, held, POND_GRAPH_POSITION));
-  }
-  return POND_OK;
+  POND_TRY(pond_owner_find_or_add(order, graph->held, &held));
+  owner = pond_owner_find(order, timeline);
+  return owner ? pond_capture_hold_blocks(order, owner, held) : POND_OK;
 }
 
 pond_status_t pond_graph_begin_capture(pond_graph_t *graph, pond_stream_t *stream) {
@@ -35,7 +30,7 @@ pond_status_t pond_graph_begin_capture(pond_graph_t *graph, pond_stream_t *strea
   POND_TRY(pond_capture_prepare(graph, stream, &timeline));
   pond_status_t status = POND_OK;
   for (pond_pool_t *pool = NULL; timeline && (pool = pond_registry_next(stream->device, pool));) {
-    if (status == POND_OK) status = hold_blocks(pool, timeline, pond_graph_held_timeline(graph));
+    if (status == POND_OK) status = hold_blocks(pool, timeline, graph);
   }
   if (status == POND_OK) status = pond_capture_begin(graph, stream, timeline);
   if (timeline) pond_timeline_release(timeline);

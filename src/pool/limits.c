@@ -4,6 +4,7 @@
 #include "base/interrupt.h"
 #include "base/status.h"
 #include "pool/end.h"
+#include "pool/supply/bookkeeping.h"
 #include "pool/supply/headroom.h"
 #include "pool/supply/shrink.h"
 #include "pool/supply/survey.h"
@@ -23,6 +24,8 @@ pond_status_t pond_pool_trim_with_timeout(pond_pool_t *pool, size_t keep_bytes,
   uint64_t goal = live + pond_min(keep_bytes, UINT64_MAX - live);
   pond_status_t status =
       pond_shrink_with_fence_may_unlock(&pool->supply, &pool->partition, goal, gate_timeout);
+  pond_caches_drain(&pool->caches); /* other threads may have begun to cache again */
+  pond_bookkeeping_trim(&pool->supply);
   pond_pool_leave(pool);
   return status;
 }

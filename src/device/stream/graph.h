@@ -9,10 +9,6 @@
 pond_status_t pond_graph_create_found(pond_device_t *device, pond_graph_t **out_graph);
 void pond_graph_release_found(pond_graph_t *graph);
 
-static inline pond_timeline_t *pond_graph_held_timeline(const pond_graph_t *graph) {
-  return graph->held;
-}
-
 /* Declaring a capture takes two steps. The first checks the stream, and gives its own timeline,
  * retained. That is NULL if the stream has begun to capture and so cannot be identified. */
 pond_status_t pond_capture_prepare(pond_graph_t *graph, pond_stream_t *stream,

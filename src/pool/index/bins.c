@@ -21,6 +21,13 @@ void pond_bins_destroy(pond_bins_t **bins, size_t *bytes) {
   *bytes -= sizeof(pond_bins_t);
 }
 
+void pond_bins_replace(pond_bins_t *bins, const pond_range_t *range, pond_range_t *copy) {
+  if (range->link == range) copy->link = copy->bin_prev = copy;
+  copy->link->bin_prev = copy->bin_prev->link = copy;
+  pond_range_t **first = &bins->first[pond_bin_of(range->size)];
+  if (*first == range) *first = copy;
+}
+
 /* The first range of the highest bin below `bin` that has any, or NULL. */
 static pond_range_t *below(const pond_bins_t *bins, unsigned bin) {
   unsigned row = bin / 32;

@@ -79,6 +79,9 @@ POND_INLINE void pond_bins_remove(pond_bins_t *bins, pond_range_t *range) {
   bins->rows &= ~(emptied_row << (bin / 32));
 }
 
+/* Puts a copy of a range's record in its place. */
+void pond_bins_replace(pond_bins_t *bins, const pond_range_t *range, pond_range_t *copy);
+
 /* The first range of the lowest bin above `bin` that has any, or NULL. */
 POND_INLINE pond_range_t *pond_bins_above(const pond_bins_t *bins, unsigned bin) {
   unsigned row = bin / 32;

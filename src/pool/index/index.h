@@ -22,6 +22,19 @@ static inline void pond_index_add_arena(pond_index_t *index, pond_arena_t *arena
   index->arenas[arena->number] = arena;
 }
 
+/* The range that an address is in, or NULL. Every block starts at a multiple of `alignment`. A page
+ * can hold thousands of small ones, so those are looked for in the table. */
+static inline pond_range_t *pond_index_find(const pond_index_t *index, uint64_t address,
+                                            uint64_t alignment) {
+  enum { PROBES = 128 };
+  uint64_t start = pond_round_down(address, alignment);
+  for (unsigned i = 0; i < PROBES; i++, start -= alignment) {
+    pond_range_t *block = pond_table_find(&index->blocks, start);
+    if (block && address < pond_range_end(block)) return block;
+  }
+  return pond_range_find(&index->segments, address);
+}
+
 static inline pond_arena_t *pond_arena_of(const pond_index_t *index, const pond_range_t *range) {
   return index->arenas[range->arena];
 }

@@ -18,14 +18,14 @@ static bool add_slab(pond_records_t *records) {
 }
 
 bool pond_records_reserve(pond_records_t *records, size_t count) {
-  for (;;) {
-    size_t spare = 0;
-    for (pond_range_t *record = records->spare; record && spare < count; record = record->link) {
-      spare++;
-    }
-    if (spare == count) return true;
+  size_t spare = 0;
+  for (pond_range_t *record = records->spare; record && spare < count; record = record->link) {
+    spare++;
+  }
+  for (; spare < count; spare += records->slabs->size / sizeof(pond_range_t) - 1) {
     if (!add_slab(records)) return false;
   }
+  return true;
 }
 
 void pond_records_clear(pond_records_t *records) {

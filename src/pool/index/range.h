@@ -7,8 +7,8 @@
  *   its owner       whose queued work may still use it (order/owner.h);
  *   its residency   whether there is memory behind it.
  *
- * A record is one cache line of host memory. It never moves, and is not freed while there is any
- * segment, so a segment's stale hint can still be read and checked. */
+ * A record is one cache line of host memory. Only a trim moves or frees one, and it clears the
+ * segments' hints, so a stale hint can still be read and checked. */
 #ifndef POND_POOL_INDEX_RANGE_H
 #define POND_POOL_INDEX_RANGE_H
 
@@ -33,7 +33,7 @@ typedef enum {
 } pond_residency_t;
 
 /* A use is a stream's work on a range, up to a position. It takes a record of the same type, of
- * which it needs only `owner`, `position` and `link`. */
+ * which it needs only `owner`, `position`, `link` and the two fields that are marked as its own. */
 typedef struct pond_range_t pond_range_t, pond_use_t;
 
 /* As the position of a live block's use: up to wherever the stream is when the block is freed. */
@@ -47,10 +47,14 @@ struct pond_range_t {
     };
     pond_map_node_t by_address; /* live: its node in the table, of which `address` is the hash */
   };
-  uint64_t size;
+  union {
+    uint64_t size;
+    uint64_t held_since; /* a use: the first capture that holds its block, or 0 */
+  };
   pond_range_t *prev, *next; /* its neighbours in the ring */
   union {
-    pond_range_t *bin_prev;         /* idle */
+    pond_range_t *bin_prev; /* idle */
+    size_t until_tidying;   /* a use: how many may be put before it until the list is tidied */
     struct pond_segment_t *segment; /* claimed: the original one, to work on its pages */
     struct {                        /* live */
       uint16_t padding;             /* `size` less what was asked for */

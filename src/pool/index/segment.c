@@ -42,6 +42,7 @@ pond_segment_t *pond_segment_create(pond_segments_t *segments, pond_records_t *r
                               .reach = reach,
                               .original = segment,
                               .parts = 1,
+                              .compactions = segments->compactions,
                               .bookkeeping_bytes = bytes};
   if (pond_arena_has_pages(arena)) {
     only->residency = POND_ABSENT;
@@ -171,6 +172,14 @@ pond_segment_t *pond_segment_find(const pond_segments_t *segments, uint64_t addr
   return segment && holds(segment, address) ? segment : NULL;
 }
 
+static void clear_dangling_hints(const pond_segments_t *segments, pond_segment_t *original) {
+  if (original->compactions == segments->compactions) return;
+  original->compactions = segments->compactions;
+  for (size_t page = hint_count(original->arena, original->reach); page-- > 0;) {
+    if (original->hints[page]) original->hints[page] = NULL; /* most have never been touched */
+  }
+}
+
 /* The nearest hint at or before a page that is still true, or the segment's first range. */
 static pond_range_t *nearest_hint(const pond_segment_t *segment, size_t page) {
   for (size_t first = pond_segment_page_index(segment, segment->ends->address); page > first;
@@ -187,6 +196,7 @@ static pond_range_t *nearest_hint(const pond_segment_t *segment, size_t page) {
 pond_range_t *pond_range_find(const pond_segments_t *segments, uint64_t address) {
   pond_segment_t *segment = pond_segment_find(segments, address);
   if (!segment) return NULL;
+  clear_dangling_hints(segments, segment->original);
   pond_range_t *range = nearest_hint(segment, pond_segment_page_index(segment, address));
   while (range->address > address) range = range->prev;
   for (;; range = range->next) {

@@ -26,6 +26,7 @@ typedef struct pond_segment_t {
    * as long as any of its `parts`, though without `ends` once it has been destroyed itself. */
   struct pond_segment_t *original;
   size_t parts, bookkeeping_bytes; /* of an original */
+  uint64_t compactions; /* of an original: the index's count when its hints were last cleared */
 } pond_segment_t;
 
 typedef struct {
@@ -35,6 +36,7 @@ typedef struct {
   size_t room;           /* in `at`, for all that exist, so that listing one cannot fail */
   size_t bytes;          /* of bookkeeping */
   pond_segment_t *spare; /* for the next split */
+  uint64_t compactions;  /* how often all records have moved, which leaves the hints dangling */
 } pond_segments_t;
 
 /* Returns a segment that is not listed yet, or NULL. It is one range in no bin, which is absent in

@@ -21,6 +21,7 @@ static pond_owner_t *create(pond_order_t *order, uint32_t number, pond_timeline_
     pond_map_insert(&order->by_stream, &owner->by_stream);
   }
   order->bytes += sizeof *owner;
+  order->count++;
   return order->owners[number] = owner;
 }
 
@@ -44,10 +45,26 @@ void pond_order_destroy_bins(pond_order_t *order) {
   }
 }
 
+void pond_owner_forget_captures(pond_order_t *order, pond_owner_t *owner, bool all) {
+  for (pond_past_capture_t **link = &owner->captures, *capture; (capture = *link);) {
+    if (!all && !pond_past_capture_is_over(capture)) {
+      link = &capture->earlier;
+      continue;
+    }
+    *link = capture->earlier;
+    capture->graph->references--;
+    order->bytes -= sizeof *capture;
+    pond_heap_free(capture);
+  }
+}
+
 /* Leaves only the owner's own record, and its reference to the timeline. */
 static void detach(pond_order_t *order, pond_owner_t *owner) {
   unlist(order, owner);
   order->owners[owner->number] = NULL;
+  order->count--;
+  if (owner->number < order->lowest_unused) order->lowest_unused = owner->number;
+  pond_owner_forget_captures(order, owner, true);
   destroy_bins(order, owner);
   order->bytes -= sizeof *owner;
   pond_owner_add_chore(order, owner);
@@ -82,7 +99,7 @@ void pond_order_do_chores_may_unlock(pond_order_t *order) {
     pond_owner_t *owner = order->chores;
     order->chores = owner->next_chore;
     owner->has_chore = false;
-    bool was_removed = order->owners[owner->number] != owner;
+    bool was_removed = owner->number >= order->room || order->owners[owner->number] != owner;
     if (was_removed) {
       destroy_may_unlock(order, owner);
     } else {
@@ -91,15 +108,29 @@ void pond_order_do_chores_may_unlock(pond_order_t *order) {
   }
 }
 
-pond_status_t pond_order_grow(pond_order_t *order) {
-  uint32_t room = order->room ? 2 * order->room : FIRST_ROOM;
+static pond_status_t set_room(pond_order_t *order, uint32_t room) {
   pond_owner_t **owners = pond_heap_alloc(room * sizeof(pond_owner_t *));
   if (!owners) return POND_OUT_OF_MEMORY;
-  if (order->owners) memcpy(owners, order->owners, order->room * sizeof(pond_owner_t *));
+  if (order->owners)
+    memcpy(owners, order->owners, pond_min(room, order->room) * sizeof(pond_owner_t *));
   pond_heap_free(order->owners);
   order->owners = owners;
   order->room = room;
   return POND_OK;
+}
+
+pond_status_t pond_order_grow(pond_order_t *order) {
+  return set_room(order, order->room ? 2 * order->room : FIRST_ROOM);
+}
+
+void pond_order_trim(pond_order_t *order) {
+  uint32_t room = 8 * FIRST_ROOM;
+  POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) {
+    if (owner->references == 0 && !pond_owner_has_ranges(owner)) destroy_bins(order, owner);
+    while (room <= 2 * owner->number) room *= 2;
+  }
+  if (room < order->room) set_room(order, room);
+  while (pond_map_shrink(&order->by_stream)) continue;
 }
 
 pond_status_t pond_order_init(pond_order_t *order, pond_device_t *device, pond_index_t *index,
@@ -128,12 +159,6 @@ void pond_order_after_fork_child(pond_order_t *order) {
   POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) unlist(order, owner);
 }
 
-uint32_t pond_order_count(const pond_order_t *order) {
-  uint32_t count = 0;
-  POND_EACH_OWNER(owner, order, 0) count++;
-  return count;
-}
-
 bool pond_order_awaits_any(const pond_order_t *order) {
   POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) {
     if (pond_owner_is_awaited(owner)) return true;
@@ -145,10 +170,11 @@ pond_status_t pond_owner_find_or_add(pond_order_t *order, pond_timeline_t *timel
                                      pond_owner_t **out_owner) {
   *out_owner = pond_owner_find(order, timeline);
   if (*out_owner) return POND_OK;
-  if (pond_owner_from(order, POND_OWNER_STREAMS) || pond_timeline_is_fenced(timeline))
+  if (order->count > POND_OWNER_STREAMS || pond_timeline_is_fenced(timeline))
     order->tracks_positions = true;
-  uint32_t number = POND_OWNER_STREAMS;
+  uint32_t number = order->lowest_unused;
   while (number < order->room && order->owners[number]) number++;
+  order->lowest_unused = number;
   if (number == order->room) POND_TRY(pond_order_grow(order));
   *out_owner = create(order, number, timeline);
   return *out_owner ? POND_OK : POND_OUT_OF_MEMORY;

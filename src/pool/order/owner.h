@@ -20,6 +20,14 @@ enum {
   POND_OWNER_STREAMS, /* from this number on, one stream must reach the range's `position` */
 };
 
+/* A capture that a stream has made; see captures.h. It holds a reference to the graph's owner. */
+typedef struct pond_past_capture_t {
+  struct pond_owner_t *graph;
+  uint64_t number;
+  bool is_complete; /* it has got hold of all the blocks that it should */
+  struct pond_past_capture_t *earlier;
+} pond_past_capture_t;
+
 typedef struct pond_owner_t {
   pond_map_node_t by_stream; /* its hash is the timeline's id */
   /* Retained. POND_OWNER_SEVERAL has none. POND_OWNER_NOBODY has the default stream's, on a device
@@ -39,18 +47,26 @@ typedef struct pond_owner_t {
   uint64_t reached;         /* the timeline's, as of the last sweep; all decisions use this one */
   uint64_t swept;           /* what `reached` was when its finished ranges last went to nobody */
   uint64_t earliest_shared; /* at most the earliest of its uses on ranges of several streams */
+  uint64_t tidied;          /* what `reached` was when all blocks last dropped its ended uses */
   struct pond_owner_t *next_chore;
+
+  pond_past_capture_t *captures; /* the latest first */
+  uint64_t capture_count;
+  size_t held_references; /* those that come from blocks which its captures hold */
+
   /* Scratch for whoever reads all the ranges without dropping the lock. */
   struct {
-    uint64_t position, bytes, references;
+    uint64_t position, bytes, references, held_references;
   } tally;
+  pond_use_t *met; /* scratch for finding its uses in lists; NULL otherwise */
 } pond_owner_t;
 
 typedef struct {
   pond_owner_t *recent; /* the last that a fast path found, or else POND_OWNER_SEVERAL */
   pond_map_t by_stream;
-  pond_owner_t **owners; /* by number; NULL where unused */
-  uint32_t room;         /* in `owners` */
+  pond_owner_t **owners;  /* by number; NULL where unused */
+  uint32_t room, count;   /* in `owners` */
+  uint32_t lowest_unused; /* no number below this one is unused */
   /* Whether memory should be seen to be ready as early as can be. If so, events are recorded as it
    * is freed, and ranges that are ready stay apart from those that are not. That is worth its cost
    * once there have been several streams or a gate, and wherever pages cannot move under pending
@@ -63,6 +79,7 @@ typedef struct {
   pond_owner_t *chores;
 
   uint64_t advances;    /* how often a position that memory waited for has been reached */
+  uint64_t poll_debt;   /* the last poll's work that gained nothing; see poll.h */
   uint64_t stray_bytes; /* left since the last fence by streams that no event can follow */
   size_t bytes;         /* of bookkeeping */
   pond_device_t *device;
@@ -136,12 +153,20 @@ static inline pond_owner_t *pond_owner_from(const pond_order_t *order, uint32_t 
   for (pond_owner_t * (owner) = pond_owner_from(order, first); (owner); \
        (owner) = pond_owner_from(order, (owner)->number + 1))
 
-uint32_t pond_order_count(const pond_order_t *order);
-
 /* Doubles the room for owners. */
 pond_status_t pond_order_grow(pond_order_t *order);
 
+/* Frees the bins of streams that have no memory, and the room that far more owners once needed. */
+void pond_order_trim(pond_order_t *order);
+
 /* ---- What an owner holds ---- */
+
+static inline bool pond_owner_has_ranges(const pond_owner_t *owner) {
+  for (unsigned arena = 0; arena < POND_MOST_ARENAS; arena++) {
+    if (owner->bins[arena]->rows) return true;
+  }
+  return false;
+}
 
 /* Gives an owner bins in an arena, unless it has some. False if there is no memory for that. */
 POND_INLINE bool pond_owner_make_bins(pond_order_t *order, pond_owner_t *owner,
@@ -163,6 +188,19 @@ POND_INLINE bool pond_owner_is_fenced(const pond_owner_t *owner) {
 static inline bool pond_owner_is_awaited(const pond_owner_t *owner) {
   return owner->needed > owner->reached;
 }
+
+/* Whether no stream is bound to it, and all the work that it is known to have had has finished. */
+static inline bool pond_owner_has_finished(const pond_owner_t *owner) {
+  return !pond_timeline_has_stream(owner->timeline) &&
+         atomic_load(&owner->timeline->last_recorded) <= owner->reached;
+}
+
+static inline bool pond_past_capture_is_over(const pond_past_capture_t *capture) {
+  return pond_timeline_reached(capture->graph->timeline) >= POND_GRAPH_POSITION;
+}
+
+/* Forgets a stream's captures whose graphs have ended, or `all`. */
+void pond_owner_forget_captures(pond_order_t *order, pond_owner_t *owner, bool all);
 
 bool pond_order_awaits_any(const pond_order_t *order);
 

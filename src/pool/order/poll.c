@@ -3,6 +3,14 @@
 #include "base/status.h"
 #include "pool/order/idle.h"
 
+/* The unit of debt is the reading of one owner or one range. */
+enum { COST_OF_ASKING = 16, LEAST_PAYMENT = 512, BYTES_PER_UNIT = 8 << 10 };
+
+bool pond_order_pay_for_poll(pond_order_t *order, uint64_t size) {
+  order->poll_debt = pond_excess(order->poll_debt, LEAST_PAYMENT + size / BYTES_PER_UNIT);
+  return order->poll_debt == 0;
+}
+
 /* ---- Asking ---- */
 
 static bool will_never_run(const pond_order_t *order, const pond_owner_t *owner) {
@@ -10,22 +18,30 @@ static bool will_never_run(const pond_order_t *order, const pond_owner_t *owner)
          pond_device_is(order->device, POND_DEVICE_LOST);
 }
 
+/* The latest position of interest. Live blocks may keep an owner whose stream or graph is gone, and
+ * can let go of it only once its work is seen to have ended. */
+static uint64_t position_to_ask(const pond_owner_t *owner) {
+  if (!owner->references || pond_timeline_has_stream(owner->timeline)) return owner->needed;
+  return pond_max(owner->needed, atomic_load(&owner->timeline->last_recorded));
+}
+
 /* Owners may come and go while the lock is dropped, so this walks by number. */
 pond_status_t pond_order_ask_may_unlock(pond_order_t *order) {
   POND_ASSERT_HELD(&order->lock->mutex);
   pond_status_t status = POND_OK;
+  order->poll_debt = 0;
   for (uint32_t number = POND_OWNER_STREAMS; number < order->room; number++) {
     const pond_owner_t *owner = order->owners[number];
-    if (!owner || will_never_run(order, owner) ||
-        owner->needed <= pond_timeline_reached(owner->timeline)) {
-      continue;
-    }
+    if (!owner || will_never_run(order, owner)) continue;
+    uint64_t needed = position_to_ask(owner);
+    if (needed <= pond_timeline_reached(owner->timeline)) continue;
     pond_timeline_t *timeline = pond_timeline_retain(owner->timeline);
-    uint64_t needed = owner->needed;
     pond_unlock(&order->lock->mutex);
     pond_status_t polled = pond_timeline_poll(timeline, needed);
+    bool is_busy = pond_timeline_reached(timeline) < needed;
     pond_timeline_release(timeline);
     pond_lock(&order->lock->mutex);
+    if (is_busy) order->poll_debt += COST_OF_ASKING;
     if (polled != POND_OK) status = polled;
   }
   return status;
@@ -51,6 +67,7 @@ static pond_range_t *take_out(pond_order_t *order, pond_owner_t *owner, bool all
       next = pond_bins_next_largest(bins, range);
       if (!all && !has_ended_use(order, range)) {
         if (range->owner == POND_OWNER_SEVERAL) pond_uses_note_shared(order, range->uses);
+        order->poll_debt++;
         continue;
       }
       pond_bins_remove(bins, range);
@@ -131,11 +148,8 @@ static pond_status_t advance(pond_order_t *order, pond_owner_t *owner) {
 }
 
 static bool is_unused(const pond_order_t *order, const pond_owner_t *owner) {
-  for (unsigned arena = 0; arena < POND_MOST_ARENAS; arena++) {
-    if (owner->bins[arena]->rows) return false;
-  }
-  return owner->references == 0 && !pond_timeline_has_stream(owner->timeline) &&
-         owner != pond_any_stream_owner(order);
+  return owner->references == 0 && !pond_owner_has_ranges(owner) &&
+         !pond_timeline_has_stream(owner->timeline) && owner != pond_any_stream_owner(order);
 }
 
 pond_status_t pond_order_sweep(pond_order_t *order, const pond_owner_t *except) {
@@ -144,6 +158,7 @@ pond_status_t pond_order_sweep(pond_order_t *order, const pond_owner_t *except) 
   bool shared_use_has_ended = false;
   POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) {
     if (advance(order, owner) != POND_OK) status = POND_OUT_OF_MEMORY;
+    pond_owner_forget_captures(order, owner, false);
     if (owner->reached < owner->earliest_shared) continue;
     owner->earliest_shared = UINT64_MAX; /* until the sweep below finds it again */
     shared_use_has_ended = true;
@@ -159,6 +174,7 @@ pond_status_t pond_order_sweep(pond_order_t *order, const pond_owner_t *except) 
     if (owner->swept != owner->reached) sweep_owner(order, owner);
     if (is_unused(order, owner)) pond_owner_remove(order, owner);
   }
+  order->poll_debt += order->count + order->room / 16;
   return status;
 }
 
@@ -171,9 +187,9 @@ pond_status_t pond_order_poll_may_unlock(pond_order_t *order, const pond_owner_t
 
 pond_status_t pond_order_make_room_may_unlock(pond_order_t *order,
                                               const pond_timeline_t *timeline) {
-  if (pond_owner_find(order, timeline) || pond_order_count(order) < order->room) return POND_OK;
+  if (pond_owner_find(order, timeline) || order->count < order->room) return POND_OK;
   POND_TRY(pond_order_poll_may_unlock(order, NULL));
-  return pond_order_count(order) > order->room / 4 * 3 ? pond_order_grow(order) : POND_OK;
+  return order->count > order->room / 4 * 3 ? pond_order_grow(order) : POND_OK;
 }
 
 pond_status_t pond_order_fence_may_unlock(pond_order_t *order, uint64_t gate_timeout) {

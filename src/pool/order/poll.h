@@ -18,6 +18,17 @@ pond_status_t pond_order_sweep(pond_order_t *order, const pond_owner_t *except);
 /* Both of those, and then the chores. */
 pond_status_t pond_order_poll_may_unlock(pond_order_t *order, const pond_owner_t *except);
 
+/* Whether a request that has to find pages for `size` bytes should poll first.
+ *
+ * A poll reads every owner and every pending range. Where there are thousands and few have
+ * finished, that costs more than the pages. So the work that gained nothing is a *debt*, of which
+ * each request pays a part in proportion to its size, and none polls until it is paid. A few dozen
+ * streams or a few hundred ranges are less than any request pays. */
+bool pond_order_pay_for_poll(pond_order_t *order, uint64_t size);
+
+/* Lets the next request poll. */
+static inline void pond_order_forgive_debt(pond_order_t *order) { order->poll_debt = 0; }
+
 /* Call it where a timeline may be about to get an owner. Streams come and go, so if there is no
  * room for one, this sees who has gone before it makes more. */
 pond_status_t pond_order_make_room_may_unlock(pond_order_t *order, const pond_timeline_t *timeline);

@@ -2,6 +2,8 @@
 
 #include "base/status.h"
 
+enum { FEW_USES = 8 }; /* the front of a list, which is all that adding to it reads */
+
 bool pond_range_is_finished(const pond_order_t *order, pond_range_t *range) {
   POND_EACH_USE(use, range) {
     if (!pond_use_has_ended(order, use)) return false;
@@ -20,20 +22,23 @@ bool pond_range_can_be_followed(const pond_order_t *order, pond_range_t *range,
   return true;
 }
 
-void pond_uses_add(pond_order_t *order, pond_use_t **uses, pond_owner_t *owner, uint64_t position) {
+pond_use_t *pond_uses_add(pond_order_t *order, pond_use_t **uses, pond_owner_t *owner,
+                          uint64_t position) {
   POND_ASSERT(owner->number >= POND_OWNER_STREAMS);
   pond_use_t *use = *uses;
-  while (use && use->owner != owner->number) use = use->link;
-  if (use) {
+  for (unsigned i = 0; use && i < FEW_USES; i++, use = use->link) {
+    if (use->owner != owner->number) continue;
     use->position = pond_max(use->position, position);
-    return;
+    return use;
   }
   use = pond_record_take(&order->index->records);
   use->owner = owner->number;
   use->position = position;
+  use->held_since = 0;
+  use->until_tidying = *uses ? pond_excess((*uses)->until_tidying, 1) : FEW_USES;
   use->link = *uses;
-  *uses = use;
   owner->references++;
+  return *uses = use;
 }
 
 void pond_uses_copy(pond_order_t *order, pond_use_t **to, const pond_use_t *from) {
@@ -41,7 +46,7 @@ void pond_uses_copy(pond_order_t *order, pond_use_t **to, const pond_use_t *from
     pond_uses_add(order, to, pond_owner_of(order, from), from->position);
 }
 
-static void unlink_use(pond_order_t *order, pond_use_t **link) {
+void pond_use_unlink(pond_order_t *order, pond_use_t **link) {
   pond_use_t *use = *link;
   *link = use->link;
   pond_owner_of(order, use)->references--;
@@ -49,7 +54,43 @@ static void unlink_use(pond_order_t *order, pond_use_t **link) {
 }
 
 void pond_uses_drop(pond_order_t *order, pond_use_t *uses) {
-  while (uses) unlink_use(order, &uses);
+  while (uses) pond_use_unlink(order, &uses);
+}
+
+/* A stream that is only unbound may be bound again, and go on using the block. */
+static bool is_over(const pond_order_t *order, const pond_use_t *use) {
+  const pond_owner_t *owner = pond_owner_of(order, use);
+  if (use->held_since) return false;
+  return pond_use_has_ended(order, use) ||
+         (pond_owner_has_finished(owner) && owner->timeline->owns_native);
+}
+
+/* Drops the uses that `has_ended`, and leaves one for each owner. Returns how many are left. */
+static size_t tidy(pond_order_t *order, pond_use_t **uses,
+                   bool (*has_ended)(const pond_order_t *order, const pond_use_t *use)) {
+  for (pond_use_t **link = uses, *use; (use = *link);) {
+    pond_owner_t *owner = pond_owner_of(order, use);
+    if (owner->met) {
+      owner->met->position = pond_max(owner->met->position, use->position);
+      owner->met->held_since = pond_max(owner->met->held_since, use->held_since);
+    }
+    if (owner->met || has_ended(order, use)) {
+      pond_use_unlink(order, link);
+    } else {
+      owner->met = use;
+      link = &use->link;
+    }
+  }
+  size_t count = 0;
+  for (const pond_use_t *use = *uses; use; use = use->link, count++)
+    pond_owner_of(order, use)->met = NULL;
+  return count;
+}
+
+/* The list may double before the next time, so each use pays for a constant part of this. */
+void pond_block_tidy_uses(pond_order_t *order, pond_range_t *block) {
+  size_t count = tidy(order, &block->uses, is_over);
+  if (block->uses) block->uses->until_tidying = pond_max(count, FEW_USES);
 }
 
 pond_status_t pond_block_add_use(pond_order_t *order, pond_range_t *block,
@@ -64,6 +105,7 @@ pond_status_t pond_block_add_use(pond_order_t *order, pond_range_t *block,
       !pond_owner_make_bins(order, order->owners[POND_OWNER_SEVERAL], arena)) {
     return POND_OUT_OF_MEMORY;
   }
+  if (block->uses && block->uses->until_tidying == 0) pond_block_tidy_uses(order, block);
   pond_uses_add(order, &block->uses, owner, position);
   return POND_OK;
 }
@@ -76,13 +118,7 @@ void pond_uses_note_shared(pond_order_t *order, const pond_use_t *uses) {
 }
 
 void pond_range_own_by_uses(pond_order_t *order, pond_range_t *range) {
-  for (pond_use_t **link = &range->uses; *link;) {
-    if (pond_use_has_ended(order, *link)) {
-      unlink_use(order, link);
-    } else {
-      link = &(*link)->link;
-    }
-  }
+  tidy(order, &range->uses, pond_use_has_ended);
   pond_use_t *uses = range->uses;
   if (uses && uses->link) {
     range->owner = POND_OWNER_SEVERAL;

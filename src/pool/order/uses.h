@@ -1,6 +1,7 @@
 /* Uses: the work of one stream on one range, up to a position.
  *
- * A live block lists the uses of every stream but the one that allocated it. Any other range has
+ * A live block lists the uses of every stream but the one that allocated it, and of that one too if
+ * its captures hold the block. A long list may name an owner more than once. Any other range has
  * one use, which is its own owner and position, or a list if its owner is POND_OWNER_SEVERAL. */
 #ifndef POND_POOL_ORDER_USES_H
 #define POND_POOL_ORDER_USES_H
@@ -36,15 +37,20 @@ bool pond_range_is_finished(const pond_order_t *order, pond_range_t *range);
 bool pond_range_can_be_followed(const pond_order_t *order, pond_range_t *range,
                                 const pond_owner_t *follower);
 
-/* Adds a use to a list, or extends the one that its owner has there. It takes at most one record,
- * which the caller has reserved. */
-void pond_uses_add(pond_order_t *order, pond_use_t **uses, pond_owner_t *owner, uint64_t position);
+/* Adds a use to a list, or extends one that its owner has near the front, and returns it. It takes
+ * at most one record, which the caller has reserved. */
+pond_use_t *pond_uses_add(pond_order_t *order, pond_use_t **uses, pond_owner_t *owner,
+                          uint64_t position);
 void pond_uses_copy(pond_order_t *order, pond_use_t **to, const pond_use_t *from);
+void pond_use_unlink(pond_order_t *order, pond_use_t **link);
 void pond_uses_drop(pond_order_t *order, pond_use_t *uses);
 
 /* Adds another stream's work to a live block's uses, with all that the block's end will need. */
 pond_status_t pond_block_add_use(pond_order_t *order, pond_range_t *block,
                                  pond_timeline_t *timeline, uint64_t position);
+
+/* Drops the uses of a live block that have ended, and leaves one for each owner. */
+void pond_block_tidy_uses(pond_order_t *order, pond_range_t *block);
 
 /* Lets each owner know of its earliest use in a list that belongs to an idle range. */
 void pond_uses_note_shared(pond_order_t *order, const pond_use_t *uses);

@@ -33,8 +33,13 @@ static bool count_uses(census_t *census, const pond_range_t *range) {
   for (const pond_use_t *use = range->uses; use; use = use->link) {
     REQUIRE(use->state == POND_RANGE_NONE && use->owner >= POND_OWNER_STREAMS);
     REQUIRE(check_owner(census, use, range));
+    REQUIRE(!use->held_since ||
+            (range->state == POND_RANGE_LIVE && use->position == POND_UNTIL_FREE));
+    if (use->held_since)
+      pond_owner_of(census->order, use)->tally.held_references +=
+          use->owner == range->owner ? 2 : 1;
     for (const pond_use_t *other = range->uses; other != use; other = other->link) {
-      REQUIRE(other->owner != use->owner);
+      REQUIRE(other->owner != use->owner || range->state == POND_RANGE_LIVE);
     }
     pond_owner_of(census->order, use)->tally.references++;
     census->records++;
@@ -139,7 +144,17 @@ static bool check_owners(census_t *census) {
     POND_EACH_OWNER(owner, order, 0) REQUIRE(check_bins(census, owner->bins[arena]));
   }
   REQUIRE(census->idle == 0);
-  POND_EACH_OWNER(owner, order, 0) REQUIRE(owner->references == owner->tally.references);
+  uint32_t count = 0;
+  POND_EACH_OWNER(owner, order, 0) {
+    for (const pond_past_capture_t *capture = owner->captures; capture; capture = capture->earlier)
+      capture->graph->tally.references++;
+    count++;
+  }
+  REQUIRE(order->count == count);
+  POND_EACH_OWNER(owner, order, 0) {
+    REQUIRE(owner->references == owner->tally.references && !owner->met);
+    REQUIRE(owner->held_references == owner->tally.held_references);
+  }
   for (pond_map_node_t *node = NULL; (node = pond_map_next(&order->by_stream, node));) {
     const pond_owner_t *listed = POND_CONTAINER(node, pond_owner_t, by_stream);
     REQUIRE(listed->number < order->room && order->owners[listed->number] == listed);
@@ -178,7 +193,8 @@ static bool check_totals(census_t *census, const pond_pool_t *pool) {
 static bool check_pool(census_t *census, const pond_pool_t *pool) {
   const pond_segments_t *segments = &pool->index.segments;
   REQUIRE(pool->lock.busy_threads == 0 && segments->existing == segments->count);
-  POND_EACH_OWNER(owner, census->order, 0) owner->tally.references = 0;
+  POND_EACH_OWNER(owner, census->order, 0)
+  owner->tally.references = owner->tally.held_references = 0;
   for (size_t i = 0; i < segments->count; i++) {
     REQUIRE(i == 0 || pond_range_end(segments->at[i - 1]->ends) <= segments->at[i]->ends->address);
     REQUIRE(check_ring(census, segments->at[i]));

@@ -137,13 +137,36 @@ static pond_status_t find_pages(plan_t *plan, uint64_t needed) {
   return POND_OK;
 }
 
-/* Merges the unfinished uses of a list of ranges into `latest`, a point for each owner. */
-static void note_uses(const pond_order_t *order, pond_range_t *list, pond_point_t *latest) {
+static size_t count_uses(pond_range_t *list) {
+  size_t count = 0;
+  for (pond_range_t *range = list; range; range = range->link) {
+    POND_EACH_USE(use, range) count++;
+  }
+  return count;
+}
+
+/* Has each owner of an unfinished use in a list of ranges note its latest. */
+static void note_uses(const pond_order_t *order, pond_range_t *list) {
   for (pond_range_t *range = list; range; range = range->link) {
     POND_EACH_USE(use, range) {
-      if (pond_use_has_ended(order, use)) continue;
-      latest[use->owner].timeline = pond_owner_of(order, use)->timeline;
-      latest[use->owner].position = pond_max(latest[use->owner].position, use->position);
+      pond_owner_t *owner = pond_owner_of(order, use);
+      if (use->position > (owner->met ? owner->met->position : owner->reached)) owner->met = use;
+    }
+  }
+}
+
+/* Moves those notes into the plan. */
+static void list_waits(plan_t *plan, pond_range_t *list) {
+  for (pond_range_t *range = list; range; range = range->link) {
+    POND_EACH_USE(use, range) {
+      pond_owner_t *owner = pond_owner_of(plan->supply->order, use);
+      if (owner->met != use) continue;
+      owner->met = NULL;
+      if (owner == plan->request->reusable_owner) {
+        plan->position = use->position;
+      } else {
+        plan->waits[plan->wait_count++] = (pond_point_t){owner->timeline, use->position, NULL};
+      }
     }
   }
 }
@@ -153,8 +176,8 @@ static pond_status_t prepare(plan_t *plan) {
   pond_order_t *order = plan->supply->order;
   pond_records_t *records = &order->index->records;
   size_t page_count = (plan->moved.bytes + plan->created) / plan->arena->page_size;
-  plan->waits =
-      pond_heap_alloc(order->room * sizeof *plan->waits + page_count * sizeof *plan->pages);
+  size_t use_count = count_uses(plan->parts) + count_uses(plan->moved.ranges);
+  plan->waits = pond_heap_alloc(use_count * sizeof *plan->waits + page_count * sizeof *plan->pages);
   if (!plan->waits || !pond_owner_make_bins(order, plan->request->stream_owner, plan->arena) ||
       !pond_records_reserve(records, 2)) {
     return POND_OUT_OF_MEMORY;
@@ -162,20 +185,17 @@ static pond_status_t prepare(plan_t *plan) {
   plan->spare[0] = pond_record_take(records);
   plan->spare[1] = pond_record_take(records);
 
-  plan->pages = (pond_page_t *)(plan->waits + order->room);
+  plan->pages = (pond_page_t *)(plan->waits + use_count);
   pond_page_t *page = plan->pages;
   for (pond_range_t *range = plan->moved.ranges; range; range = range->link) {
     memcpy(page, pond_pages_of_claim(range), pond_page_count_of_claim(range) * sizeof *page);
     page += pond_page_count_of_claim(range);
   }
 
-  note_uses(order, plan->parts, plan->waits);
-  note_uses(order, plan->moved.ranges, plan->waits);
-  uint32_t own = plan->request->reusable_owner->number;
-  plan->position = plan->waits[own].position;
-  for (uint32_t i = POND_OWNER_STREAMS; i < order->room; i++) {
-    if (plan->waits[i].position && i != own) plan->waits[plan->wait_count++] = plan->waits[i];
-  }
+  note_uses(order, plan->parts);
+  note_uses(order, plan->moved.ranges);
+  list_waits(plan, plan->parts);
+  list_waits(plan, plan->moved.ranges);
   return POND_OK;
 }
 

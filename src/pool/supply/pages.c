@@ -78,15 +78,19 @@ void pond_retire(pond_supply_t *supply, pond_range_t *range, bool is_announced) 
   range->is_announced = is_announced;
   range->link = supply->retiring;
   supply->retiring = range;
+  supply->newly_retiring++;
   if (pond_range_is_finished(supply->order, range)) supply->has_unmappable = true;
 }
 
 /* Takes those whose work has ended off the list, as a list of their own. */
 static pond_range_t *take_unmappable(pond_supply_t *supply) {
+  bool has_advanced = supply->advances_seen != supply->order->advances;
+  size_t left = has_advanced ? SIZE_MAX : supply->newly_retiring;
+  supply->newly_retiring = 0;
   supply->has_unmappable = false;
   supply->advances_seen = supply->order->advances;
   pond_range_t *retired = NULL;
-  for (pond_range_t **link = &supply->retiring; *link;) {
+  for (pond_range_t **link = &supply->retiring; *link && left > 0; left--) {
     pond_range_t *range = *link;
     if (pond_range_is_finished(supply->order, range)) {
       *link = range->link;
@@ -94,6 +98,7 @@ static pond_range_t *take_unmappable(pond_supply_t *supply) {
       retired = range;
     } else {
       link = &range->link;
+      supply->order->poll_debt++;
     }
   }
   return retired;

@@ -80,9 +80,13 @@ static void consider_bins(chooser_t *chooser, const pond_bins_t *bins) {
 pond_placement_t pond_placement_choose(const pond_request_t *request, const pond_arena_t *arena) {
   chooser_t chooser = {
       request, pond_request_span(request), arena->page_size, {.absent = UINT64_MAX}};
-  POND_EACH_OWNER(owner, request->partition->order, 0) {
-    if (owner_is_usable(request, owner->number))
-      consider_bins(&chooser, owner->bins[arena->number]);
+  const pond_order_t *order = request->partition->order;
+  consider_bins(&chooser, pond_nobody(order)->bins[arena->number]);
+  if (request->effort == POND_EFFORT_ORDERING) {
+    POND_EACH_OWNER(owner, order, POND_OWNER_SEVERAL)
+    consider_bins(&chooser, owner->bins[arena->number]);
+  } else if (request->reusable_owner != pond_nobody(order)) {
+    consider_bins(&chooser, request->reusable_owner->bins[arena->number]);
   }
   if (!pond_arena_has_pages(arena)) return chooser.best;
 

@@ -147,8 +147,10 @@ static uint64_t room_for(pond_supply_t *supply, const pond_request_t *request) {
 pond_status_t pond_search_pass_may_unlock(pond_supply_t *supply, pond_request_t *request) {
   pond_order_t *order = supply->order;
   pond_partition_t *partition = request->partition;
-  POND_TRY(
-      pond_order_poll_may_unlock(order, order->tracks_positions ? NULL : request->reusable_owner));
+  bool polls = pond_order_pay_for_poll(order, request->size);
+  if (polls)
+    POND_TRY(pond_order_poll_may_unlock(order,
+                                        order->tracks_positions ? NULL : request->reusable_owner));
   POND_TRY(pond_unmap_retired_may_unlock(supply));
   request->ceiling = pond_min(request->ceiling, room_for(supply, request));
   uint64_t ceiling = pond_limit_ceiling(&partition->limit);
@@ -168,6 +170,10 @@ pond_status_t pond_search_pass_may_unlock(pond_supply_t *supply, pond_request_t 
     POND_TRY(pond_regions_grow_may_unlock(supply, request));
   POND_TRY(take_idle(request, request->size, EVERY_RANGE));
   POND_TRY(join_in_regions(supply, request, request->size, POND_EFFORT_THRIFTY));
+  if (!polls && !pond_request_pass_is_over(request)) {
+    pond_order_forgive_debt(order); /* no request waits or fails for want of a poll */
+    request->needs_retry = true;
+  }
   if (!stream_can_wait(order, request)) return POND_OK;
   if (uses_pages) POND_TRY(build(supply, request, POND_EFFORT_ORDERING));
   return join_in_regions(supply, request, request->size, POND_EFFORT_ORDERING);

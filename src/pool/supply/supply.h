@@ -7,6 +7,7 @@
  *   pages.c       claiming idle pages in batches, to move them or give them back
  *   regions.c     growing and shrinking by plain regions instead
  *   shrink.c      giving idle memory back
+ *   bookkeeping.c giving the memory of records back
  *   survey.c      counting what waiting could free, and waiting for it
  *   headroom.c    leaving part of a GPU to others
  */
@@ -31,6 +32,7 @@ typedef struct {
 
   /* The old addresses of moved pages, which stay mapped until the work on them has ended. */
   pond_range_t *retiring;
+  size_t newly_retiring;  /* how many have been put at the front since they were last looked at */
   bool has_unmappable;    /* one was added whose work had ended already */
   uint64_t advances_seen; /* the order's count when they were last looked at */
 
