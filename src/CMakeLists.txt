@@ -41,7 +41,7 @@ target_sources(millpond_objects PRIVATE
   device/core/loader.c device/core/platform.c
   device/timeline/fence.c device/timeline/mark.c device/timeline/point.c device/timeline/position.c
   device/timeline/timeline.c device/timeline/watch.c
-  device/event/event.c device/event/event_set.c device/event/listener.c device/event/manual.c
+  device/event/bundle.c device/event/event.c device/event/event_set.c device/event/listener.c device/event/manual.c
   device/event/wait.c
   device/stream/barrier.c device/stream/capture.c device/stream/gate.c device/stream/graph.c
   device/stream/order.c device/stream/pending_error.c device/stream/stream.c

@@ -132,6 +132,7 @@ static void unlock_after_fork(void) {
 
 static void resume_child(void) {
   for (pond_device_t *device = pond_open_devices.first; device; device = device->next_open) {
+    if (device->cleaning) device->first_patient = NULL; /* the queue may be half changed */
     device->monitored = device->cleaning = false;
     if (device->traits.platform == POND_PLATFORM_HOST) {
       device->default_stream.timeline->forks = pond_forks;

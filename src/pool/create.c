@@ -79,7 +79,8 @@ static bool init(pond_pool_t *pool, pond_source_t *source, const pond_pool_optio
   pool->device = source->device;
   pool->alignment = pool->device->traits.alignment;
   pool->options = *options;
-  pool->cleanup.run = clean_up;
+  /* A request that is short of room finds released pools in the registry. */
+  pool->cleanup = (pond_cleanup_t){.run = clean_up, .is_patient = true};
   pond_pool_lock_init(&pool->lock, pool->device);
   pond_status_t status = pond_order_init(&pool->order, pool->device, &pool->index, &pool->lock);
   pond_partition_init(&pool->partition, &pool->order, source, options);

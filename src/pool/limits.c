@@ -15,7 +15,7 @@ pond_status_t pond_pool_trim_with_timeout(pond_pool_t *pool, size_t keep_bytes,
                                           uint64_t gate_timeout) {
   if (pond_device_is(pool->device, POND_DEVICE_INHERITED)) return pond_device_check(pool->device);
   if (pond_driver_has_exited(pool->device)) return POND_OK;
-  pond_device_clean_up(pool->device); /* another library's graph may have died */
+  pond_device_clean_up_all(pool->device); /* another library's graph may have died */
   pond_pool_enter(pool);
   pond_yield_to_quiescers_may_unlock(&pool->lock);
   pond_end_put_off_may_unlock(pool);

@@ -73,9 +73,10 @@ struct pond_device_t {
   bool monitored;            /* a thread is polling for the watches */
 
   /* See core/cleanup.h. */
-  struct pond_cleanup_t *cleanups;
-  atomic_size_t cleanup_count; /* includes those that are being tried */
-  bool cleaning, clean_again;
+  _Atomic(struct pond_cleanup_t *) cleanups;
+  struct pond_cleanup_t *first_patient, *last_patient; /* a queue, which only the cleaner uses */
+  atomic_size_t cleanup_count;                         /* includes those that are being tried */
+  bool cleaning, clean_again, clean_all;
   uint64_t cleaner;      /* the serial of the thread that is cleaning */
   uint64_t clean_rounds; /* how many rounds have ended */
   pond_cond_t round_ended;

@@ -2,6 +2,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
+#include "device/event/bundle.h"
 #include "device/timeline/point.h"
 #include "device/timeline/position.h"
 
@@ -16,6 +17,21 @@ pond_event_t *pond_leaf_create(pond_event_kind_t kind) {
   return event;
 }
 
+uint64_t pond_event_next_serial(void) {
+  static _Atomic uint64_t last_serial;
+  return atomic_fetch_add(&last_serial, 1) + 1;
+}
+
+pond_event_t *pond_join_create(pond_event_kind_t kind, size_t room) {
+  pond_event_t *join = pond_heap_alloc(sizeof *join + room * sizeof(pond_event_t *));
+  if (!join) return NULL;
+  join->kind = kind;
+  atomic_init(&join->references, 1);
+  atomic_init(&join->outcome, POND_PENDING);
+  join->join.leaves = (pond_event_t **)(join + 1);
+  return join;
+}
+
 pond_event_t *pond_event_at(pond_point_t point) {
   pond_event_t *event = pond_leaf_create(POND_EVENT_POINT);
   if (!event) {
@@ -27,7 +43,7 @@ pond_event_t *pond_event_at(pond_point_t point) {
   return event;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): a join holds only leaves */
+/* NOLINTNEXTLINE(misc-no-recursion): a join holds only leaves, and bundles have few levels */
 void pond_event_unref(pond_event_t *event) {
   if (!event || event == &pond_event_succeeded || !pond_count_down(&event->references)) return;
   if (event->kind == POND_EVENT_POINT) {
@@ -35,7 +51,7 @@ void pond_event_unref(pond_event_t *event) {
     if (lent) pond_timeline_return_mark(event->point.timeline, lent);
     pond_point_unkeep(event->point);
     pond_timeline_release_with_device(event->point.timeline);
-  } else if (event->kind == POND_EVENT_JOIN) {
+  } else if (event->kind != POND_EVENT_MANUAL) {
     for (size_t i = 0; i < event->join.count; i++) pond_event_unref(event->join.leaves[i]);
   }
   if (event->message) pond_heap_free(event->message);
@@ -103,17 +119,23 @@ pond_status_t pond_leaf_await_point(pond_event_t *leaf, uint64_t deadline) {
   return settle_if_lost(leaf, pond_point_wait(leaf->point, deadline));
 }
 
+static bool note_failure(pond_event_t *leaf, void *arg) {
+  pond_event_t **oldest = arg;
+  if (pond_leaf_peek(leaf) > POND_OK && (!*oldest || leaf->serial < (*oldest)->serial))
+    *oldest = leaf;
+  return true;
+}
+
 pond_status_t pond_event_outcome(pond_event_t *event) {
   size_t count;
   pond_event_t *const *leaves = pond_event_leaves(&event, &count);
-  for (size_t i = 0; i < count; i++) {
-    int outcome = pond_leaf_peek(leaves[i]);
-    if (outcome == POND_PENDING || outcome == POND_OK) continue;
-    if (atomic_load(&leaves[i]->outcome) == POND_PENDING) return pond_refuse_inherited_stream();
-    const char *message = leaves[i]->message;
-    return POND_FAIL((pond_status_t)outcome, "%s", message ? message : "An event has failed.");
-  }
-  return POND_OK;
+  pond_event_t *oldest = NULL;
+  for (size_t i = 0; i < count; i++) pond_leaf_visit(leaves[i], note_failure, (void *)&oldest);
+  if (!oldest) return POND_OK;
+  int outcome = atomic_load(&oldest->outcome);
+  if (outcome == POND_PENDING) return pond_refuse_inherited_stream();
+  return POND_FAIL((pond_status_t)outcome, "%s",
+                   oldest->message ? oldest->message : "An event has failed.");
 }
 
 pond_status_t pond_event_query(pond_event_t *event, bool *out_done) {

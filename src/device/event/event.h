@@ -1,8 +1,8 @@
 /* Events, as the layers above see them.
  *
- * An event is a *leaf* or a *join* of leaves. A leaf is either a point on a timeline, or a *manual*
- * event, which is completed by hand. Joining flattens, and drops what no longer matters, so no
- * chain of dependent events grows deep or keeps its past alive. */
+ * An event is a *leaf* or a *join* of leaves. A leaf is a point on a timeline, a *manual*
+ * event, which is completed by hand, or a *bundle* of those (bundle.h). Joining flattens, and drops
+ * what no longer matters, so no chain of dependent events grows deep or keeps its past alive. */
 #ifndef POND_DEVICE_EVENT_EVENT_H
 #define POND_DEVICE_EVENT_EVENT_H
 
@@ -10,7 +10,12 @@
 
 #include "device/timeline/timeline.h"
 
-typedef enum { POND_EVENT_MANUAL, POND_EVENT_POINT, POND_EVENT_JOIN } pond_event_kind_t;
+typedef enum {
+  POND_EVENT_MANUAL,
+  POND_EVENT_POINT,
+  POND_EVENT_JOIN,
+  POND_EVENT_BUNDLE
+} pond_event_kind_t;
 
 enum { POND_PENDING = -1 };
 
@@ -19,12 +24,13 @@ struct pond_event_t {
   pond_event_kind_t kind;
   _Atomic int outcome; /* of a leaf: POND_PENDING, or a status that never changes again */
   char *message;       /* set before a failed outcome; NULL if there is none */
+  uint64_t serial; /* of the creation of a leaf that is no point, so that failures have an order */
   union {
     struct {
-      uint64_t serial;      /* of its creation, so that joins report failures in a fixed order */
       pond_count_t handles; /* those of the references that are the program's */
       pond_cond_t completed;
-      struct pond_watch_t *watches; /* the latest first */
+      struct pond_watch_t *watches;       /* the latest first */
+      struct pond_watch_t *early_watches; /* the same, and they run before those */
     } manual;
     struct {
       pond_point_t point;          /* retains its timeline with the device, and keeps its mark */
@@ -34,6 +40,10 @@ struct pond_event_t {
       size_t count;
       pond_event_t **leaves;
       bool recorded; /* the first leaf is a stream's point, and the rest only add errors */
+      /* The rest is a bundle's. */
+      uint8_t level;
+      atomic_size_t done;              /* so many leaves, from the first, are known to be */
+      _Atomic(pond_event_t *) culprit; /* set before a failed outcome */
     } join;
   };
 };
@@ -51,6 +61,11 @@ void pond_event_unref(pond_event_t *event);
 /* Returns a pending leaf with one reference, or NULL. */
 pond_event_t *pond_leaf_create(pond_event_kind_t kind);
 
+uint64_t pond_event_next_serial(void);
+
+/* Returns a join or a bundle with one reference, and room for leaves but none yet; or NULL. */
+pond_event_t *pond_join_create(pond_event_kind_t kind, size_t room);
+
 /* Returns an event for a point, which takes over the keeping of its mark, or NULL. */
 pond_event_t *pond_event_at(pond_point_t point);
 
@@ -62,11 +77,14 @@ static inline pond_event_t *const *pond_event_leaves(pond_event_t *const *event,
   return is_join ? (*event)->join.leaves : event;
 }
 
+int pond_bundle_peek(pond_event_t *bundle);
+
 /* A leaf's outcome as far as it is known, or POND_PENDING. A point whose device is lost is done,
  * with that error, and so is one whose work stayed behind at a fork. */
 static inline int pond_leaf_peek(pond_event_t *leaf) {
   int outcome = atomic_load(&leaf->outcome);
-  if (outcome != POND_PENDING || leaf->kind != POND_EVENT_POINT) return outcome;
+  if (outcome != POND_PENDING || leaf->kind == POND_EVENT_MANUAL) return outcome;
+  if (leaf->kind == POND_EVENT_BUNDLE) return pond_bundle_peek(leaf);
   if (leaf->point.position <= pond_timeline_reached(leaf->point.timeline)) return POND_OK;
   return pond_timeline_is_inherited(leaf->point.timeline) ? POND_FAILED_PRECONDITION : outcome;
 }
@@ -81,7 +99,7 @@ pond_status_t pond_leaf_await_point(pond_event_t *leaf, uint64_t deadline);
  * the manual event, or of the point's timeline. */
 bool pond_leaf_settle(pond_event_t *leaf, pond_status_t status, const char *message);
 
-/* The first failure that is known among an event's leaves, with the last error set; or POND_OK. */
+/* The oldest failure that is known among an event's leaves, with the last error set; or POND_OK. */
 pond_status_t pond_event_outcome(pond_event_t *event);
 
 #endif

@@ -3,37 +3,66 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bytes.h"
 #include "base/heap.h"
 #include "base/status.h"
+#include "device/event/bundle.h"
 
-static uint64_t age(const pond_event_t *leaf) {
-  return leaf->kind == POND_EVENT_MANUAL ? leaf->manual.serial : 0;
-}
+/* A search reads only this many points. Beyond that, compacting finds those of one timeline. */
+enum { FEW_POINTS = 16 };
 
 static int by_age(const void *a, const void *b) {
-  uint64_t x = age(*(pond_event_t *const *)a), y = age(*(pond_event_t *const *)b);
-  return (x > y) - (x < y);
+  return pond_compare((*(pond_event_t *const *)a)->serial, (*(pond_event_t *const *)b)->serial);
+}
+
+/* The latest of each timeline comes first. */
+static int by_timeline(const void *a, const void *b) {
+  pond_point_t x = (*(pond_event_t *const *)a)->point, y = (*(pond_event_t *const *)b)->point;
+  if (x.timeline != y.timeline) return pond_compare((uintptr_t)x.timeline, (uintptr_t)y.timeline);
+  return pond_compare(y.position, x.position);
 }
 
 static size_t capacity_of(const pond_event_set_t *set) {
   return set->spilled ? set->capacity : POND_EVENT_SET_INLINE;
 }
 
-/* Drops duplicates, leaves that have succeeded, and all but the first that has failed. */
-static void compact(pond_event_set_t *set, bool ask_driver) {
+static void sort(pond_event_set_t *set) {
   pond_event_t **items = pond_event_set_items(set);
+  if (set->points > FEW_POINTS) qsort(items, set->points, sizeof(pond_event_t *), by_timeline);
   uint32_t sorted = set->points + 1;
-  while (sorted < set->count && age(items[sorted - 1]) <= age(items[sorted])) sorted++;
+  while (sorted < set->count && items[sorted - 1]->serial <= items[sorted]->serial) sorted++;
   if (sorted < set->count) {
     qsort(items + set->points, set->count - set->points, sizeof(pond_event_t *), by_age);
   }
+}
+
+/* Whether a pending leaf adds nothing to the one before it. */
+static bool is_covered(pond_event_t *before, const pond_event_t *leaf) {
+  if (before->kind != POND_EVENT_POINT || leaf->kind != POND_EVENT_POINT) return before == leaf;
+  return before->point.timeline == leaf->point.timeline &&
+         before->point.position >= leaf->point.position && pond_leaf_peek(before) <= POND_OK;
+}
+
+/* Drops duplicates, leaves that have succeeded, and all but the oldest that has failed. */
+static void compact(pond_event_set_t *set, bool ask_driver) {
+  pond_event_t **items = pond_event_set_items(set);
+  for (uint32_t i = set->points; i < set->count; i++) {
+    pond_event_t *leaf = items[i];
+    if (leaf->kind != POND_EVENT_BUNDLE || pond_leaf_peek(leaf) <= POND_OK) continue;
+    items[i] = pond_event_ref(pond_leaf_culprit(leaf));
+    pond_event_unref(leaf);
+  }
+  sort(set);
   uint32_t kept = 0, points = 0;
   bool failed = false;
   for (uint32_t i = 0; i < set->count; i++) {
     pond_event_t *leaf = items[i];
     int outcome = ask_driver ? pond_leaf_poll(leaf) : pond_leaf_peek(leaf);
-    bool matters = outcome == POND_PENDING || (outcome != POND_OK && !failed);
-    if (matters && (kept == 0 || items[kept - 1] != leaf)) {
+    /* A bundle that has failed this moment may have an older failure in it than its own age. */
+    if (leaf->kind == POND_EVENT_BUNDLE && outcome != POND_OK) outcome = POND_PENDING;
+    bool matters = outcome == POND_PENDING ? kept == 0 || !is_covered(items[kept - 1], leaf)
+                                           : outcome != POND_OK && !failed;
+    if (matters) {
       if (outcome != POND_PENDING) failed = true;
       if (i < set->points) points++;
       items[kept++] = leaf;
@@ -61,11 +90,11 @@ bool pond_event_set_reserve(pond_event_set_t *set, size_t extra) {
   return true;
 }
 
-/* If the set has a point of the same timeline that has not failed, keeps the later of the two and
- * returns true. */
+/* If one of the last few points is of the same timeline and has not failed, keeps the later of the
+ * two and returns true. */
 static bool supersede(pond_event_set_t *set, pond_event_t *leaf) {
   pond_event_t **items = pond_event_set_items(set);
-  for (uint32_t i = 0; i < set->points; i++) {
+  for (size_t i = pond_excess(set->points, FEW_POINTS); i < set->points; i++) {
     if (items[i]->point.timeline != leaf->point.timeline || pond_leaf_peek(items[i]) > POND_OK)
       continue;
     if (items[i]->point.position < leaf->point.position) {
@@ -111,7 +140,7 @@ bool pond_event_set_add_all(pond_event_set_t *set, pond_event_set_t *others) {
 
 bool pond_leaf_is_fallible(pond_event_t *leaf, const pond_device_t *device) {
   int outcome = pond_leaf_peek(leaf);
-  if (outcome != POND_PENDING || leaf->kind == POND_EVENT_MANUAL) return outcome != POND_OK;
+  if (outcome != POND_PENDING || leaf->kind != POND_EVENT_POINT) return outcome != POND_OK;
   const pond_device_t *its = leaf->point.timeline->device;
   return its != device && its->traits.can_be_lost;
 }
@@ -129,7 +158,8 @@ bool pond_event_set_add_fallible(pond_event_set_t *set, pond_event_t *event,
 void pond_event_set_forget(pond_event_set_t *set, const pond_event_t *earlier,
                            const pond_event_t *later) {
   pond_event_t **items = pond_event_set_items(set);
-  for (uint32_t i = 0; i < set->points && later->kind == POND_EVENT_POINT; i++) {
+  for (uint32_t i = 0; i < pond_min(set->points, FEW_POINTS) && later->kind == POND_EVENT_POINT;
+       i++) {
     if (items[i] != earlier) continue;
     pond_event_unref(items[i]);
     items[i] = items[--set->points];
@@ -152,11 +182,10 @@ pond_event_t *pond_event_set_join(pond_event_set_t *set, pond_event_t *recorded)
   if (set->count == 0) return pond_event_ref(recorded ? recorded : &pond_event_succeeded);
   if (set->count == 1 && set->points == 1 && !recorded) return pond_event_ref(items[0]);
 
-  pond_event_t *join = pond_heap_alloc(sizeof *join + (set->count + 1) * sizeof(pond_event_t *));
+  set->count =
+      set->points + (uint32_t)pond_bundle_leaves(items + set->points, set->count - set->points);
+  pond_event_t *join = pond_join_create(POND_EVENT_JOIN, set->count + 1);
   if (!join) return NULL;
-  atomic_init(&join->references, 1);
-  join->kind = POND_EVENT_JOIN;
-  join->join.leaves = (pond_event_t **)(join + 1);
   join->join.recorded = recorded != NULL;
   if (recorded) join->join.leaves[join->join.count++] = pond_event_ref(recorded);
   for (uint32_t i = 0; i < set->count; i++) {

@@ -33,7 +33,7 @@ bool pond_leaf_is_fallible(pond_event_t *leaf, const pond_device_t *device);
 bool pond_event_set_add_fallible(pond_event_set_t *set, pond_event_t *event,
                                  const pond_device_t *device);
 
-/* Removes `earlier` if it is a point, and `later` is a point in the set that follows it. */
+/* May remove `earlier`, if it is a point and `later` is a point in the set that follows it. */
 void pond_event_set_forget(pond_event_set_t *set, const pond_event_t *earlier,
                            const pond_event_t *later);
 

@@ -2,6 +2,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
+#include "device/event/bundle.h"
 #include "device/event/manual.h"
 
 static void resume(pond_watch_t *watch) {
@@ -31,14 +32,21 @@ static void finish(pond_listener_t *listener) {
   thread->listeners.depth--;
 }
 
+/* Returns false if the leaf is done. */
+static bool watch_leaf(pond_listener_t *listener, pond_event_t *leaf) {
+  if (leaf->kind == POND_EVENT_POINT) return pond_watch_add(&listener->watch, leaf->point);
+  if (leaf->kind == POND_EVENT_MANUAL) return pond_manual_watch(leaf, &listener->watch, false);
+  for (pond_event_t *pending; (pending = pond_bundle_next_pending(leaf));) {
+    if (pond_manual_watch(pending, &listener->watch, listener->is_gate)) return true;
+  }
+  return false;
+}
+
 void pond_listen(pond_listener_t *listener) {
   listener->watch.run = resume;
   for (; listener->count > 0; listener->leaves++, listener->count--) {
     pond_event_t *leaf = *listener->leaves;
-    if (pond_leaf_poll(leaf) != POND_PENDING) continue;
-    bool listed = leaf->kind == POND_EVENT_POINT ? pond_watch_add(&listener->watch, leaf->point)
-                                                 : pond_manual_watch(leaf, &listener->watch);
-    if (listed) return;
+    if (pond_leaf_poll(leaf) == POND_PENDING && watch_leaf(listener, leaf)) return;
   }
   finish(listener);
 }

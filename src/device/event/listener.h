@@ -11,10 +11,13 @@ typedef struct pond_listener_t {
   void (*done)(struct pond_listener_t *listener);
   pond_event_t *const *leaves;
   size_t count;
+  /* A listener comes to each event of a bundle late. A gate's must still run before the program's
+   * callbacks on that event, which may wait for the stream. */
+  bool is_gate;
   pond_watch_t watch;
 } pond_listener_t;
 
-/* Call it with the first three fields set and no lock held. `done` may run before it returns. */
+/* Call it with all but `watch` set and no lock held. `done` may run before it returns. */
 void pond_listen(pond_listener_t *listener);
 
 #endif

@@ -14,26 +14,18 @@ static pond_mutex_t *lock_of(const pond_event_t *event) {
 }
 
 pond_status_t pond_event_create(pond_event_t **out_event) {
-  static _Atomic uint64_t last_serial;
   POND_REQUIRE_OUT(out_event);
   pond_event_t *event = pond_leaf_create(POND_EVENT_MANUAL);
   if (!event) return POND_OUT_OF_MEMORY;
-  event->manual.serial = atomic_fetch_add(&last_serial, 1) + 1;
+  event->serial = pond_event_next_serial();
   atomic_init(&event->manual.handles, 1);
   *out_event = event;
   return POND_OK;
 }
 
-/* Runs the watches in the order in which they were added. False if it had an outcome already. */
-static bool complete(pond_event_t *event, pond_status_t status, const char *message) {
-  POND_ASSERT_NO_LOCKS_FROM(POND_RANK_POOL);
-  pond_lock(lock_of(event));
-  bool first = pond_leaf_settle(event, status, message);
-  pond_watch_t *latest = event->manual.watches, *earliest = NULL;
-  event->manual.watches = NULL;
-  pond_cond_wake(&event->manual.completed);
-  pond_unlock(lock_of(event));
-
+/* Runs a list of watches in the order in which they were added. */
+static void run_watches(pond_watch_t *latest) {
+  pond_watch_t *earliest = NULL;
   for (pond_watch_t *next; latest; earliest = latest, latest = next) {
     next = latest->next;
     latest->next = earliest;
@@ -42,6 +34,19 @@ static bool complete(pond_event_t *event, pond_status_t status, const char *mess
     next = earliest->next;
     earliest->run(earliest);
   }
+}
+
+/* False if it had an outcome already. */
+static bool complete(pond_event_t *event, pond_status_t status, const char *message) {
+  POND_ASSERT_NO_LOCKS_FROM(POND_RANK_POOL);
+  pond_lock(lock_of(event));
+  bool first = pond_leaf_settle(event, status, message);
+  pond_watch_t *early = event->manual.early_watches, *others = event->manual.watches;
+  event->manual.early_watches = event->manual.watches = NULL;
+  pond_cond_wake(&event->manual.completed);
+  pond_unlock(lock_of(event));
+  run_watches(early);
+  run_watches(others);
   return first;
 }
 
@@ -81,12 +86,13 @@ pond_status_t pond_manual_await(pond_event_t *leaf, uint64_t deadline) {
   return status;
 }
 
-bool pond_manual_watch(pond_event_t *leaf, pond_watch_t *watch) {
+bool pond_manual_watch(pond_event_t *leaf, pond_watch_t *watch, bool is_early) {
   pond_lock(lock_of(leaf));
   bool pending = pond_leaf_peek(leaf) == POND_PENDING;
   if (pending) {
-    watch->next = leaf->manual.watches;
-    leaf->manual.watches = watch;
+    pond_watch_t **list = is_early ? &leaf->manual.early_watches : &leaf->manual.watches;
+    watch->next = *list;
+    *list = watch;
   }
   pond_unlock(lock_of(leaf));
   return pending;

@@ -5,82 +5,114 @@
 #include "base/heap.h"
 #include "device/core/device_wait.h"
 #include "device/core/driver.h"
+#include "device/event/bundle.h"
 
-/* A gate holds up a timeline from a position on. The barrier keeps the timeline and its device. */
+/* It holds up a timeline from a position on, and keeps that timeline and its device. It stands for
+ * a gate on the timeline's own stream, or else is *inherited* from a point that is held up. */
 typedef struct pond_barrier_t {
-  pond_gate_t *gate;
   pond_timeline_t *timeline;
   uint64_t from;
-  struct pond_barrier_t *next_of_gate, *next_of_timeline;
+  pond_gate_t *gate;
+  pond_timeline_t *source; /* of an inherited one; that timeline's barriers keep it meanwhile */
+  pond_watch_t follower;   /* has the position on `source`, and is among that one's followers */
+  struct pond_barrier_t *earlier, *later; /* on its timeline */
+  struct pond_barrier_t *older, **link;   /* among all */
+  struct pond_barrier_t *next_lifted;
 } barrier_t;
 
 /* One lock guards all the lists, since they cross timelines and devices, and seldom change. */
 static pond_mutex_t barrier_lock = POND_MUTEX(POND_RANK_BARRIERS);
-static pond_gate_t *closed_gates;
+static barrier_t *newest;
+static pond_map_t closed_gates; /* by their timelines and leaves */
 POND_LOCK_AT_FORK(POND_RANK_BARRIERS, barrier_lock)
 
-static pond_status_t add_barrier(pond_gate_t *gate, pond_timeline_t *timeline, uint64_t from) {
-  POND_ASSERT_HELD(&barrier_lock);
-  barrier_t *barrier = pond_heap_alloc(sizeof *barrier);
-  if (!barrier) return POND_OUT_OF_MEMORY;
-  *barrier = (barrier_t){gate, pond_timeline_retain_with_device(timeline), from, gate->barriers,
-                         timeline->barriers};
-  gate->barriers = timeline->barriers = barrier;
-  pond_device_add_gate(timeline->device);
-  atomic_store(&timeline->gated_from, pond_min(from, atomic_load(&timeline->gated_from)));
-  return POND_OK;
+static void update_gated_from(pond_timeline_t *timeline) {
+  const barrier_t *first = timeline->first_barrier;
+  atomic_store(&timeline->gated_from, first ? first->from : UINT64_MAX);
 }
 
-static void unlist_barrier(barrier_t *barrier) {
+static barrier_t *add_barrier(pond_timeline_t *timeline, uint64_t from) {
+  POND_ASSERT_HELD(&barrier_lock);
+  barrier_t *barrier = pond_heap_alloc(sizeof *barrier);
+  if (!barrier) return NULL;
+  barrier_t *earlier = timeline->last_barrier, *later = NULL;
+  for (; earlier && earlier->from > from; earlier = earlier->earlier) later = earlier;
+  *barrier = (barrier_t){.timeline = pond_timeline_retain_with_device(timeline),
+                         .from = from,
+                         .earlier = earlier,
+                         .later = later,
+                         .older = newest,
+                         .link = &newest};
+  *(earlier ? &earlier->later : &timeline->first_barrier) = barrier;
+  *(later ? &later->earlier : &timeline->last_barrier) = barrier;
+  if (newest) newest->link = &barrier->older;
+  newest = barrier;
+  pond_device_add_gate(timeline->device);
+  update_gated_from(timeline);
+  return barrier;
+}
+
+static void unlist_barrier(const barrier_t *barrier) {
   POND_ASSERT_HELD(&barrier_lock);
   pond_timeline_t *timeline = barrier->timeline;
-  uint64_t gated_from = UINT64_MAX;
-  for (barrier_t **link = &timeline->barriers; *link;) {
-    if (*link == barrier) {
-      *link = barrier->next_of_timeline;
-    } else {
-      gated_from = pond_min(gated_from, (*link)->from);
-      link = &(*link)->next_of_timeline;
+  *(barrier->earlier ? &barrier->earlier->later : &timeline->first_barrier) = barrier->later;
+  *(barrier->later ? &barrier->later->earlier : &timeline->last_barrier) = barrier->earlier;
+  *barrier->link = barrier->older;
+  if (barrier->older) barrier->older->link = barrier->link;
+  update_gated_from(timeline);
+}
+
+/* Unlists a barrier, and those that were inherited from work which is then held up no longer. It
+ * leaves them all as a list that begins with it. */
+static void lift(barrier_t *first) {
+  for (barrier_t *barrier = first; barrier; barrier = barrier->next_lifted) {
+    unlist_barrier(barrier);
+    pond_timeline_t *timeline = barrier->timeline;
+    while (timeline->followers &&
+           timeline->followers->position < atomic_load(&timeline->gated_from)) {
+      barrier_t *freed = POND_CONTAINER(pond_watch_pop(&timeline->followers), barrier_t, follower);
+      freed->next_lifted = barrier->next_lifted;
+      barrier->next_lifted = freed;
     }
   }
-  atomic_store(&timeline->gated_from, gated_from);
 }
 
 /* ---- A gate's life ---- */
 
-pond_status_t pond_barriers_list_gate(pond_gate_t *gate, pond_timeline_t *timeline, uint64_t from) {
-  pond_lock(&barrier_lock);
-  gate->link = &closed_gates;
-  gate->next = closed_gates;
-  if (closed_gates) closed_gates->link = &gate->next;
-  closed_gates = gate;
-  pond_status_t status = add_barrier(gate, timeline, from);
-  pond_unlock(&barrier_lock);
-  return status;
+static uint64_t hash_of(const pond_timeline_t *timeline, const pond_event_t *leaf) {
+  return pond_hash_number((uintptr_t)leaf) + timeline->id;
 }
 
-void pond_barriers_note_closed(pond_gate_t *gate, pond_timeline_t *timeline, void *native) {
+pond_status_t pond_barriers_list_gate(pond_gate_t *gate, pond_timeline_t *timeline, uint64_t from) {
+  pond_lock(&barrier_lock);
+  gate->barrier = pond_map_reserve(&closed_gates, 1) ? add_barrier(timeline, from) : NULL;
+  if (gate->barrier) gate->barrier->gate = gate;
+  pond_unlock(&barrier_lock);
+  return gate->barrier ? POND_OK : POND_OUT_OF_MEMORY;
+}
+
+void pond_barriers_note_closed(pond_gate_t *gate, void *native) {
   pond_lock(&barrier_lock);
   gate->native = native;
-  gate->closed_on = timeline;
+  gate->was_closed = true;
+  gate->node.hash = hash_of(gate->barrier->timeline, gate->leaf);
+  pond_map_insert(&closed_gates, &gate->node);
   pond_unlock(&barrier_lock);
 }
 
 void *pond_barriers_unlist_gate(pond_gate_t *gate) {
   pond_lock(&barrier_lock);
-  for (barrier_t *barrier = gate->barriers; barrier; barrier = barrier->next_of_gate) {
-    unlist_barrier(barrier);
-  }
-  *gate->link = gate->next;
-  if (gate->next) gate->next->link = gate->link;
+  if (gate->barrier) lift(gate->barrier);
+  if (gate->was_closed) pond_map_remove(&closed_gates, &gate->node);
+  if (!newest) pond_map_deinit(&closed_gates);
   void *native = gate->native;
   pond_unlock(&barrier_lock);
   return native;
 }
 
 void pond_barriers_free(pond_gate_t *gate) {
-  for (barrier_t *barrier = gate->barriers, *next; barrier; barrier = next) {
-    next = barrier->next_of_gate;
+  for (barrier_t *barrier = gate->barrier, *next; barrier; barrier = next) {
+    next = barrier->next_lifted;
     pond_device_remove_gate(barrier->timeline->device);
     pond_timeline_release_with_device(barrier->timeline);
     pond_heap_free(barrier);
@@ -93,31 +125,28 @@ void pond_barriers_free(pond_gate_t *gate) {
  * wait may fail. */
 bool pond_barriers_has_own_gate(const pond_timeline_t *timeline, const pond_event_t *leaf) {
   pond_lock(&barrier_lock);
-  const barrier_t *barrier = timeline->barriers;
-  while (barrier && (barrier->gate->leaf != leaf || barrier->gate->closed_on != timeline)) {
-    barrier = barrier->next_of_timeline;
+  uint64_t hash = hash_of(timeline, leaf);
+  bool has = false;
+  for (pond_map_node_t *node = NULL; !has && (node = pond_map_find(&closed_gates, hash, node));) {
+    const pond_gate_t *gate = POND_CONTAINER(node, pond_gate_t, node);
+    has = gate->leaf == leaf && gate->barrier->timeline == timeline;
   }
   pond_unlock(&barrier_lock);
-  return barrier != NULL;
-}
-
-static bool is_behind(const pond_timeline_t *timeline, const pond_event_t *leaf) {
-  const barrier_t *barrier = timeline->barriers;
-  while (barrier && barrier->gate->leaf != leaf) barrier = barrier->next_of_timeline;
-  return barrier != NULL;
+  return has;
 }
 
 pond_status_t pond_barriers_inherit(pond_timeline_t *timeline, uint64_t from, pond_point_t point) {
-  pond_status_t status = POND_OK;
   pond_lock(&barrier_lock);
-  for (barrier_t *barrier = point.timeline->barriers; barrier && status == POND_OK;
-       barrier = barrier->next_of_timeline) {
-    if (barrier->from <= point.position && !is_behind(timeline, barrier->gate->leaf)) {
-      status = add_barrier(barrier->gate, timeline, from);
-    }
+  const barrier_t *first = point.timeline->first_barrier;
+  bool is_held_up = first && first->from <= point.position;
+  barrier_t *barrier = is_held_up ? add_barrier(timeline, from) : NULL;
+  if (barrier) {
+    barrier->source = point.timeline;
+    barrier->follower.position = point.position;
+    pond_watch_push(&point.timeline->followers, &barrier->follower);
   }
   pond_unlock(&barrier_lock);
-  return status;
+  return is_held_up && !barrier ? POND_OUT_OF_MEMORY : POND_OK;
 }
 
 /* ---- For the watchdog ---- */
@@ -125,13 +154,10 @@ pond_status_t pond_barriers_inherit(pond_timeline_t *timeline, uint64_t from, po
 pond_device_t *pond_barriers_next_gpu(uintptr_t after) {
   pond_device_t *next = NULL;
   pond_lock(&barrier_lock);
-  for (const pond_gate_t *gate = closed_gates; gate; gate = gate->next) {
-    for (const barrier_t *barrier = gate->barriers; barrier; barrier = barrier->next_of_gate) {
-      pond_device_t *device = barrier->timeline->device;
-      if (!pond_device_can_be_held_up(device) || !pond_device_is_alive(device)) continue;
-      if ((uintptr_t)device > after && (!next || (uintptr_t)device < (uintptr_t)next))
-        next = device;
-    }
+  for (const barrier_t *barrier = newest; barrier; barrier = barrier->older) {
+    pond_device_t *device = barrier->timeline->device;
+    if (!pond_device_can_be_held_up(device) || !pond_device_is_alive(device)) continue;
+    if ((uintptr_t)device > after && (!next || (uintptr_t)device < (uintptr_t)next)) next = device;
   }
   if (next) pond_device_ref(next);
   pond_unlock(&barrier_lock);
@@ -143,44 +169,52 @@ typedef struct {
   size_t count, room;
 } causes_t;
 
-/* A gate for another platform's work has the causes of the gates that hold up that work.
- * NOLINTNEXTLINE(misc-no-recursion): each step goes to an older gate */
-static void add_causes(causes_t *causes, const pond_gate_t *gate) {
-  pond_event_t *leaf = gate->leaf;
-  if (causes->count == causes->room || pond_leaf_peek(leaf) != POND_PENDING) return;
-  if (leaf->kind == POND_EVENT_MANUAL) {
-    causes->events[causes->count++] = pond_event_ref(leaf);
-    return;
-  }
-  for (const barrier_t *barrier = leaf->point.timeline->barriers; barrier;
-       barrier = barrier->next_of_timeline) {
-    if (barrier->from <= leaf->point.position) add_causes(causes, barrier->gate);
-  }
+static void suspect(pond_timeline_t *timeline, uint64_t position) {
+  timeline->suspect_to = pond_max(timeline->suspect_to, position);
 }
 
+/* A gate for another platform's work has the causes of the barriers that hold up that work. */
+static bool add_cause(pond_event_t *leaf, void *arg) {
+  causes_t *causes = arg;
+  if (pond_leaf_peek(leaf) != POND_PENDING) return true;
+  if (leaf->kind == POND_EVENT_POINT) {
+    suspect(leaf->point.timeline, leaf->point.position);
+  } else {
+    causes->events[causes->count++] = pond_event_ref(leaf);
+  }
+  return causes->count < causes->room;
+}
+
+/* Whatever holds up a barrier is older than it, so one walk from the newest finds them all. */
 size_t pond_barriers_list_causes(uintptr_t device, pond_event_t **events, size_t room) {
   causes_t causes = {events, 0, room};
   pond_lock(&barrier_lock);
-  for (const pond_gate_t *gate = closed_gates; gate; gate = gate->next) {
-    const barrier_t *barrier = gate->barriers;
-    while (barrier && (uintptr_t)barrier->timeline->device != device)
-      barrier = barrier->next_of_gate;
-    if (barrier) add_causes(&causes, gate);
+  for (const barrier_t *barrier = newest; barrier; barrier = barrier->older)
+    barrier->timeline->suspect_to = (uintptr_t)barrier->timeline->device == device ? UINT64_MAX : 0;
+  for (const barrier_t *barrier = newest; barrier && causes.count < room;
+       barrier = barrier->older) {
+    if (barrier->from > barrier->timeline->suspect_to) continue;
+    if (barrier->gate) {
+      pond_leaf_visit(barrier->gate->leaf, add_cause, &causes);
+    } else {
+      suspect(barrier->source, barrier->follower.position);
+    }
   }
   pond_unlock(&barrier_lock);
   return causes.count;
 }
 
 static bool is_overdue(const pond_gate_t *gate) {
-  return gate->native && pond_device_can_be_held_up(gate->device) &&
+  return gate && gate->native && pond_device_can_be_held_up(gate->device) &&
          pond_leaf_peek(gate->leaf) != POND_PENDING;
 }
 
 void pond_barriers_open_overdue(void) {
   pond_lock(&barrier_lock);
-  for (pond_gate_t *gate = closed_gates; gate;) {
+  for (const barrier_t *barrier = newest; barrier;) {
+    pond_gate_t *gate = barrier->gate;
     if (!is_overdue(gate)) {
-      gate = gate->next;
+      barrier = barrier->older;
       continue;
     }
     pond_device_t *device = pond_device_ref(gate->device);
@@ -190,7 +224,7 @@ void pond_barriers_open_overdue(void) {
     device->ops->gate_open(device, native);
     pond_device_unref(device);
     pond_lock(&barrier_lock);
-    gate = closed_gates;
+    barrier = newest;
   }
   pond_unlock(&barrier_lock);
 }

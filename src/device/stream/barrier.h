@@ -14,20 +14,20 @@ typedef struct pond_gate_t {
   pond_device_t *device;
 
   /* Under this file's lock. */
-  void *native;               /* the back end's gate; NULL unless it is closed */
-  pond_timeline_t *closed_on; /* set once that stream's wait has been queued */
-  struct pond_barrier_t *barriers;
-  struct pond_gate_t *next, **link;
+  void *native;    /* the back end's gate; NULL unless it is closed */
+  bool was_closed; /* the stream's wait has been queued; then `node` is in a map */
+  pond_map_node_t node;
+  struct pond_barrier_t *barrier; /* once it is unlisted, the first of all that it held up */
 } pond_gate_t;
 
 /* ---- A gate's life, in order ---- */
 
-/* Lists the gate, and puts the timeline's positions behind it from `from` on. The gate is listed
- * even if this fails. */
+/* Lists the gate, and puts the timeline's positions behind it from `from` on. It is unlisted in the
+ * same way even if this fails. */
 pond_status_t pond_barriers_list_gate(pond_gate_t *gate, pond_timeline_t *timeline, uint64_t from);
 
-/* Notes that the back end has closed the gate on the timeline's stream. */
-void pond_barriers_note_closed(pond_gate_t *gate, pond_timeline_t *timeline, void *native);
+/* Notes that the back end has closed the gate on its timeline's stream. */
+void pond_barriers_note_closed(pond_gate_t *gate, void *native);
 
 /* Lets pools wait for the work behind the gate. Returns the back end's gate for the caller to open,
  * or NULL if that is not closed. */
@@ -41,7 +41,7 @@ void pond_barriers_free(pond_gate_t *gate);
 /* Whether a gate for `leaf` has been closed on this very timeline's stream. */
 bool pond_barriers_has_own_gate(const pond_timeline_t *timeline, const pond_event_t *leaf);
 
-/* Puts the timeline's positions, from `from` on, behind all the gates that hold up `point`. */
+/* Puts the timeline's positions, from `from` on, behind a barrier for as long as `point` is. */
 pond_status_t pond_barriers_inherit(pond_timeline_t *timeline, uint64_t from, pond_point_t point);
 
 /* ---- For the watchdog ---- */

@@ -33,7 +33,8 @@ pond_status_t pond_gate_add(pond_timeline_t *timeline, void *native, pond_event_
   POND_TRY(prepare(timeline, native, &from));
   pond_gate_t *gate = pond_heap_alloc(sizeof *gate);
   if (!gate) return POND_OUT_OF_MEMORY;
-  gate->listener = (pond_listener_t){.done = open_gate, .leaves = &gate->leaf, .count = 1};
+  gate->listener =
+      (pond_listener_t){.done = open_gate, .leaves = &gate->leaf, .count = 1, .is_gate = true};
   gate->leaf = pond_event_ref(leaf);
   pond_device_t *device = gate->device = timeline->device;
 
@@ -45,7 +46,7 @@ pond_status_t pond_gate_add(pond_timeline_t *timeline, void *native, pond_event_
     open_gate(&gate->listener);
     return status;
   }
-  pond_barriers_note_closed(gate, timeline, closed);
+  pond_barriers_note_closed(gate, closed);
   if (pond_device_can_be_held_up(device)) pond_watchdog_start();
   pond_listen(&gate->listener);
   return POND_OK;

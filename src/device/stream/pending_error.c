@@ -1,8 +1,9 @@
-/* A pending error is a join of manual events only. So it never keeps a device open, and changing it
- * under the timeline's lock takes no other timeline's. */
+/* A pending error is a join of manual events and their bundles only. So it never keeps a device
+ * open, and changing it under the timeline's lock takes no other timeline's. */
 #include "device/stream/pending_error.h"
 
 #include "base/status.h"
+#include "device/event/bundle.h"
 #include "device/event/event_set.h"
 
 pond_event_t *pond_pending_error_get(pond_timeline_t *timeline) {
@@ -14,14 +15,24 @@ pond_event_t *pond_pending_error_get(pond_timeline_t *timeline) {
   return error;
 }
 
-/* Adds to `set` the manual leaves of an event, or only those that are pending. */
-static bool add_manual(pond_event_set_t *set, pond_event_t *event, bool only_pending) {
+/* Adds to `set` those of an event's leaves that are no points. */
+static bool add_manual(pond_event_set_t *set, pond_event_t *event) {
   size_t count = 0;
   pond_event_t *const *leaves = event ? pond_event_leaves(&event, &count) : NULL;
   for (size_t i = 0; i < count; i++) {
-    if (leaves[i]->kind != POND_EVENT_MANUAL) continue;
-    if (only_pending && pond_leaf_peek(leaves[i]) != POND_PENDING) continue;
-    if (!pond_event_set_add(set, leaves[i])) return false;
+    if (leaves[i]->kind != POND_EVENT_POINT && !pond_event_set_add(set, leaves[i])) return false;
+  }
+  return true;
+}
+
+static bool add_if_pending(pond_event_t *leaf, void *set) {
+  return pond_leaf_peek(leaf) != POND_PENDING || pond_event_set_add(set, leaf);
+}
+
+/* Adds to `set` the manual events in a pending error that have yet to be completed. */
+static bool add_pending(pond_event_set_t *set, const pond_event_t *error) {
+  for (size_t i = 0; error && i < error->join.count; i++) {
+    if (!pond_leaf_visit(error->join.leaves[i], add_if_pending, set)) return false;
   }
   return true;
 }
@@ -61,10 +72,10 @@ static bool add_proxies(pond_event_set_t *set, pond_event_t *event, const pond_d
 pond_status_t pond_pending_error_add(pond_stream_t *stream, pond_timeline_t *timeline,
                                      pond_event_t *event) {
   pond_event_set_t set = {0};
-  bool complete = add_manual(&set, event, false) && add_proxies(&set, event, stream->device);
+  bool complete = add_manual(&set, event) && add_proxies(&set, event, stream->device);
   if (complete && set.count == 0) return POND_OK;
   pond_lock(&timeline->lock);
-  complete = complete && add_manual(&set, atomic_load(&timeline->pending_error), false);
+  complete = complete && add_manual(&set, atomic_load(&timeline->pending_error));
   complete = complete && replace(timeline, &set);
   pond_unlock(&timeline->lock);
   pond_event_set_clear(&set);
@@ -81,7 +92,7 @@ pond_status_t pond_pending_error_take(pond_timeline_t *timeline) {
   pond_event_set_t pending = {0};
   pond_lock(&timeline->lock);
   pond_event_t *error = atomic_load(&timeline->pending_error);
-  bool complete = add_manual(&pending, error, true);
+  bool complete = add_pending(&pending, error);
   pond_status_t status = error ? pond_event_outcome(error) : POND_OK;
   if (complete) replace(timeline, &pending);
   pond_unlock(&timeline->lock);

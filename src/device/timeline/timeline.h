@@ -64,9 +64,11 @@ struct pond_timeline_t {
   bool returns_home; /* once the graph has ended, its memory goes to the fenced timeline `home` */
   atomic_bool capturing;
 
-  /* See stream/barrier.h, whose lock guards the list. */
+  /* See stream/barrier.h, whose lock guards all but the first. */
   _Atomic uint64_t gated_from; /* positions from this one on are behind a closed gate */
-  struct pond_barrier_t *barriers;
+  struct pond_barrier_t *first_barrier, *last_barrier; /* in order of position */
+  struct pond_watch_t *followers; /* a heap of the barriers that others have inherited from it */
+  uint64_t suspect_to;            /* scratch for the watchdog */
 
   /* See stream/pending_error.h. They change under `lock`. */
   _Atomic(struct pond_event_t *) pending_error;

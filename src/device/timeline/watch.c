@@ -24,6 +24,14 @@ static pond_watch_t *merge(pond_watch_t *a, pond_watch_t *b) {
   return root;
 }
 
+void pond_watch_push(pond_watch_t **heap, pond_watch_t *watch) { *heap = merge(*heap, watch); }
+
+pond_watch_t *pond_watch_pop(pond_watch_t **heap) {
+  pond_watch_t *watch = *heap;
+  *heap = merge(watch->next, watch->other);
+  return watch;
+}
+
 static pond_status_t poll_for(pond_timeline_t *timeline, uint64_t position, bool *out_reached) {
   *out_reached = position <= pond_timeline_reached(timeline);
   pond_status_t status = *out_reached ? POND_OK : pond_timeline_poll_locked(timeline, position);
@@ -38,8 +46,7 @@ static pond_watch_t *take_due(pond_timeline_t *timeline) {
   bool reached;
   bool failed = poll_for(timeline, watch->position, &reached) == POND_DEVICE_ERROR;
   if (!reached && !(failed && pond_device_is(timeline->device, POND_DEVICE_LOST))) return NULL;
-  timeline->first_watch = merge(watch->next, watch->other);
-  return watch;
+  return pond_watch_pop(&timeline->first_watch);
 }
 
 /* The runner polls once more after each watch, in the same hold of the lock in which it gives up.
@@ -157,7 +164,7 @@ bool pond_watch_add(pond_watch_t *watch, pond_point_t point) {
     atomic_fetch_sub(&device->watch_count, 1);
   } else {
     *watch = (pond_watch_t){watch->run, point.position, timeline->watches_added++, NULL, NULL};
-    timeline->first_watch = merge(timeline->first_watch, watch);
+    pond_watch_push(&timeline->first_watch, watch);
   }
   pond_unlock(&timeline->lock);
   if (!reached && !device->traits.reports_progress) start_monitor(device);

@@ -16,6 +16,10 @@ typedef struct pond_watch_t {
   struct pond_watch_t *next, *other; /* a timeline keeps its watches in a skew heap */
 } pond_watch_t;
 
+/* A heap's root is its earliest watch, or NULL. */
+void pond_watch_push(pond_watch_t **heap, pond_watch_t *watch);
+pond_watch_t *pond_watch_pop(pond_watch_t **heap);
+
 /* Returns false, and adds nothing, if the point has been reached. Otherwise another thread may run
  * the watch before this returns. Until it has run, its owner retains the timeline with its device.
  */

@@ -100,7 +100,7 @@ pond_status_t pond_last_verdict(pond_verdict_t *verdict) {
 
 /* Enters the pool, and brings it to a state in which every range can be told for what it is. */
 static pond_driver_facts_t enter_for_account(pond_pool_t *pool) {
-  pond_device_clean_up(pool->device);
+  pond_device_clean_up_all(pool->device);
   pond_pool_enter(pool);
   pond_driver_facts_t facts = {.can_fence = pond_can_fence_may_unlock(&pool->order)};
   pond_caches_drain(&pool->caches);

@@ -90,6 +90,7 @@ bool pond_queue_step_may_unlock(pond_queue_t *queue) {
   queue->finished++;
   soft->queued_work--;
   pond_heap_free(work);
+  pond_cond_wake(&queue->advanced);
   pond_cond_wake(&soft->progress);
   bool emptied = !queue->head;
   if (pond_device_is_watched(&soft->device)) {

@@ -41,11 +41,13 @@ struct pond_queue_t {
   unsigned forks;    /* pond_forks when it was made */
   size_t references; /* its handle, its thread, each point, and its work while it has any */
   bool open;         /* it has a handle, so more work may come */
-  uint64_t thread;   /* of a per-thread stream; UINT64_MAX for the default stream, else 0 */
   pond_work_t *head, *tail;
   uint64_t submitted, finished;
-  pond_cond_t changed; /* work arrived, or the handle was destroyed */
+  pond_cond_t changed;  /* work arrived, or the handle was destroyed */
+  pond_cond_t advanced; /* `finished` has grown */
   pond_queue_t *prev, *next;
+  pond_map_node_t
+      by_thread; /* a per-thread stream's hash is its thread; the default's, UINT64_MAX */
 
   /* While the head runs: the serial number of its thread, and what that is blocked on, if any. */
   uint64_t runner;
@@ -65,6 +67,8 @@ typedef struct pond_soft_device_t {
   uint64_t last_id, queued_work;
   pond_queue_t **handles; /* NULL where a value is not in use */
   size_t handle_count;
+  size_t lowest_unused; /* no handle below this one is unused */
+  pond_map_t by_thread; /* the default stream's queue, and those of per-thread streams */
 } pond_soft_device_t;
 
 /* Where the default stream is the calling thread, each other stream has a thread too. */

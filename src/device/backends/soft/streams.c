@@ -39,9 +39,9 @@ static pond_queue_t **slot_of(pond_soft_device_t *soft, void *stream) {
 }
 
 static pond_status_t find_unused_slot(pond_soft_device_t *soft, size_t *out_index) {
-  size_t index = 0;
+  size_t index = soft->lowest_unused;
   while (index < soft->handle_count && soft->handles[index]) index++;
-  *out_index = index;
+  *out_index = soft->lowest_unused = index;
   if (index < soft->handle_count) return POND_OK;
   if (index > UINT16_MAX) {
     return POND_FAIL(POND_OUT_OF_MEMORY, "%s has %zu streams open, which is its limit.",
@@ -57,15 +57,25 @@ static pond_status_t find_unused_slot(pond_soft_device_t *soft, size_t *out_inde
   return POND_OK;
 }
 
+static void free_slot(pond_soft_device_t *soft, size_t index) {
+  pond_queue_release(soft->handles[index]);
+  soft->handles[index] = NULL;
+  soft->lowest_unused = pond_min(soft->lowest_unused, index);
+}
+
 /* The default and the per-thread streams come into being when they are first named. */
 static pond_status_t find_special_queue(pond_soft_device_t *soft, void *stream,
                                         pond_queue_t **out_queue) {
   uint64_t thread = stream ? pond_thread_serial() : UINT64_MAX;
-  pond_queue_t *queue = soft->queues;
-  while (queue && queue->thread != thread) queue = queue->next;
-  if (!queue) queue = pond_queue_create(soft);
+  pond_map_node_t *node = pond_map_find(&soft->by_thread, thread, NULL);
+  if (node) {
+    *out_queue = POND_CONTAINER(node, pond_queue_t, by_thread);
+    return POND_OK;
+  }
+  pond_queue_t *queue = pond_map_reserve(&soft->by_thread, 1) ? pond_queue_create(soft) : NULL;
   if (!queue) return POND_OUT_OF_MEMORY;
-  queue->thread = thread;
+  queue->by_thread.hash = thread;
+  pond_map_insert(&soft->by_thread, &queue->by_thread);
   if (!stream) queue->id = POND_DEFAULT_STREAM_ID;
   *out_queue = queue;
   return POND_OK;
@@ -93,9 +103,9 @@ static void *drain(void *arg) {
   pond_device_t *device = &queue->soft->device;
   pond_soft_device_t *soft = lock_device(device);
   while (queue->open || queue->head) {
-    if (!pond_queue_step_may_unlock(queue)) {
-      pond_cond_wait(queue->head ? &soft->progress : &queue->changed, &soft->lock);
-    }
+    if (pond_queue_step_may_unlock(queue)) continue;
+    bool is_waiting = queue->head && queue->head->kind == POND_WORK_WAIT;
+    pond_cond_wait(is_waiting ? &queue->head->point.queue->advanced : &queue->changed, &soft->lock);
   }
   pond_queue_release(queue);
   pond_unlock(&soft->lock);
@@ -154,6 +164,7 @@ void pond_soft_deinit(pond_soft_device_t *soft) {
     pond_heap_free(queue);
   }
   pond_heap_free(soft->handles);
+  pond_map_deinit(&soft->by_thread);
 }
 
 /* ---- Streams ---- */
@@ -177,8 +188,7 @@ static pond_status_t open_queue_may_unlock(pond_soft_device_t *soft, void **out_
   pond_status_t status =
       pond_soft_has_threads(soft) ? start_thread_may_unlock(soft, queue) : POND_OK;
   if (status != POND_OK) {
-    soft->handles[index] = NULL;
-    pond_queue_release(queue);
+    free_slot(soft, index);
     return status;
   }
   *out_stream = handle_at(soft, index);
@@ -196,8 +206,7 @@ pond_status_t pond_soft_stream_close(pond_device_t *device, void *stream) {
   if (!slot) return unlock_with(soft, POND_INVALID_ARGUMENT);
   (*slot)->open = false;
   pond_cond_wake(&(*slot)->changed);
-  pond_queue_release(*slot);
-  *slot = NULL;
+  free_slot(soft, (size_t)(slot - soft->handles));
   return unlock_with(soft, POND_OK);
 }
 
@@ -336,6 +345,7 @@ pond_status_t pond_soft_gate_close(pond_device_t *device, void *stream, void **o
 void pond_soft_gate_open(pond_device_t *device, void *gate) {
   pond_soft_device_t *soft = lock_device(device);
   ((pond_queue_t *)gate)->finished = 1;
+  pond_cond_wake(&((pond_queue_t *)gate)->advanced);
   pond_queue_release(gate);
   pond_cond_wake(&soft->progress);
   pond_unlock(&soft->lock);
