@@ -8,6 +8,7 @@
 #include "pool/core/registry.h"
 #include "pool/fork.h"
 #include "pool/limits.h"
+#include "pool/order/poll.h"
 #include "pool/policy/reclaim.h"
 #include "pool/policy/review.h"
 #include "pool/report/debug.h"
@@ -39,7 +40,8 @@ static bool clean_up(pond_cleanup_t *cleanup, bool closing) {
     pond_pool_shrink_waiting_may_unlock(pool, 0);
     pond_interrupt_check_swap(check);
   }
-  pond_shrink_may_unlock(&pool->supply, &pool->partition, 0);
+  if (closing || pond_order_end_may_be_near_may_unlock(&pool->order))
+    pond_shrink_may_unlock(&pool->supply, &pool->partition, 0);
   bool is_done = closing || pool->index.segments.count == 0;
   pond_unlock(&pool->lock.mutex);
   is_done = is_done && pond_registry_remove(pool, closing);

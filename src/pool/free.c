@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "pool/access.h"
 #include "pool/end.h"
+#include "pool/order/captures.h"
 #include "pool/order/poll.h"
 #include "pool/report/debug.h"
 #include "pool/report/notify.h"
@@ -98,6 +99,7 @@ static pond_status_t record_use(pond_pool_t *pool, uint64_t address, const calle
 }
 
 static pond_status_t act_may_unlock(pond_pool_t *pool, action_t action, const caller_t *caller) {
+  if (action.kind == FREE) pond_captures_review_may_unlock(&pool->order, action.address);
   if (caller->timeline && !pond_timeline_is_inherited(caller->timeline))
     POND_TRY(pond_order_make_room_may_unlock(&pool->order, caller->timeline));
   if (action.kind == RECORD_USE) return record_use(pool, action.address, caller);
@@ -158,6 +160,7 @@ static pond_timeline_t *timeline_to_follow(const pond_pool_t *pool, pond_event_t
 
 static pond_status_t free_after_may_unlock(pond_pool_t *pool, uint64_t address,
                                            pond_event_t *const *points, size_t count) {
+  pond_captures_review_may_unlock(&pool->order, address);
   for (size_t i = 0; i < count; i++) {
     const pond_timeline_t *timeline = timeline_to_follow(pool, points[i]);
     if (timeline) POND_TRY(pond_order_make_room_may_unlock(&pool->order, timeline));

@@ -41,9 +41,16 @@ void pond_marks_deinit(pond_marks_t *marks) {
 
 /* ---- Lending ---- */
 
+/* Thousands may be kept, and a position is usually near one end. So it searches from both. */
 pond_mark_t *pond_marks_borrow(pond_marks_t *marks, uint64_t position, pond_mark_t *hint) {
   pond_mark_t *mark = hint ? hint : marks->oldest;
-  while (mark && mark->position < position) mark = mark->next;
+  for (pond_mark_t *late = marks->newest; mark && mark->position < position; late = late->prev) {
+    if (late->position < position) {
+      mark = late->next;
+      break;
+    }
+    mark = mark->next;
+  }
   if (mark) mark->references++;
   return mark;
 }
@@ -82,6 +89,7 @@ void pond_marks_return(pond_marks_t *marks, pond_mark_t *mark) {
 static void unlist(pond_marks_t *marks, pond_mark_t **link) {
   pond_mark_t *mark = *link;
   *link = mark->next;
+  if (mark->next) mark->next->prev = mark->prev;
   marks->count--;
   release(marks, mark);
 }
@@ -155,6 +163,7 @@ void pond_marks_list_spare(pond_marks_t *marks, uint64_t position) {
   mark->position = position;
   mark->references = 1;
   mark->next = NULL;
+  mark->prev = marks->newest;
   *(marks->newest ? &marks->newest->next : &marks->oldest) = mark;
   marks->newest = mark;
   marks->count++;

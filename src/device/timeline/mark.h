@@ -18,7 +18,7 @@ typedef struct pond_mark_t {
   size_t references; /* the list of pending marks, and whoever has borrowed it */
   /* While this equals `position` the mark is *kept*, which means that it is not thinned away. */
   _Atomic uint64_t kept_for;
-  struct pond_mark_t *next;
+  struct pond_mark_t *next, *prev; /* the second only while it is pending */
 } pond_mark_t;
 
 /* A mark that has been recorded is freed only with this, so a stale pointer to it does no harm. */

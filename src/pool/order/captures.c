@@ -2,6 +2,9 @@
 
 #include "base/heap.h"
 #include "base/status.h"
+#include "pool/order/poll.h"
+
+enum { FEW_GRAPHS = 8 };
 
 /* How many of its owner's references a held use accounts for. */
 static size_t references_of(const pond_range_t *block, const pond_use_t *use) {
@@ -73,6 +76,19 @@ pond_status_t pond_block_add_graph_uses(pond_order_t *order, pond_range_t *block
     let_go(order, block, find_open_use(block, stream));
   }
   return POND_OK;
+}
+
+void pond_captures_review_may_unlock(pond_order_t *order, uint64_t address) {
+  const pond_range_t *block = pond_table_find(&order->index->blocks, address);
+  const pond_use_t *use = block ? first_held_use(block) : NULL;
+  if (!use) return;
+  size_t count = 0;
+  for (const pond_past_capture_t *capture = pond_owner_of(order, use)->captures;
+       capture && capture->number >= use->held_since; capture = capture->earlier) {
+    count++;
+  }
+  if (count > FEW_GRAPHS && pond_order_pay_for_poll(order, count * POND_BYTES_PER_DEBT))
+    pond_order_poll_may_unlock(order, NULL); /* if that fails, the block only gets more uses */
 }
 
 void pond_block_forget_graphs(pond_order_t *order, pond_range_t *block) {

@@ -17,6 +17,10 @@ pond_status_t pond_capture_hold_blocks(pond_order_t *order, pond_owner_t *stream
  * range that is not live. */
 pond_status_t pond_block_add_graph_uses(pond_order_t *order, pond_range_t *block);
 
+/* Call it before looking up a block that is to be freed. If many graphs hold it, this may poll,
+ * since those that are seen to have ended need no use. */
+void pond_captures_review_may_unlock(pond_order_t *order, uint64_t address);
+
 /* Takes what a block has only for graphs that are all gone off it. */
 void pond_block_forget_graphs(pond_order_t *order, pond_range_t *block);
 

@@ -80,6 +80,7 @@ typedef struct {
 
   uint64_t advances;    /* how often a position that memory waited for has been reached */
   uint64_t poll_debt;   /* the last poll's work that gained nothing; see poll.h */
+  uint32_t witness;     /* an owner that memory still waited for after the last poll, or 0 */
   uint64_t stray_bytes; /* left since the last fence by streams that no event can follow */
   size_t bytes;         /* of bookkeeping */
   pond_device_t *device;

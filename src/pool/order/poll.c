@@ -4,10 +4,10 @@
 #include "pool/order/idle.h"
 
 /* The unit of debt is the reading of one owner or one range. */
-enum { COST_OF_ASKING = 16, LEAST_PAYMENT = 512, BYTES_PER_UNIT = 8 << 10 };
+enum { COST_OF_ASKING = 16, LEAST_PAYMENT = 512 };
 
 bool pond_order_pay_for_poll(pond_order_t *order, uint64_t size) {
-  order->poll_debt = pond_excess(order->poll_debt, LEAST_PAYMENT + size / BYTES_PER_UNIT);
+  order->poll_debt = pond_excess(order->poll_debt, LEAST_PAYMENT + size / POND_BYTES_PER_DEBT);
   return order->poll_debt == 0;
 }
 
@@ -25,26 +25,48 @@ static uint64_t position_to_ask(const pond_owner_t *owner) {
   return pond_max(owner->needed, atomic_load(&owner->timeline->last_recorded));
 }
 
-/* Owners may come and go while the lock is dropped, so this walks by number. */
+/* Asks about the owner with a number, if there is one. Owners may come and go meanwhile. */
+static pond_status_t ask_may_unlock(pond_order_t *order, uint32_t number, bool *out_is_busy) {
+  const pond_owner_t *owner = number < order->room ? order->owners[number] : NULL;
+  *out_is_busy = false;
+  if (!owner || will_never_run(order, owner)) return POND_OK;
+  uint64_t position = position_to_ask(owner);
+  if (position <= pond_timeline_reached(owner->timeline)) return POND_OK;
+  pond_timeline_t *timeline = pond_timeline_retain(owner->timeline);
+  pond_unlock(&order->lock->mutex);
+  pond_status_t status = pond_timeline_poll(timeline, position);
+  *out_is_busy = pond_timeline_reached(timeline) < position;
+  pond_timeline_release(timeline);
+  pond_lock(&order->lock->mutex);
+  return status;
+}
+
+/* The witness is picked by its hash, so that streams are unlikely to finish in the order picked. */
 pond_status_t pond_order_ask_may_unlock(pond_order_t *order) {
   POND_ASSERT_HELD(&order->lock->mutex);
   pond_status_t status = POND_OK;
   order->poll_debt = 0;
+  order->witness = 0;
   for (uint32_t number = POND_OWNER_STREAMS; number < order->room; number++) {
-    const pond_owner_t *owner = order->owners[number];
-    if (!owner || will_never_run(order, owner)) continue;
-    uint64_t needed = position_to_ask(owner);
-    if (needed <= pond_timeline_reached(owner->timeline)) continue;
-    pond_timeline_t *timeline = pond_timeline_retain(owner->timeline);
-    pond_unlock(&order->lock->mutex);
-    pond_status_t polled = pond_timeline_poll(timeline, needed);
-    bool is_busy = pond_timeline_reached(timeline) < needed;
-    pond_timeline_release(timeline);
-    pond_lock(&order->lock->mutex);
-    if (is_busy) order->poll_debt += COST_OF_ASKING;
-    if (polled != POND_OK) status = polled;
+    bool is_busy;
+    pond_status_t asked = ask_may_unlock(order, number, &is_busy);
+    if (asked != POND_OK) status = asked;
+    if (!is_busy) continue;
+    order->poll_debt += COST_OF_ASKING;
+    const pond_owner_t *owner = number < order->room ? order->owners[number] : NULL;
+    if (owner && owner->needed > pond_timeline_reached(owner->timeline) &&
+        pond_hash_number(number) > pond_hash_number(order->witness)) {
+      order->witness = number;
+    }
   }
   return status;
+}
+
+bool pond_order_end_may_be_near_may_unlock(pond_order_t *order) {
+  bool is_busy = false;
+  if (!pond_order_pay_for_poll(order, 0) && order->witness)
+    ask_may_unlock(order, order->witness, &is_busy);
+  return !is_busy;
 }
 
 /* ---- Passing ranges on ---- */

@@ -18,6 +18,8 @@ pond_status_t pond_order_sweep(pond_order_t *order, const pond_owner_t *except);
 /* Both of those, and then the chores. */
 pond_status_t pond_order_poll_may_unlock(pond_order_t *order, const pond_owner_t *except);
 
+enum { POND_BYTES_PER_DEBT = 8 << 10 }; /* of a request, that pay for reading one owner or range */
+
 /* Whether a request that has to find pages for `size` bytes should poll first.
  *
  * A poll reads every owner and every pending range. Where there are thousands and few have
@@ -25,6 +27,10 @@ pond_status_t pond_order_poll_may_unlock(pond_order_t *order, const pond_owner_t
  * each request pays a part in proportion to its size, and none polls until it is paid. A few dozen
  * streams or a few hundred ranges are less than any request pays. */
 bool pond_order_pay_for_poll(pond_order_t *order, uint64_t size);
+
+/* The same for a pool that only waits for all its work to end. It polls sooner if a stream that was
+ * busy at the last poll has finished, so it does not miss the end. */
+bool pond_order_end_may_be_near_may_unlock(pond_order_t *order);
 
 /* Lets the next request poll. */
 static inline void pond_order_forgive_debt(pond_order_t *order) { order->poll_debt = 0; }

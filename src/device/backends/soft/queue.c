@@ -34,11 +34,19 @@ pond_queue_t *pond_queue_create(pond_soft_device_t *soft) {
   return queue;
 }
 
+pond_queue_t *pond_queue_create_gate(pond_soft_device_t *soft) {
+  pond_queue_t *gate = pond_heap_alloc(sizeof *gate);
+  if (gate)
+    *gate = (pond_queue_t){
+        .soft = soft, .references = 1, .is_gate = true, .submitted = 1, .horizon = 1};
+  return gate;
+}
+
 void pond_queue_release(pond_queue_t *queue) {
   if (!queue) return;
   POND_ASSERT_HELD(&queue->soft->lock);
   if (--queue->references > 0) return;
-  *(queue->prev ? &queue->prev->next : &queue->soft->queues) = queue->next;
+  if (!queue->is_gate) *(queue->prev ? &queue->prev->next : &queue->soft->queues) = queue->next;
   if (queue->next) queue->next->prev = queue->prev;
   pond_heap_free(queue);
 }
@@ -129,7 +137,7 @@ static const pond_queue_point_t *find_passable(pond_soft_device_t *soft, void *c
   if (pond_thread()->queue_work_depth == 0) return points[0];
   uint64_t self = pond_thread_serial();
   for (pond_queue_t *queue = soft->queues; queue; queue = queue->next) {
-    queue->horizon = queue->head ? queue->finished : queue->submitted; /* gates may yet open */
+    queue->horizon = queue->head ? queue->finished : queue->submitted;
     queue->horizon_work = queue->head;
   }
   for (bool moved = true; moved;) {

@@ -34,13 +34,15 @@ typedef struct pond_work_t {
   struct pond_work_t *next;
 } pond_work_t;
 
-/* A gate is a queue that has been given one piece of work, which is not there to run. */
+/* A gate is a queue that has been given one piece of work, which is not there to run. It is in no
+ * list, and its horizon is past that work, since it may yet open. */
 struct pond_queue_t {
   struct pond_soft_device_t *soft;
   uint64_t id;
   unsigned forks;    /* pond_forks when it was made */
   size_t references; /* its handle, its thread, each point, and its work while it has any */
-  bool open;         /* it has a handle, so more work may come */
+  bool is_gate;
+  bool open; /* it has a handle, so more work may come */
   pond_work_t *head, *tail;
   uint64_t submitted, finished;
   pond_cond_t changed;  /* work arrived, or the handle was destroyed */
@@ -78,6 +80,9 @@ static inline bool pond_soft_has_threads(const pond_soft_device_t *soft) {
 
 /* Runs a call, a copy or a fill now. */
 void pond_work_run(const pond_soft_device_t *soft, const pond_work_t *work);
+
+/* Returns a closed gate with one reference, or NULL. */
+pond_queue_t *pond_queue_create_gate(pond_soft_device_t *soft);
 
 /* The caller of everything below holds the device's lock. */
 

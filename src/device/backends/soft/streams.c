@@ -331,10 +331,7 @@ pond_status_t pond_soft_event_wait_until(pond_device_t *device, void *event, uin
 }
 
 pond_status_t pond_soft_gate_close(pond_device_t *device, void *stream, void **out_gate) {
-  pond_soft_device_t *soft = lock_device(device);
-  pond_queue_t *gate = pond_queue_create(soft);
-  if (gate) gate->submitted = 1;
-  pond_unlock(&soft->lock);
+  pond_queue_t *gate = pond_queue_create_gate((pond_soft_device_t *)device);
   if (!gate) return POND_OUT_OF_MEMORY;
   pond_status_t status = pond_soft_stream_wait(device, stream, &(pond_queue_point_t){gate, 1});
   if (status != POND_OK) pond_soft_gate_open(device, gate);
