@@ -1,12 +1,9 @@
-/* millpond._numpy: the host's default pool as NumPy's data handler.
- *
- * NumPy keeps a few freed blocks of each tiny size, without which a loop over small arrays is a
- * tenth slower. So does this, under the GIL as NumPy's does, unless blocks must be told apart. */
+/* millpond._numpy: the host's default pool as NumPy's data handler. */
 #include <Python.h>
 #include <millpond/millpond.h>
 #include <string.h>
 
-enum { SET_HANDLER_SLOT = 304, TINY = 1024, KEPT = 4 };
+enum { SET_HANDLER_SLOT = 304 };
 
 typedef struct {
   char name[127];
@@ -26,18 +23,6 @@ static int advises_plain, advises_zeroed;
 static PyObject *capsule, *on_new_handler;
 static PyObject *(*their_set_handler)(PyObject *);
 
-static bool keeping;
-static struct {
-  size_t count;
-  void *blocks[KEPT];
-} kept[TINY];
-
-static void drop_kept(void) {
-  for (size_t size = 0; size < TINY; size++) {
-    while (kept[size].count) pond_pool_free(pool, kept[size].blocks[--kept[size].count], NULL);
-  }
-}
-
 static void *take(size_t size, const pond_alloc_options_t *options) {
   pond_alloc_options_t advised;
   if (size >= LEAST_ADVISED && (options == &plain ? advises_plain : advises_zeroed)) {
@@ -52,14 +37,13 @@ static void *take(size_t size, const pond_alloc_options_t *options) {
 
 static void *numpy_malloc(void *context, size_t size) {
   (void)context;
-  return size < TINY && kept[size].count ? kept[size].blocks[--kept[size].count]
-                                         : take(size, &plain);
+  return take(size, &plain);
 }
 
 static void *numpy_calloc(void *context, size_t count, size_t each) {
+  (void)context;
   size_t size;
   if (__builtin_mul_overflow(count, each, &size)) return NULL;
-  if (size < TINY && kept[size].count) return memset(numpy_malloc(context, size), 0, size);
   if (size < (1 << 20)) return take(size, &zeroed);
   PyThreadState *thread = PyEval_SaveThread();
   void *ptr = take(size, &zeroed);
@@ -74,14 +58,9 @@ static void *numpy_realloc(void *context, void *ptr, size_t size) {
   return ptr;
 }
 
-/* The size is sometimes less than what was allocated, and never more. */
 static void numpy_free(void *context, void *ptr, size_t size) {
-  (void)context;
-  if (keeping && ptr && size < TINY && kept[size].count < KEPT) {
-    kept[size].blocks[kept[size].count++] = ptr;
-  } else {
-    pond_pool_free(pool, ptr, NULL);
-  }
+  (void)context, (void)size;
+  pond_pool_free(pool, ptr, NULL);
 }
 
 static handler_t handler = {"millpond",    1,         NULL, numpy_malloc, numpy_calloc,
@@ -140,17 +119,8 @@ static PyObject *make_default(PyObject *module, PyObject *args) {
   return PyBool_FromLong(field < end);
 }
 
-/* Frees the kept blocks, and says whether to keep others from now on. */
-static PyObject *keep(PyObject *module, PyObject *flag) {
-  (void)module;
-  keeping = flag == Py_True;
-  drop_kept();
-  return Py_NewRef(Py_None);
-}
-
 static PyMethodDef functions[] = {{"prepare", prepare, METH_VARARGS, NULL},
                                   {"make_default", make_default, METH_VARARGS, NULL},
-                                  {"keep", keep, METH_O, NULL},
                                   {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "millpond._numpy",
                                  .m_methods = functions};

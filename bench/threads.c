@@ -1,13 +1,19 @@
-/* Throughput with small blocks on several threads. With the argument `malloc` it measures whichever
- * malloc the process has instead, so that another can be preloaded. */
+/* Throughput with small blocks on several threads, beside another malloc.
+ *
+ *   threads [LIBRARY]    the library to preload for that; by default tcmalloc
+ *
+ * Each figure comes from a fresh process, and the two allocators take turns. */
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "bench.h"
 
-enum { OPERATIONS = 8000000, KEPT = 256, MOST_THREADS = 16, BATCH = 64, ROUNDS = 5 };
+enum { OPERATIONS = 16000000, KEPT = 256, MOST_THREADS = 16, BATCH = 64, PAIRS = 11 };
 
 static bool uses_malloc;
 static pond_device_t *host;
@@ -74,23 +80,53 @@ static double measure(void *(*work)(void *), size_t count) {
   return rate;
 }
 
-int main(int argc, char **argv) {
-  uses_malloc = argc > 1 && strcmp(argv[1], "malloc") == 0;
-  must(pond_device_open("host", &host));
-  static const size_t counts[] = {1, 2, MOST_THREADS};
-  for (int crossing = 0; crossing < 2; crossing++) {
-    double rates[3][ROUNDS];
-    for (size_t round = 0; round < ROUNDS; round++) {
-      for (size_t i = 0; i < 3; i++)
-        rates[i][round] = measure(crossing ? swap_blocks : keep_own_blocks, counts[i]);
-    }
-    double one = median(rates[0], ROUNDS);
-    printf("| %s | %s | %.0f |", argc > 2 ? argv[2] : "millpond", crossing ? "others'" : "own",
-           one);
-    for (size_t i = 1; i < 3; i++)
-      printf(" %.0f (%.2f) |", median(rates[i], ROUNDS), median(rates[i], ROUNDS) / one);
-    printf("\n");
+/* Has a new process measure one row: through a preloaded `library`, or with NULL through a pool. */
+static double measure_apart(const char *library, const char *blocks, const char *threads) {
+  int ends[2], status;
+  if (pipe(ends) != 0) exit(1);
+  pid_t child = fork();
+  if (child == 0) {
+    dup2(ends[1], STDOUT_FILENO);
+    if (library) setenv("LD_PRELOAD", library, 1);
+    execl("/proc/self/exe", "threads", library ? "malloc" : "pool", blocks, threads, NULL);
+    _exit(1);
   }
-  pond_device_release(host);
+  close(ends[1]);
+  char text[32] = "";
+  if (read(ends[0], text, sizeof text - 1) <= 0 || waitpid(child, &status, 0) < 0 || status != 0)
+    exit(1);
+  close(ends[0]);
+  return strtod(text, NULL);
+}
+
+/* The third and the ninth of eleven ratios enclose the true median with a confidence of 93%. */
+static void compare(const char *library, const char *blocks, const char *threads) {
+  double ours[PAIRS], theirs[PAIRS], ratios[PAIRS];
+  for (size_t i = 0; i < PAIRS; i++) {
+    if (i % 2) theirs[i] = measure_apart(library, blocks, threads);
+    ours[i] = measure_apart(NULL, blocks, threads);
+    if (i % 2 == 0) theirs[i] = measure_apart(library, blocks, threads);
+    ratios[i] = ours[i] / theirs[i];
+  }
+  double ratio = median(ratios, PAIRS);
+  printf("| %s | %s | %.0f | %.0f | %.2f (%.2f to %.2f) |\n", blocks, threads, median(ours, PAIRS),
+         median(theirs, PAIRS), ratio, ratios[2], ratios[PAIRS - 3]);
+}
+
+int main(int argc, char **argv) {
+  if (argc == 4) {
+    uses_malloc = strcmp(argv[1], "malloc") == 0;
+    /* A library that cannot be preloaded is only warned of, and glibc would stand in for it. */
+    if (uses_malloc && !dlopen(getenv("LD_PRELOAD"), RTLD_LAZY | RTLD_NOLOAD)) return 1;
+    must(pond_device_open("host", &host));
+    printf("%f\n", measure(strcmp(argv[2], "Own") == 0 ? keep_own_blocks : swap_blocks,
+                           strtoul(argv[3], NULL, 10)));
+    pond_device_release(host);
+    return 0;
+  }
+  const char *library = argc > 1 ? argv[1] : "libtcmalloc_minimal.so.4";
+  printf("| Blocks | Threads | millpond | %s | Ratio |\n|---|--:|--:|--:|--:|\n", library);
+  static const char *const blocks[] = {"Own", "Others'"}, *const threads[] = {"1", "2", "16"};
+  for (size_t row = 0; row < 6; row++) compare(library, blocks[row / 3], threads[row % 3]);
   return 0;
 }

@@ -5,6 +5,7 @@ add_library(millpond_objects OBJECT
   base/abi.c base/address_map.c base/advice.c base/assert.c base/bytes.c base/clock.c base/fork.c
   base/fork_lock.c base/heap.c base/interrupt.c base/lock.c base/map.c base/plugin.c base/poison.c
   base/slab.c base/status.c base/tag.c base/text.c base/thread.c base/thread_state.c base/vm.c
+  base/membarrier.c
   source/lender.c source/pages.c source/region.c source/source.c source/touch.c source/zero.c
   buffer/buffer.c buffer/copy.c buffer/create.c buffer/dlpack.c buffer/hold.c buffer/launch.c
   buffer/shape.c buffer/shape_parse.c buffer/shape_print.c buffer/shape_type.c
@@ -25,8 +26,8 @@ target_sources(millpond_objects PRIVATE
   pool/supply/addresses.c pool/supply/assemble.c pool/supply/headroom.c pool/supply/pages.c
   pool/supply/placement.c pool/supply/regions.c pool/supply/search.c pool/supply/shrink.c
   pool/supply/bookkeeping.c pool/supply/survey.c
-  pool/cache/thread_cache.c
-  pool/core/pool.c pool/core/registry.c
+  pool/cache/caches.c pool/cache/opening.c pool/cache/slots.c
+  pool/core/caching.c pool/core/pool.c pool/core/registry.c
   pool/report/account.c pool/report/debug.c pool/report/observer.c pool/report/validate.c
   pool/report/verdict.c pool/report/verdict_text.c
   pool/policy/care.c pool/policy/decay.c pool/policy/fallback.c pool/policy/reclaim.c

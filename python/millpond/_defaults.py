@@ -11,7 +11,6 @@ from typing import NamedTuple
 from millpond import _core, _limits
 from millpond._errors import InvalidArgumentError
 from millpond._sizes import Size, to_bytes
-from millpond._tiny_arrays import TinyArrays
 
 IDLE_MILLISECONDS = 4000
 MOST_HEADROOM = 512 << 20
@@ -34,7 +33,6 @@ class RawPool(NamedTuple):
         size = 0 if limit is None else to_bytes(limit, self.capacity)
         if limit is not None and size == 0:
             raise InvalidArgumentError("A limit of nothing fits nothing; None removes the limit.")
-        TinyArrays.flush()
         _core.pool_set_limit(self.handle, size)
         return size
 

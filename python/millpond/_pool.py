@@ -8,7 +8,6 @@ from millpond._buffer import Buffer
 from millpond._errors import InvalidArgumentError
 from millpond._sizes import Size, to_bytes
 from millpond._stream import Stream
-from millpond._tiny_arrays import TinyArrays
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -65,27 +64,22 @@ class Pool:
 
     def stats(self) -> Stats:
         """Its figures now."""
-        TinyArrays.flush()
         return Stats(*_core.pool_stats(self._handle))
 
     def reset_peaks(self) -> None:
         """Starts both peaks again from the present."""
-        TinyArrays.flush()
         _core.pool_reset_peaks(self._handle)
 
     def explain(self) -> _verdict.Verdict:
         """Accounts for every byte that it holds. Print the result."""
-        TinyArrays.flush()
         return _verdict.read(self._handle)
 
     def blocks(self) -> list[Block]:
         """All the live ones, by address."""
-        TinyArrays.flush()
         return [Block(*fields) for fields in _core.pool_blocks(self._handle)]
 
     def trim(self, keep: Size = 0) -> None:
         """Returns idle memory at once, until at most `keep` of it remains."""
-        TinyArrays.flush()
         _core.pool_trim(self._handle, to_bytes(keep, self._raw.capacity))
 
     def set_limit(self, limit: Size | None) -> None:

@@ -11,7 +11,6 @@ from typing import NoReturn
 
 from millpond import _core
 from millpond._errors import FailedPreconditionError, UnavailableError
-from millpond._tiny_arrays import TinyArrays
 from millpond._wrapping import replace
 
 _LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
@@ -37,7 +36,6 @@ def _stop_at_any_exit() -> None:
 
 
 def _start(path: str | os.PathLike[str], *, lines: bool) -> None:
-    TinyArrays.stop()
     _core.record_start(os.fsencode(path), tuple(map(os.fsencode, _LIBRARIES)) if lines else None)
     _stop_at_any_exit()
 

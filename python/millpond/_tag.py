@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator
 
 from millpond import _core
-from millpond._tiny_arrays import TinyArrays
 
 _outer = contextvars.ContextVar("millpond.tag", default=0)
 
@@ -32,7 +31,6 @@ def tag(name: str) -> Iterator[None]:
 
     The main thread's tag also reaches the threads that have none, such as autograd's.
     """
-    TinyArrays.stop()
     outer, entry, tags = _outer.get(), object(), _open.tags
     tags[entry] = _core.tag_create(outer, name)
     try:

@@ -21,10 +21,8 @@ typedef enum {
   POND_RANK_BUFFER, /* a stripe of buffers */
 
   /* Pools. */
-  POND_RANK_THREAD_CACHES, /* parting a thread cache from its pool */
-  POND_RANK_REGISTRY,      /* the list of pools */
+  POND_RANK_REGISTRY, /* the list of pools */
   POND_RANK_POOL,
-  POND_RANK_THREAD_CACHE,
 
   /* Devices. */
   POND_RANK_OPEN_DEVICES, /* the list of them */

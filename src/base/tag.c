@@ -26,8 +26,7 @@ static _Atomic(slot_t *) chunks[CHUNKS];
 static pond_map_t by_name;
 static pond_tag_t last_library, last_tag = POND_MOST_LIBRARIES;
 
-atomic_bool pond_tags_are_used;
-static _Atomic pond_tag_t fallback;
+_Atomic pond_tag_t pond_fallback_tag;
 
 static entry_t *entry_of(pond_tag_t tag) {
   slot_t *chunk = tag / CHUNK < CHUNKS ? atomic_load(&chunks[tag / CHUNK]) : NULL;
@@ -107,23 +106,14 @@ pond_status_t pond_tag_create_library(const char *name, pond_tag_t *out_tag) {
   return create(0, name, &last_library, POND_MOST_LIBRARIES, out_tag);
 }
 
-pond_tag_t pond_tag_current(void) {
-  pond_tag_t tag = pond_thread()->tag;
-  return tag ? tag : atomic_load_explicit(&fallback, memory_order_relaxed);
-}
-
-static void note_use(pond_tag_t tag) {
-  if (tag && !atomic_load(&pond_tags_are_used)) atomic_store(&pond_tags_are_used, true);
-}
+pond_tag_t pond_tag_current(void) { return pond_tag_here(); }
 
 pond_tag_t pond_tag_swap(pond_tag_t tag) {
-  note_use(tag);
   pond_tag_t old = pond_thread()->tag;
   pond_thread()->tag = tag;
   return old;
 }
 
 pond_tag_t pond_tag_swap_fallback(pond_tag_t tag) {
-  note_use(tag);
-  return atomic_exchange(&fallback, tag);
+  return atomic_exchange(&pond_fallback_tag, tag);
 }

@@ -11,13 +11,13 @@
 
 enum { POND_MOST_LIBRARIES = 255 }; /* the tags up to this number are libraries */
 
-extern atomic_bool pond_tags_are_used;
+extern _Atomic pond_tag_t pond_fallback_tag;
 
-/* A program that sets no tag does not pay for reaching a thread's own. */
-POND_INLINE pond_tag_t pond_tag_here(void) {
-  bool used = atomic_load_explicit(&pond_tags_are_used, memory_order_relaxed);
-  return POND_UNLIKELY(used) ? pond_tag_current() : 0;
+POND_INLINE pond_tag_t pond_tag_of(const pond_thread_t *thread) {
+  return thread->tag ? thread->tag : atomic_load_explicit(&pond_fallback_tag, memory_order_relaxed);
 }
+
+POND_INLINE pond_tag_t pond_tag_here(void) { return pond_tag_of(pond_thread()); }
 
 bool pond_tag_exists(pond_tag_t tag);
 

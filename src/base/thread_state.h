@@ -10,13 +10,14 @@
 #include <millpond/tag.h>
 #include <millpond/verdict.h>
 #include <stdalign.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/compiler.h"
 #include "base/rank.h"
 
-enum { POND_CACHES_PER_THREAD = 8, POND_MOST_AT_THREAD_END = 4 };
+enum { POND_CACHE_ENTRIES = 16, POND_MOST_AT_THREAD_END = 4 };
 
 /* Free blocks of the library's heap, for each size class up to 1 KiB (base/slab.c). */
 enum { POND_CACHED_CLASSES = 37 };
@@ -29,10 +30,12 @@ typedef struct {
  * of the program's own thread-local data can still call the library. */
 typedef struct pond_thread_t {
   /* Pools. What every request reads comes first. */
-  alignas(64) struct pond_thread_cache_t *caches[POND_CACHES_PER_THREAD];
-  unsigned cache_misses;
-  unsigned busy_pools; /* those that it is working on outside their locks */
-  pond_tag_t origin;   /* where in the program its current request comes from */
+  alignas(64) _Atomic(struct pond_tcache_t *) caches[POND_CACHE_ENTRIES]; /* open ones */
+  atomic_bool is_in_cache; /* it is using one of those; see pool/cache/opening.h */
+  bool may_have_caches;    /* its end has been seen to */
+  unsigned uncached_calls; /* since it last got a cache */
+  unsigned busy_pools;     /* those that it is working on outside their locks */
+  pond_tag_t origin;       /* where in the program its current request comes from */
   const struct pond_reclaim_frame_t *reclaiming; /* the pools for which it is reclaiming memory */
 
   /* Devices. */

@@ -11,17 +11,19 @@ pond_status_t pond_pool_get_stats(pond_pool_t *pool, pond_pool_stats_t *stats) {
   const pond_partition_t *partition = &pool->partition;
   const pond_index_t *index = &pool->index;
   pond_lock(&pool->lock.mutex);
+  pond_caches_close(&pool->caches);
   pond_pool_stats_t ours = {
-      .live_bytes = partition->usage.live_bytes,
+      .live_bytes = pond_usage_held(&partition->usage),
       .peak_live_bytes = partition->usage.peak,
       .committed_bytes = partition->limit.committed,
       /* Pages that another thread is creating are committed already, and not yet in the peak. */
       .peak_committed_bytes = pond_max(partition->limit.peak, partition->limit.committed),
       .limit_bytes = partition->limit.bytes,
       .reserved_bytes = partition->reserved_bytes,
-      .bookkeeping_bytes = sizeof *pool + pool->order.bytes + index->segments.bytes +
-                           index->records.bytes + pond_map_bytes(&index->blocks),
-      .live_blocks = index->blocks.count,
+      .bookkeeping_bytes = sizeof *pool + pond_caches_bookkeeping(&pool->caches) +
+                           pool->order.bytes + index->segments.bytes + index->records.bytes +
+                           pond_map_bytes(&index->blocks),
+      .live_blocks = index->blocks.count - pool->caches.cached_blocks,
       .allocations = partition->usage.allocations,
       .failures = pool->failures,
       .moved_bytes = pool->supply.moved_bytes,
@@ -29,7 +31,6 @@ pond_status_t pond_pool_get_stats(pond_pool_t *pool, pond_pool_stats_t *stats) {
       .thread_waits = pool->supply.thread_waits,
       .headroom_bytes = pool->supply.headroom.bytes,
   };
-  pond_caches_correct(&pool->caches, &ours);
   pond_unlock(&pool->lock.mutex);
   return POND_RESULT_WRITE(stats, &ours);
 }
@@ -38,9 +39,10 @@ pond_status_t pond_pool_reset_peaks(pond_pool_t *pool) {
   POND_REQUIRE(pool);
   pond_usage_t *usage = &pool->partition.usage;
   pond_pool_enter(pool);
-  pond_caches_drain(&pool->caches);
+  pond_caches_close(&pool->caches);
+  pool->caches.recalls_paid_at = 0;
   usage->earlier_peak = pond_max(usage->earlier_peak, usage->peak);
-  usage->peak = usage->recent_peak = usage->live_bytes;
+  usage->peak = usage->recent_peak = pond_usage_held(usage);
   pool->partition.limit.peak = pool->partition.limit.committed;
   pond_pool_leave(pool);
   return POND_OK;

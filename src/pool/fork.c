@@ -39,15 +39,12 @@ void pond_pools_before_fork(void) {
     pond_lock(&pool->lock.mutex);
     quiesce_may_unlock(pool);
     pond_caches_drain(&pool->caches);
-    pond_caches_lock_each(&pool->caches);
   }
 }
 
 static void unlock_all(void) {
-  for (pond_pool_t *pool = pond_registry_first(); pool; pool = pool->next) {
-    pond_caches_unlock_each(&pool->caches);
+  for (pond_pool_t *pool = pond_registry_first(); pool; pool = pool->next)
     pond_unlock(&pool->lock.mutex);
-  }
   pond_registry_unlock();
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/status.h"
 #include "pool/access.h"
+#include "pool/core/caching.h"
 #include "pool/end.h"
 #include "pool/order/captures.h"
 #include "pool/order/poll.h"
@@ -11,21 +12,32 @@
 
 /* ---- The fast path: a block that one long-lived stream allocated, used and frees ---- */
 
-POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline) {
-  if (pond_caches_are_on(&pool->caches) && pond_cache_free(&pool->caches, address, timeline))
-    return true;
-  pond_pool_lock_briefly(pool);
+/* Frees a block that came from a thread cache into this thread's, if it has one. */
+static POND_NOINLINE bool free_to_cache(pond_pool_t *pool, uint64_t address,
+                                        pond_timeline_t *timeline) {
+  pond_tcache_t *cache = pond_pool_cache(pool, timeline);
+  const pond_range_t *block = pond_table_find(&pool->index.blocks, address); /* that may drain */
+  return cache && block && block->is_cached && pond_tcache_free_locked(cache, block);
+}
+
+POND_INLINE bool free_locked(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline) {
+  pond_caching_prepare(pond_thread());
+  pond_lock(&pool->lock.mutex);
   pond_owner_t *owner = pond_owner_find_quickly(&pool->order, timeline);
   pond_range_t *block = pond_table_find(&pool->index.blocks, address);
   bool is_simple = owner && block && block->owner == owner->number && !block->uses &&
-                   !block->is_cached && !block->is_growing && !pond_block_needs_care(block) &&
-                   !pool->slow;
-  if (POND_LIKELY(is_simple)) {
+                   !block->is_growing && !pond_block_needs_care(block) && !pool->slow;
+  bool is_freed = false;
+  if (is_simple && block->is_cached) {
+    is_freed = free_to_cache(pool, address, timeline);
+    is_simple = !is_freed && pond_pool_find_block(pool, address);
+  }
+  if (is_simple) {
     pond_notify(pool, POND_OP_FREE, block, timeline);
     pond_block_end_quickly(&pool->partition, block, owner);
   }
   pond_pool_unlock(pool);
-  return is_simple;
+  return is_freed || is_simple;
 }
 
 /* ---- The stream that a slow call is made on ---- */
@@ -133,12 +145,23 @@ static POND_NOINLINE pond_status_t act_on_stream(pond_pool_t *pool, action_t act
 
 /* ---- The calls ---- */
 
-pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream) {
+static POND_NOINLINE pond_status_t free_uncached(pond_pool_t *pool, void *ptr,
+                                                 pond_stream_t *stream) {
   POND_REQUIRE(pool);
   if (POND_UNLIKELY(!ptr)) return POND_OK;
   pond_timeline_t *timeline = pond_pool_fast_timeline(pool, stream);
-  if (POND_LIKELY(timeline && free_quickly(pool, (uintptr_t)ptr, timeline))) return POND_OK;
+  if (POND_LIKELY(timeline && free_locked(pool, (uintptr_t)ptr, timeline))) return POND_OK;
   return act_on_stream(pool, (action_t){FREE, (uintptr_t)ptr, 0}, stream);
+}
+
+/* It does no more than try the thread's cache, so that it needs no stack frame. */
+pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream) {
+  pond_thread_t *thread = pond_thread_pointer;
+  const pond_timeline_t *timeline =
+      POND_LIKELY(pool && ptr && thread) ? pond_pool_fast_timeline(pool, stream) : NULL;
+  if (POND_LIKELY(timeline && pond_tcache_free(thread, &pool->caches, (uintptr_t)ptr, timeline)))
+    return POND_OK;
+  return free_uncached(pool, ptr, stream);
 }
 
 pond_status_t pond_pool_truncate(pond_pool_t *pool, void *ptr, uint64_t size,

@@ -102,6 +102,7 @@ pond_status_t pond_pool_set_limit(pond_pool_t *pool, uint64_t limit_bytes) {
   pond_status_t status =
       limit_bytes ? pond_pool_shrink_waiting_may_unlock(pool, limit_bytes) : POND_OK;
   if (status == POND_OK) pool->partition.limit.bytes = limit_bytes;
+  if (!pond_caches_have_room(&pool->caches)) pond_caches_drain(&pool->caches);
   pond_pool_leave(pool);
   if (status == POND_OK) return status;
   return POND_FAIL(status, "Cannot lower the pool's limit to %s. %s", pond_bytes(limit_bytes).text,

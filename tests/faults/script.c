@@ -61,6 +61,21 @@ static void use_pool(void) {
   STEP(pond_pool_set_limit(pool, 0));
 }
 
+/* Enough blocks for a thread cache to be made, and for its table to grow. */
+static void use_thread_cache(void) {
+  pond_pool_t *own;
+  void *blocks[80];
+  STEP(pond_pool_create(device, NULL, &own));
+  listed_pools[1] = own;
+  for (size_t i = 0; i < COUNT_OF(blocks); i++) STEP(pond_pool_alloc(own, 100, NULL, &blocks[i]));
+  for (size_t i = 0; i < COUNT_OF(blocks); i++) STEP(pond_pool_free(own, blocks[i], NULL));
+  pond_pool_stats_t stats = pool_stats(own);
+  child_check(stats.live_bytes == 0 && stats.peak_live_bytes == 100 * COUNT_OF(blocks));
+  listed_pools[1] = NULL;
+  STEP(pond_pool_set_limit(own, 1));
+  pond_pool_release(own);
+}
+
 static void *lend(pond_device_t *its, size_t size, size_t alignment, void *source) {
   (void)its;
   void *ptr;
@@ -242,8 +257,9 @@ void script_run(const char *device_name) {
   const pond_pool_options_t options = {.struct_size = sizeof options, .limit_bytes = 5 * PAGE};
   pond_stream_t *owned;
   is_host = strcmp(device_name, "host") == 0;
-  STEP(pond_record_start("/dev/null", NULL));
   STEP(pond_device_open(device_name, &device));
+  use_thread_cache(); /* which a recording would turn off */
+  STEP(pond_record_start("/dev/null", NULL));
   stock_streams();
   STEP(pond_pool_create(device, &options, &pool));
   STEP(pond_stream_create(device, &a));

@@ -42,7 +42,7 @@ struct run_t {
   /* What the seed has made of this run. */
   uint64_t ceiling; /* roughly what a pool can hold */
   uint64_t largest_request;
-  bool limited, faulty;
+  bool limited, faulty, churns;
   unsigned weights[STEP_KINDS], total_weight;
 
   slot_t slots[MAX_SLOTS];
@@ -245,6 +245,20 @@ static void allocate_or_free(run_t *run) {
   }
 }
 
+/* Enough small blocks on one stream for a thread to get a cache, and to be served from it. Some
+ * stay live, for other steps, streams and threads to deal with. */
+static void churn_small_blocks(run_t *run) {
+  pool_t *pool = any_pool(run);
+  const stream_t *stream = any_stream_for_pool(run);
+  size_t before = pool->blocks.count;
+  for (int i = 0; i < 40 && !breach_rule(); i++) {
+    checked_alloc(run->checker, pool, 1 + below(run, 1024), stream, (pond_alloc_options_t){0});
+    if (percent(run, 10)) watch_launch(&run->checker->watch, checker_lane(run->checker, stream));
+    for (int j = 0; j < 2 && pool->blocks.count > before && percent(run, 80); j++)
+      checked_free(run->checker, pool, pool->blocks.count - 1, stream);
+  }
+}
+
 static void record_use(run_t *run) {
   pool_t *pool = any_pool_with_blocks(run);
   if (!pool) return;
@@ -321,6 +335,7 @@ static void take_step(run_t *run) {
   size_t kind = 0;
   while (lot >= run->weights[kind]) lot -= run->weights[kind++];
   steps[kind].take(run);
+  if (run->churns && percent(run, 1)) churn_small_blocks(run);
   inject_nothing(run);
 }
 
@@ -370,7 +385,7 @@ static void tear_down(run_t *run) {
 }
 
 unsigned sim_run(uint64_t seed, sabotage_t sabotage, tally_t *tally) {
-  run_t run = {.rng = {seed}};
+  run_t run = {.rng = {seed}, .churns = seed % 3 == 0};
   set_up(&run, sabotage, tally);
   while (run.step < STEPS && !breach_rule()) take_step(&run);
   tear_down(&run);

@@ -10,7 +10,6 @@ import numpy
 from millpond import _limits, _numpy, _verdict
 from millpond._adapters import require_version
 from millpond._errors import FailedPreconditionError, UnavailableError
-from millpond._tiny_arrays import TinyArrays
 
 _REPLACED = "NumPy has been given another data handler."
 
@@ -63,7 +62,6 @@ def install(named: bool) -> str:
         raise FailedPreconditionError(_REPLACED)
     table = _core("_multiarray_umath")._ARRAY_API
     _numpy.prepare(table, lambda: _limits.check("numpy"), *_asks_for_huge_pages())
-    TinyArrays.flush()
     _hook_every_context()
     _explain_failures(_core("_exceptions")._ArrayMemoryError)
     _limits.watch("numpy", _why_outside)

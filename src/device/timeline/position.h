@@ -25,7 +25,9 @@ static inline uint64_t pond_timeline_handle(pond_timeline_t *timeline) {
 
 /* The position after the work now queued. The timeline is fenced, or the caller keeps it bound. */
 static inline uint64_t pond_timeline_note(pond_timeline_t *timeline) {
-  atomic_store_explicit(&timeline->noted, true, memory_order_relaxed);
+  /* Threads that share the stream would otherwise pass this line of memory to and fro. */
+  if (POND_UNLIKELY(!atomic_load_explicit(&timeline->noted, memory_order_relaxed)))
+    atomic_store_explicit(&timeline->noted, true, memory_order_relaxed);
   return atomic_load(&timeline->next);
 }
 

@@ -12,7 +12,6 @@ static void finish(pond_pool_t *pool) {
   pool->is_finished = true;
   pond_unlock(&pool->lock.mutex);
   if (is_first) {
-    pond_caches_deinit(&pool->caches);
     pond_device_defer(device, &pool->cleanup);
     pond_device_unref(device);
   } else {
@@ -33,12 +32,6 @@ void pond_pool_leave(pond_pool_t *pool) {
   }
 }
 
-void pond_pool_lock_contended(pond_pool_t *pool) {
-  pond_lock(&pool->lock.mutex);
-  if (!pool->slow && !pool->is_observed && !pool->requests_near_oom)
-    pond_caches_note_contention(&pool->caches);
-}
-
 pond_range_t *pond_pool_find_block(pond_pool_t *pool, uint64_t address) {
   POND_ASSERT_HELD(&pool->lock.mutex);
   pond_range_t *block = pond_table_find(&pool->index.blocks, address);
@@ -46,10 +39,9 @@ pond_range_t *pond_pool_find_block(pond_pool_t *pool, uint64_t address) {
   return !block->is_cached || pond_caches_give_up(&pool->caches, block) ? block : NULL;
 }
 
-pond_status_t pond_pool_refuse_address(const pond_pool_t *pool, const char *action,
-                                       uint64_t address) {
+pond_status_t pond_pool_refuse_address(pond_pool_t *pool, const char *action, uint64_t address) {
   const pond_range_t *range = pond_range_find(&pool->index.segments, address);
-  if (range && range->state == POND_RANGE_LIVE && range->address != address) {
+  if (range && range->address != address && pond_pool_find_block(pool, range->address)) {
     return POND_FAIL(POND_INVALID_ARGUMENT,
                      "Cannot %s %#" PRIx64 ": it is %" PRIu64
                      " bytes after the start of a block of %" PRIu64 " bytes.",

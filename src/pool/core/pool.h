@@ -7,7 +7,7 @@
 #include <millpond/pool.h>
 #include <sys/types.h>
 
-#include "pool/cache/thread_cache.h"
+#include "pool/cache/caches.h"
 #include "pool/supply/supply.h"
 
 /* The reasons for which every call on a pool takes the slow path. */
@@ -53,8 +53,7 @@ struct pond_pool_t {
   uint64_t alignment;
   atomic_bool is_observed;
   bool debug;
-  pond_caches_t caches;
-  char gap[64];
+  pond_caches_t caches; /* only its first part is such */
 
   /* The lock guards all the rest. */
   pond_pool_lock_t lock;
@@ -96,7 +95,7 @@ static inline bool pond_pool_takes_only_frees(const pond_pool_t *pool) {
 }
 
 POND_INLINE uint64_t pond_pool_fall(const pond_pool_t *pool) {
-  return pool->partition.usage.recent_peak - pool->partition.usage.live_bytes;
+  return pool->partition.usage.recent_peak - pond_usage_held(&pool->partition.usage);
 }
 
 POND_INLINE bool pond_pool_is_due_for_review(const pond_pool_t *pool) {
@@ -126,13 +125,6 @@ POND_INLINE pond_timeline_t *pond_pool_fast_timeline(const pond_pool_t *pool,
   return (stream ? stream : &pool->device->default_stream)->timeline;
 }
 
-void pond_pool_lock_contended(pond_pool_t *pool);
-
-/* Takes the lock, and turns the thread caches on once threads get in each other's way. */
-POND_INLINE void pond_pool_lock_briefly(pond_pool_t *pool) {
-  if (POND_UNLIKELY(!pond_try_lock(&pool->lock.mutex))) pond_pool_lock_contended(pool);
-}
-
 /* Unlocks after a free, which may have left chores, or made a review due. It may also have dropped
  * the lock while the pool was being released, so like pond_pool_leave() this may end the pool. */
 POND_INLINE void pond_pool_unlock(pond_pool_t *pool) {
@@ -151,7 +143,6 @@ POND_INLINE void pond_pool_unlock(pond_pool_t *pool) {
 pond_range_t *pond_pool_find_block(pond_pool_t *pool, uint64_t address);
 
 /* Fails with a message that says why the program holds no block at an address. */
-pond_status_t pond_pool_refuse_address(const pond_pool_t *pool, const char *action,
-                                       uint64_t address);
+pond_status_t pond_pool_refuse_address(pond_pool_t *pool, const char *action, uint64_t address);
 
 #endif

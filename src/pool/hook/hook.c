@@ -9,7 +9,8 @@
 
 static uint64_t live_bytes_of(pond_pool_t *pool) {
   pond_lock(&pool->lock.mutex);
-  uint64_t bytes = pool->partition.usage.live_bytes;
+  pond_caches_close(&pool->caches);
+  uint64_t bytes = pond_usage_held(&pool->partition.usage);
   pond_unlock(&pool->lock.mutex);
   return bytes;
 }

@@ -9,14 +9,6 @@ typedef struct {
   pond_tag_t tag, library;
 } pond_label_t;
 
-POND_INLINE void pond_usage_add(pond_usage_t *usage, uint64_t bytes) {
-  usage->live_bytes += bytes;
-  if (POND_UNLIKELY(usage->live_bytes > usage->recent_peak)) {
-    usage->recent_peak = usage->live_bytes;
-    usage->peak = pond_max(usage->peak, usage->live_bytes);
-  }
-}
-
 /* Makes a block of a range that is in no bin. `owner` is the stream whose work its free follows. */
 POND_INLINE void pond_block_publish(pond_partition_t *partition, pond_range_t *block,
                                     pond_owner_t *owner, uint64_t requested, pond_label_t label) {

@@ -11,15 +11,8 @@
 #include "pool/order/idle.h"
 #include "pool/partition/care.h"
 #include "pool/partition/limit.h"
+#include "pool/partition/usage.h"
 #include "source/source.h"
-
-/* What the program holds, as it asked for it. Blocks in thread caches count too. */
-typedef struct {
-  uint64_t live_bytes, allocations;
-  uint64_t recent_peak;  /* since the pool was last reviewed; never above `peak` */
-  uint64_t peak;         /* since the program last reset it */
-  uint64_t earlier_peak; /* before that, which growth still goes by */
-} pond_usage_t;
 
 typedef struct pond_partition_t {
   pond_index_t *index;

@@ -24,7 +24,7 @@ static bool is_needed(const pond_pool_t *pool) {
 void pond_decay_take_recent_peak(pond_pool_t *pool) {
   pond_usage_t *usage = &pool->partition.usage;
   pool->decay.peak = pond_max(pool->decay.peak, usage->recent_peak);
-  usage->recent_peak = usage->live_bytes;
+  usage->recent_peak = pond_usage_held(usage);
 }
 
 static uint64_t next_look(const pond_decay_t *decay) {
@@ -45,7 +45,7 @@ static void note_need(pond_pool_t *pool) {
   pond_decay_take_recent_peak(pool);
   memmove(&decay->needs[1], &decay->needs[0], (LOOKS - 2) * sizeof *decay->needs);
   /* A loop needs some room beyond its peak, for the gaps between its blocks. */
-  bool is_active = allocations != decay->allocations || pond_caches_are_on(&pool->caches);
+  bool is_active = allocations != decay->allocations;
   decay->needs[0] = is_active ? decay->peak + decay->peak / 8 + 16 * POND_MIB : decay->peak;
   decay->allocations = allocations;
   decay->peak = 0;
@@ -54,6 +54,7 @@ static void note_need(pond_pool_t *pool) {
 /* Stands for `count` looks, of which all but the first find that nothing has happened. */
 static void look_may_unlock(pond_pool_t *pool, uint64_t count) {
   pond_decay_t *decay = &pool->decay;
+  pond_caches_flush(&pool->caches);
   for (uint64_t i = 0; i < pond_min(count, LOOKS); i++) note_need(pool);
   decay->looked_at = pond_time_now();
   uint64_t goal = 0;
@@ -89,6 +90,7 @@ static void start_may_unlock(pond_pool_t *pool) {
   if (has_started) return;
   pool->calls--;
   pool->decay.state = POND_DECAY_IN_CALLS;
+  pond_caches_drain(&pool->caches); /* the calls that they serve would make no look */
   pond_cond_wake(&pool->decay.changed);
 }
 

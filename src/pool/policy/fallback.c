@@ -59,7 +59,8 @@ static pond_status_t drain_caches(fallbacks_t *fallbacks) {
   if (fallbacks->is_near_oom) return POND_OK;
   fallbacks->is_near_oom = true;
   fallbacks->pool->requests_near_oom++;
-  fallbacks->request->needs_retry = pond_caches_drain(&fallbacks->pool->caches);
+  bool had_any = pond_caches_drain(&fallbacks->pool->caches);
+  fallbacks->request->needs_retry = had_any || fallbacks->request->caches_come_first;
   return POND_OK;
 }
 
@@ -243,6 +244,7 @@ static pond_status_t make_passes(fallbacks_t *fallbacks) {
   for (start_afresh(request); !request->block && request->needs_retry;) {
     request->needs_retry = false;
     if (request->ceiling == UINT64_MAX) fallbacks->returns_by_others = returns_by_others(pool);
+    request->caches_come_first = !fallbacks->is_near_oom && pond_caches_exist(&pool->caches);
     POND_TRY(pond_search_pass_may_unlock(&pool->supply, request));
     if (request->no_mapping)
       request->needs_retry = false; /* the same pass would end the same way */
@@ -272,6 +274,7 @@ pond_status_t pond_find_memory_may_unlock(pond_pool_t *pool, pond_request_t *req
                            .may_outwait_gates = waits_for_gates(request),
                            .askings_left = 4};
   pond_status_t status = make_passes(&fallbacks);
+  if (!pond_caches_have_room(&pool->caches)) pond_caches_drain(&pool->caches);
   /* The count starts again from 0 in a child, and a visitor may have forked. */
   if (fallbacks.is_near_oom && pool->requests_near_oom > 0) pool->requests_near_oom--;
   if (status != POND_OK || request->block) return status;

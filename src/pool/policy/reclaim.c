@@ -47,7 +47,8 @@ typedef struct {
 
 static standing_t standing_of(pond_pool_t *pool) {
   pond_lock(&pool->lock.mutex);
-  standing_t standing = {pool->partition.usage.live_bytes,
+  pond_caches_close(&pool->caches);
+  standing_t standing = {pond_usage_held(&pool->partition.usage),
                          pond_limit_ceiling(&pool->partition.limit)};
   pond_unlock(&pool->lock.mutex);
   return standing;

@@ -7,7 +7,7 @@
 typedef struct {
   pond_order_t *order;
   const char *failed;
-  size_t records, blocks, idle, claimed, regions;
+  size_t records, blocks, from_caches, idle, claimed, regions;
   uint64_t live_bytes, resident_bytes, reserved_bytes;
 } census_t;
 
@@ -51,6 +51,7 @@ static bool count_block(census_t *census, const pond_range_t *block) {
   REQUIRE(pond_table_find(&census->order->index->blocks, block->address) == block);
   REQUIRE(block->owner != POND_OWNER_SEVERAL && block->padding < block->size);
   census->blocks++;
+  if (block->is_cached) census->from_caches++;
   census->live_bytes += pond_block_requested(block);
   return count_uses(census, block);
 }
@@ -190,6 +191,41 @@ static bool check_totals(census_t *census, const pond_pool_t *pool) {
   return true;
 }
 
+/* ---- Thread caches, which are closed ---- */
+
+static bool check_cache(census_t *census, const pond_tcache_t *cache, uint64_t *listed) {
+  uint64_t bytes = 0;
+  for (unsigned size_class = 0; size_class < POND_CACHE_CLASSES; size_class++) {
+    for (const pond_slot_t *slot = cache->lists[size_class]; slot; slot = slot->next) {
+      REQUIRE(slot->mark == 0 && pond_tcache_class(cache->caches, slot->size) == size_class);
+      REQUIRE(pond_owner_of(census->order, slot->block)->timeline == cache->timeline);
+      REQUIRE(++*listed <= cache->caches->cached_blocks);
+      bytes += slot->size;
+    }
+  }
+  REQUIRE(bytes == cache->bytes);
+  return true;
+}
+
+static bool check_caches(census_t *census, const pond_caches_t *caches) {
+  uint64_t listed = 0, unmarked = 0, cached_bytes = 0;
+  for (pond_map_node_t *node = NULL; (node = pond_map_next(&caches->by_thread, node));)
+    REQUIRE(check_cache(census, POND_CONTAINER(node, pond_tcache_t, by_thread), &listed));
+  for (size_t i = 0; i < caches->slots.capacity; i++) {
+    const pond_slot_t *slot = &caches->slots.table.at[i];
+    if (!slot->address) continue;
+    REQUIRE(pond_slot_find(&caches->slots.table, slot->address) == slot);
+    REQUIRE(pond_table_find(&census->order->index->blocks, slot->address) == slot->block);
+    REQUIRE(slot->block->is_cached && slot->block->size == slot->size && !slot->block->uses);
+    REQUIRE(census->from_caches-- > 0);
+    cached_bytes += slot->size - (slot->mark ? slot->requested : 0);
+    if (!slot->mark) unmarked++;
+  }
+  REQUIRE(census->from_caches == 0 && listed == unmarked && listed == caches->cached_blocks);
+  REQUIRE(cached_bytes == caches->partition->usage.cached_bytes);
+  return true;
+}
+
 static bool check_pool(census_t *census, const pond_pool_t *pool) {
   const pond_segments_t *segments = &pool->index.segments;
   REQUIRE(pool->lock.busy_threads == 0 && segments->existing == segments->count);
@@ -199,12 +235,13 @@ static bool check_pool(census_t *census, const pond_pool_t *pool) {
     REQUIRE(i == 0 || pond_range_end(segments->at[i - 1]->ends) <= segments->at[i]->ends->address);
     REQUIRE(check_ring(census, segments->at[i]));
   }
-  return check_owners(census) && check_totals(census, pool);
+  return check_owners(census) && check_totals(census, pool) && check_caches(census, &pool->caches);
 }
 
 const char *pond_pool_validate(pond_pool_t *pool) {
   census_t census = {.order = &pool->order};
   pond_lock(&pool->lock.mutex);
+  pond_caches_close(&pool->caches);
   check_pool(&census, pool);
   pond_unlock(&pool->lock.mutex);
   return census.failed;

@@ -51,10 +51,11 @@ typedef struct {
   bool no_addresses; /* the source refused a reservation */
   char refusal[160]; /* the source's own words on what it refused, after a space */
   pond_effort_t effort;
-  bool is_last_resort; /* it would fail if it left the room that is only preferred */
-  bool needs_retry;    /* something has changed, so that another pass may succeed */
-  bool gate_timed_out; /* a closed gate has had its time, so later attempts give it none */
-  bool found_no_room;  /* every way has been tried */
+  bool is_last_resort;    /* it would fail if it left the room that is only preferred */
+  bool needs_retry;       /* something has changed, so that another pass may succeed */
+  bool caches_come_first; /* the thread caches are to be drained before any stream waits */
+  bool gate_timed_out;    /* a closed gate has had its time, so later attempts give it none */
+  bool found_no_room;     /* every way has been tried */
   /* By size class, the bytes of new pages that the last placement called for. */
   uint64_t lacking[POND_SIZE_CLASSES];
 

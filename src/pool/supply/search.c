@@ -174,7 +174,7 @@ pond_status_t pond_search_pass_may_unlock(pond_supply_t *supply, pond_request_t 
     pond_order_forgive_debt(order); /* no request waits or fails for want of a poll */
     request->needs_retry = true;
   }
-  if (!stream_can_wait(order, request)) return POND_OK;
+  if (request->caches_come_first || !stream_can_wait(order, request)) return POND_OK;
   if (uses_pages) POND_TRY(build(supply, request, POND_EFFORT_ORDERING));
   return join_in_regions(supply, request, request->size, POND_EFFORT_ORDERING);
 }

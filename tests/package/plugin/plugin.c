@@ -2,7 +2,7 @@
 
 #include <millpond/millpond.h>
 
-#include "pool/core/pool.h"
+#include "pool/core/caching.h"
 
 static bool use(pond_pool_t *pool, pond_stream_t *stream) {
   void *block;
@@ -43,15 +43,14 @@ static bool leave_everything(const char *path) {
 
 static void *churn(void *arg) {
   pond_pool_t *pool = arg;
-  for (bool last = false; !last;) {
-    last = pond_caches_are_on(&pool->caches);
+  for (int i = 0; i < 2 * POND_CALLS_PER_NEW_CACHE; i++) {
     void *block;
     if (pond_pool_alloc(pool, 64, NULL, &block) || pond_pool_free(pool, block, NULL)) return pool;
   }
   return NULL;
 }
 
-static bool contend(void) {
+static bool use_caches(void) {
   pond_device_t *host;
   pond_pool_t *pool;
   pthread_t other;
@@ -81,4 +80,5 @@ static bool make_many_records(void) {
          theirs || make_records(&other);
 }
 
-const plugin_t plugin = {use_and_release, leave_work, leave_everything, contend, make_many_records};
+const plugin_t plugin = {use_and_release, leave_work, leave_everything, use_caches,
+                         make_many_records};

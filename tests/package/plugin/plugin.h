@@ -11,9 +11,9 @@ typedef struct {
   bool (*leave_work)(void (*function)(void *), void *arg);
   /* Leaves a stream, the default pool's idle-time thread and a recording to `path` running. */
   bool (*leave_everything)(const char *path);
-  /* Has two threads contend for a pool until each has a cache of it, and releases all. The calling
+  /* Has two threads use a pool until each has a cache of it, and releases all. The calling
    * thread is one of them. */
-  bool (*contend)(void);
+  bool (*use_caches)(void);
   bool (*make_many_records)(void); /* and release them, on two threads */
 } plugin_t;
 

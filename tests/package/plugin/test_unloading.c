@@ -96,27 +96,26 @@ static void unload_with_threads(void) {
 
 TEST(it_stays_for_what_was_never_released) { assert_child_succeeds(unload_with_threads); }
 
-static void *contend_and_unload(void *unused) {
-  child_check(!load()->contend());
+static void *use_caches_and_unload(void *unused) {
+  child_check(!load()->use_caches());
   dlclose(library);
-  child_check(is_loaded());
+  child_check(!is_loaded());
   return unused;
 }
 
 static void unload_before_a_thread_ends(void) {
   pthread_t thread;
-  child_check(pthread_create(&thread, NULL, contend_and_unload, NULL) == 0);
+  child_check(pthread_create(&thread, NULL, use_caches_and_unload, NULL) == 0);
   pthread_join(thread, NULL);
-  child_check(!is_loaded());
 }
 
-TEST(it_stays_until_the_threads_that_have_caches_end) {
+TEST(it_goes_though_a_thread_that_had_a_cache_lives_on) {
   assert_child_succeeds(unload_before_a_thread_ends);
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(it_stays_until_the_threads_that_have_caches_end),
+      cmocka_unit_test(it_goes_though_a_thread_that_had_a_cache_lives_on),
       cmocka_unit_test(it_goes_once_all_is_released_and_leaves_no_handler_behind),
       cmocka_unit_test(it_leaves_none_of_its_heap_behind),
       cmocka_unit_test(it_can_be_loaded_again_and_again),

@@ -1,0 +1,178 @@
+/* Thread caches, and the two calls that use one with no lock. docs/threads.md has the reasoning.
+ *
+ * A cache has lists of small blocks, by size class, for one thread on one stream. The pool's index
+ * takes those for live blocks, whether a cache or the program has them; their slots say which.
+ *
+ * A cache is *open* while its thread may use it with no lock, and otherwise the pool's lock guards
+ * it. See opening.h for how it changes hands, and caches.h for all that takes the lock. */
+#ifndef POND_POOL_CACHE_CACHE_H
+#define POND_POOL_CACHE_CACHE_H
+
+#include "base/thread_state.h"
+#include "pool/cache/slots.h"
+#include "pool/partition/block.h"
+
+/* In units of the alignment, each of the first 32 sizes is a class, and then 8 to a doubling are.
+ */
+enum { POND_EXACT_CLASSES = 32, POND_CACHE_CLASSES = 88, POND_MOST_CACHED_UNITS = 4096 };
+
+/* All the caches of one partition. */
+typedef struct {
+  /* These never change. */
+  uint64_t largest; /* of the requests that caches serve */
+  unsigned unit;    /* the power of two that the alignment is */
+  unsigned salt;    /* spreads a thread's caches of different partitions over its entries */
+  pond_partition_t *partition;
+  char gap[64];
+
+  /* The pool's lock guards the rest. */
+  pond_slots_t slots;
+  pond_map_t by_thread;
+  struct pond_tcache_t *first_open;
+  uint64_t cached_blocks;   /* as of when each cache was last closed */
+  uint64_t frees;           /* likewise, and since the slots last grew */
+  uint64_t births;          /* how many caches there have been */
+  uint64_t recalls_paid_at; /* a count of allocations; see opening.c */
+} pond_caches_t;
+
+typedef struct pond_tcache_t {
+  pond_caches_t *caches;
+  /* It is only compared. Each of the blocks keeps it alive, so if another timeline comes to have
+   * its address, the cache has nothing of the first. */
+  pond_timeline_t *timeline;
+  pond_slot_table_t table; /* a copy, while it is open */
+  /* What it marks the blocks that it hands out with. At first that is an odd number of its own, and
+   * only its thread may free those without the lock. Once another thread has freed one, it is the
+   * timeline's address, and any thread may. */
+  uintptr_t mark;
+
+  /* Since it was opened. Each count is apart from the next, or compilers pack them into vectors. */
+  uint64_t credit; /* the bytes that it may hand out without raising the peak */
+  uint64_t serial; /* of its thread */
+  uint64_t allocations;
+  pond_thread_t *thread;
+  uint64_t frees;
+  uint64_t most_bytes;
+  uint64_t bytes; /* in its lists */
+
+  pond_slot_t *lists[POND_CACHE_CLASSES];
+  uint8_t misses[POND_CACHE_CLASSES];
+
+  uint64_t birth;                         /* a later cache has a higher one */
+  _Atomic(struct pond_tcache_t *) *entry; /* of its thread, while it is open */
+  pond_map_node_t by_thread;
+  struct pond_tcache_t *next_open, **link_open; /* the second is NULL while it is closed */
+} pond_tcache_t;
+
+POND_INLINE bool pond_caches_serve(const pond_caches_t *caches, uint64_t size) {
+  return size - 1 < caches->largest;
+}
+
+POND_INLINE unsigned pond_tcache_class(const pond_caches_t *caches, uint64_t size) {
+  uint64_t below = (size - 1) >> caches->unit;
+  if (POND_LIKELY(below < POND_EXACT_CLASSES)) return (unsigned)below;
+  unsigned shift = pond_highest_bit(below) - 3;
+  return 8 + 8 * shift + (unsigned)(below >> shift);
+}
+
+/* Where a thread keeps its open cache for a stream, unless another has taken that place. */
+POND_INLINE _Atomic(pond_tcache_t *) *pond_tcache_entry(pond_thread_t *thread,
+                                                        const pond_caches_t *caches,
+                                                        const pond_timeline_t *timeline) {
+  return &thread->caches[(caches->salt + timeline->id) % POND_CACHE_ENTRIES];
+}
+
+/* ---- The lists. The caller is the cache's thread, between the two calls below or locked. ---- */
+
+/* Hands out the first block of a list, for which the cache has credit. */
+POND_INLINE uint64_t pond_tcache_pop(pond_tcache_t *cache, pond_slot_t **list, uint64_t requested,
+                                     pond_label_t label) {
+  pond_slot_t *slot = *list;
+  *list = slot->next;
+  cache->credit -= requested;
+  cache->bytes -= slot->size;
+  cache->allocations++;
+  slot->requested = (uint32_t)requested;
+  slot->tag = label.tag;
+  slot->library = (uint8_t)label.library;
+  uint64_t address = pond_slot_address(slot);
+  atomic_store_explicit(&slot->mark, cache->mark, memory_order_release);
+  return address;
+}
+
+POND_INLINE void pond_tcache_insert(pond_tcache_t *cache, pond_slot_t *slot) {
+  slot->position = pond_timeline_note(cache->timeline);
+  slot->next = cache->lists[slot->size_class];
+  cache->lists[slot->size_class] = slot;
+  cache->bytes += slot->size;
+}
+
+/* Takes in a block that the program has freed, and whose mark the caller has cleared. */
+POND_INLINE void pond_tcache_push(pond_tcache_t *cache, pond_slot_t *slot) {
+  cache->credit += slot->requested;
+  cache->frees++;
+  pond_tcache_insert(cache, slot);
+}
+
+/* ---- With no lock ---- */
+
+/* Gives the thread's open cache for a stream, or NULL. It stays open until the second call, which
+ * must follow either way, with no lock or wait in between. */
+POND_INLINE pond_tcache_t *pond_tcache_enter(pond_thread_t *thread, const pond_caches_t *caches,
+                                             const pond_timeline_t *timeline) {
+  _Atomic(pond_tcache_t *) *entry = pond_tcache_entry(thread, caches, timeline);
+  atomic_store_explicit(&thread->is_in_cache, true, memory_order_relaxed);
+  atomic_signal_fence(memory_order_seq_cst); /* whoever closes the cache runs the real barrier */
+  pond_tcache_t *cache = atomic_load_explicit(entry, memory_order_relaxed);
+  return POND_LIKELY(cache && cache->caches == caches && cache->timeline == timeline) ? cache
+                                                                                      : NULL;
+}
+
+POND_INLINE void pond_tcache_leave(pond_thread_t *thread) {
+  atomic_store_explicit(&thread->is_in_cache, false, memory_order_release);
+}
+
+/* Gives 0 where the pool's lock is needed. The size is one that caches serve. */
+POND_INLINE uint64_t pond_tcache_alloc(pond_thread_t *thread, const pond_caches_t *caches,
+                                       uint64_t requested, const pond_timeline_t *timeline,
+                                       pond_label_t label) {
+  unsigned size_class = pond_tcache_class(caches, requested);
+  pond_tcache_t *cache = pond_tcache_enter(thread, caches, timeline);
+  uint64_t address = 0;
+  if (POND_LIKELY(cache)) {
+    pond_slot_t **list = &cache->lists[size_class];
+    if (POND_LIKELY(*list && requested <= (*list)->size && requested <= cache->credit))
+      address = pond_tcache_pop(cache, list, requested, label);
+  }
+  pond_tcache_leave(thread);
+  return address;
+}
+
+/* Clears the mark of a block that this cache's thread may free. Of two that try, one succeeds. */
+POND_INLINE bool pond_slot_unmark(pond_slot_t *slot, uint64_t address, const pond_tcache_t *cache) {
+  uintptr_t mark = atomic_load_explicit(&slot->mark, memory_order_relaxed);
+  if (mark != (uintptr_t)cache->timeline) {
+    if (POND_UNLIKELY(mark != cache->mark)) return false;
+    atomic_store_explicit(&slot->mark, 0, memory_order_relaxed);
+    return true;
+  }
+  if (POND_UNLIKELY(!atomic_compare_exchange_strong(&slot->mark, &mark, 0))) return false;
+  if (POND_LIKELY(pond_slot_address(slot) == address)) return true;
+  /* This is a second free, and since the search the slot has passed to another block. */
+  atomic_store_explicit(&slot->mark, mark, memory_order_release);
+  return false;
+}
+
+/* Gives false where the pool's lock is needed. */
+POND_INLINE bool pond_tcache_free(pond_thread_t *thread, const pond_caches_t *caches,
+                                  uint64_t address, const pond_timeline_t *timeline) {
+  pond_tcache_t *cache = pond_tcache_enter(thread, caches, timeline);
+  pond_slot_t *slot = POND_LIKELY(cache) ? pond_slot_find(&cache->table, address) : NULL;
+  bool is_freed = POND_LIKELY(slot && cache->bytes < cache->most_bytes) &&
+                  pond_slot_unmark(slot, address, cache);
+  if (POND_LIKELY(is_freed)) pond_tcache_push(cache, slot);
+  pond_tcache_leave(thread);
+  return is_freed;
+}
+
+#endif

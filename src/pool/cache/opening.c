@@ -1,0 +1,136 @@
+#include "pool/cache/opening.h"
+
+#include <time.h>
+
+#include "base/membarrier.h"
+
+#define KIB (UINT64_C(1) << 10)
+
+/* ---- Closing ---- */
+
+static void settle(pond_tcache_t *cache) {
+  pond_caches_t *caches = cache->caches;
+  pond_usage_t *usage = &caches->partition->usage;
+  usage->cached_bytes += cache->credit;
+  usage->allocations += cache->allocations;
+  caches->cached_blocks += cache->frees - cache->allocations;
+  caches->frees += cache->frees;
+  cache->credit = cache->allocations = cache->frees = 0;
+
+  *cache->link_open = cache->next_open;
+  if (cache->next_open) cache->next_open->link_open = cache->link_open;
+  cache->link_open = NULL;
+  if (!caches->first_open) usage->recall = NULL;
+}
+
+static bool is_mine(const pond_tcache_t *cache) { return cache->serial == pond_thread_serial(); }
+
+/* Its thread may put another cache in the entry at any time. */
+static void clear_entry(pond_tcache_t *cache) {
+  pond_tcache_t *expected = cache;
+  if (!is_mine(cache)) {
+    atomic_compare_exchange_strong(cache->entry, &expected, NULL);
+  } else if (*cache->entry == cache) {
+    atomic_store_explicit(cache->entry, NULL, memory_order_relaxed);
+  }
+}
+
+void pond_tcache_close(pond_tcache_t *cache) {
+  POND_ASSERT(is_mine(cache));
+  if (!cache->link_open) return;
+  clear_entry(cache);
+  settle(cache);
+}
+
+/* Returns whether it was in one. That takes nanoseconds, unless it has lost its processor. */
+static bool await_leaving(const pond_thread_t *thread) {
+  unsigned looks = 0;
+  for (; atomic_load_explicit(&thread->is_in_cache, memory_order_acquire); looks++) {
+    if (looks >= 1000) clock_nanosleep(CLOCK_MONOTONIC, 0, &(struct timespec){0, 1000}, NULL);
+  }
+  return looks > 0;
+}
+
+bool pond_caches_close(pond_caches_t *caches) {
+  POND_ASSERT_HELD(&caches->partition->order->lock->mutex);
+  bool has_others = false, was_in_call = false;
+  for (pond_tcache_t *cache = caches->first_open; cache; cache = cache->next_open) {
+    clear_entry(cache);
+    if (!is_mine(cache)) has_others = true;
+  }
+  if (has_others) pond_membarrier();
+  while (caches->first_open) {
+    if (await_leaving(caches->first_open->thread)) was_in_call = true;
+    settle(caches->first_open);
+  }
+  return was_in_call;
+}
+
+/* ---- The peak ----
+ *
+ * Credit counts as held, so that handing it out cannot raise the peak. Before the peak does rise,
+ * all credit is *recalled*, by closing the caches. Threads that work side by side near the peak
+ * would do little else, so recalls from other threads are rationed: there are a few to start with,
+ * and more are earned by allocations. One that interrupts a call uses up all that there are. */
+
+enum { ALLOCATIONS_PER_RECALL = 1 << 16, MOST_RECALLS_SAVED = 256 };
+
+static bool others_are_open(const pond_caches_t *caches) {
+  const pond_tcache_t *cache = caches->first_open;
+  while (cache && is_mine(cache)) cache = cache->next_open;
+  return cache != NULL;
+}
+
+static void recall(void *arg) {
+  pond_caches_t *caches = arg;
+  if (!others_are_open(caches)) {
+    pond_caches_close(caches);
+    return;
+  }
+  uint64_t now = caches->partition->usage.allocations;
+  uint64_t furthest = now + (uint64_t)MOST_RECALLS_SAVED * ALLOCATIONS_PER_RECALL;
+  uint64_t paid_at = pond_max(caches->recalls_paid_at, now) + ALLOCATIONS_PER_RECALL;
+  if (paid_at <= furthest) caches->recalls_paid_at = pond_caches_close(caches) ? furthest : paid_at;
+}
+
+/* Beyond what it needs now, a cache gets its share of the room below the peak. Where there is none
+ * even though others have credit, recalls have run out, and the peak gives way. */
+static void give_credit(pond_tcache_t *cache, uint64_t requested) {
+  pond_caches_t *caches = cache->caches;
+  pond_usage_t *usage = &caches->partition->usage;
+  uint64_t peak_before = usage->peak;
+  usage->cached_bytes -= requested;
+  pond_usage_note_rise(usage);
+  bool is_crowded = usage->peak > peak_before && caches->first_open;
+  uint64_t share = (usage->peak - pond_usage_held(usage)) / caches->by_thread.count;
+  uint64_t extra = is_crowded ? 64 * KIB : pond_min(share, 256 * KIB);
+  usage->cached_bytes -= extra;
+  pond_usage_note_peak(usage);
+  cache->credit = requested + extra;
+}
+
+/* ---- Opening ---- */
+
+/* A cache may hold 16 of the largest blocks, and fewer where there are more than 8 caches. */
+static uint64_t most_bytes_of_each(const pond_caches_t *caches) {
+  return caches->largest * pond_max(1, pond_min(16, 128 / caches->by_thread.count));
+}
+
+void pond_tcache_open(pond_tcache_t *cache, uint64_t requested) {
+  pond_caches_t *caches = cache->caches;
+  pond_usage_t *usage = &caches->partition->usage;
+  POND_ASSERT(caches->slots.capacity > 0);
+  pond_tcache_close(cache);
+  give_credit(cache, requested);
+  cache->table = caches->slots.table;
+  cache->most_bytes = most_bytes_of_each(caches);
+
+  cache->next_open = caches->first_open;
+  cache->link_open = &caches->first_open;
+  if (cache->next_open) cache->next_open->link_open = &cache->next_open;
+  caches->first_open = cache;
+  usage->recall = recall;
+  usage->recall_arg = caches;
+  cache->entry = pond_tcache_entry(cache->thread, caches, cache->timeline);
+  atomic_store_explicit(cache->entry, cache, memory_order_relaxed);
+}
