@@ -61,10 +61,10 @@ static bool is_blank(const char *bytes, size_t size) {
   return !pond_memory_is_watched() && bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0;
 }
 
-/* A page that has only been read is the kernel's shared page of zeros, which seems resident and
- * costs nothing. So some pages are sampled, at a stride that no array is likely to have. */
-static bool is_written(span_t span) {
-  enum { SAMPLES = 8, STRIDE = 61 };
+/* The stride is one that no array is likely to have. */
+bool pond_touch_is_written(uint64_t from, uint64_t to) {
+  enum { SAMPLES = 16, STRIDE = 7919 };
+  span_t span = pages_inside(from, to);
   size_t pages = span.size / LEAST_PAGE, blanks = 0;
   for (size_t i = 1; i <= SAMPLES && pages > 0; i++) {
     if (is_blank(span.start + i * STRIDE % pages * LEAST_PAGE, LEAST_PAGE)) blanks++;
@@ -96,18 +96,10 @@ void pond_touch_ahead(uint64_t from, uint64_t to) {
   pond_advise_small_pages((void *)from, to - from);
 }
 
-/* Only the block's own part of the page may be read. */
-static bool is_dense(uint64_t page, uint64_t from, uint64_t to) {
-  return absent_bytes((span_t){(char *)page, HUGE_PAGE}) <= HUGE_PAGE / 32 &&
-         is_written(inside(pond_max(page, from), pond_min(page + HUGE_PAGE, to), LEAST_PAGE));
-}
-
-void pond_touch_collapse_dense(uint64_t from, uint64_t to, bool may_overhang) {
-  uint64_t overhang = may_overhang ? HUGE_PAGE - 1 : 0;
-  span_t span = inside(from - overhang, to + overhang, HUGE_PAGE);
-  uint64_t run = (uintptr_t)span.start, end = run + span.size;
-  for (uint64_t page = run; page <= end; page += HUGE_PAGE) {
-    if (page < end && is_dense(page, from, to)) continue;
+void pond_touch_collapse_resident(uint64_t from, uint64_t to) {
+  POND_ASSERT((from | to) % HUGE_PAGE == 0);
+  for (uint64_t page = from, run = from; page <= to; page += HUGE_PAGE) {
+    if (page < to && absent_bytes((span_t){(char *)page, HUGE_PAGE}) <= HUGE_PAGE / 32) continue;
     if (run < page) pond_collapse_pages((void *)run, page - run);
     run = page + HUGE_PAGE;
   }
@@ -141,19 +133,13 @@ void pond_touch_renew(uint64_t from, uint64_t to) {
 bool pond_touch_recycle(uint64_t from, uint64_t to) {
   span_t span = pages_inside(from, to);
   bool is_plain = pond_is_plain_memory(span.start, span.size);
-  if (is_plain) {
-    forget(span);
-  } else {
-    pond_touch_renew(from, to);
-  }
+  if (is_plain) forget(span);
   return is_plain;
 }
 
 /* ---- Contents ---- */
 
-/* From the first size, dropping pages costs less than clearing them: most such blocks are used
- * thinly or late. Below the second, reading pages costs less than asking which are there. */
-#define LEAST_TO_DROP (32 * POND_MIB)
+/* Below this size, reading pages costs less than asking which are there. */
 #define LEAST_TO_ASK (128 << 10)
 
 static void drop(span_t span) {
@@ -172,7 +158,7 @@ static void clear_written(span_t span) {
 
 /* A page that is not resident may be in swap, so it is dropped. */
 static void clear_resident(span_t span) {
-  _Static_assert(LEAST_TO_DROP <= (size_t)PAGES_AT_ONCE * LEAST_PAGE, "one call is enough");
+  _Static_assert(POND_LEAST_TO_DROP <= (size_t)PAGES_AT_ONCE * LEAST_PAGE, "one call is enough");
   unsigned char flags[PAGES_AT_ONCE];
   size_t page = pond_vm_page_size(), count = span.size / page;
   pond_find_resident_pages(span.start, count, flags);
@@ -192,7 +178,7 @@ void pond_touch_clear(uint64_t from, uint64_t to) {
   uint64_t start = pond_min((uintptr_t)span.start, to);
   clear_part_of_page(from, start);
   clear_part_of_page(start + span.size, to);
-  if (to - from >= LEAST_TO_DROP) {
+  if (to - from >= POND_LEAST_TO_DROP) {
     drop(span);
   } else if (to - from >= LEAST_TO_ASK) {
     clear_resident(span);

@@ -22,6 +22,10 @@ void pond_source_advise_new(const pond_source_t *source, uint64_t address, uint6
 /* The bytes that are not in RAM. */
 uint64_t pond_touch_absent_bytes(uint64_t from, uint64_t to);
 
+/* Whether most of the pages seem to hold more than zeros. A page that has only been read is the
+ * kernel's shared page of zeros, which passes for resident and costs nothing. */
+bool pond_touch_is_written(uint64_t from, uint64_t to);
+
 /* ---- Huge pages ---- */
 
 /* Has a first touch get a huge page, but near either end, where a program that uses little of a
@@ -32,23 +36,26 @@ void pond_touch_advise_small(uint64_t from, uint64_t to);
 /* Faults whole huge pages in. The first byte of each becomes zero. */
 void pond_touch_ahead(uint64_t from, uint64_t to);
 
-/* Makes huge pages of those that have been written in full, which takes no more memory. With
- * `may_overhang`, the pages at the ends are mapped beyond the block, and are made huge too. */
-void pond_touch_collapse_dense(uint64_t from, uint64_t to, bool may_overhang);
+/* Makes huge those of some whole pages that are resident in full. They may be in use meanwhile. */
+void pond_touch_collapse_resident(uint64_t from, uint64_t to);
 
 /* ---- Undoing what the program did ---- */
 
 /* Undoes its advice and locks, and keeps the contents. */
 void pond_touch_forget(uint64_t from, uint64_t to);
 
-/* The same, but the contents may go, and so do mappings that it has put there. False if they went.
- */
+/* The same, but it returns false if the pages cannot be kept, as when a file has been mapped there.
+ * Then they must be renewed. */
 bool pond_touch_recycle(uint64_t from, uint64_t to);
 
-/* The same, and the pages do go. */
+/* Drops the pages, and with them all that the program did. */
 void pond_touch_renew(uint64_t from, uint64_t to);
 
 /* ---- Contents. Neither makes more memory resident than was. ---- */
+
+/* From this size, dropping pages costs less than clearing them: most such blocks are used thinly or
+ * late. */
+#define POND_LEAST_TO_DROP (UINT64_C(32) << 20)
 
 void pond_touch_clear(uint64_t from, uint64_t to);
 

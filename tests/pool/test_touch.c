@@ -83,8 +83,8 @@ TEST(zeros_that_were_only_read_are_not_taken_for_dense_use) {
   for (int round = 0; round < 3; round++) {
     volatile char *block = new_block_with(pool, 8 * MIB, POND_ALLOC_ZEROED);
     for (size_t at = 0; at < 8 * MIB; at += 4 * KIB) assert_int_equal(block[at], 0);
-    assert_ok(pond_pool_free(pool, (char *)block, NULL));
     assert_int_equal(resident((char *)block, 8 * MIB), 0);
+    assert_ok(pond_pool_free(pool, (char *)block, NULL));
   }
   pond_pool_release(pool);
 }
@@ -145,15 +145,31 @@ static void assert_mostly_huge(mappings_t mappings, size_t least) {
   assert_at_least(mappings.huge_bytes, least);
 }
 
-TEST(pages_that_were_used_in_full_are_huge_for_the_next_block) {
-  for (uint64_t flags = 0; flags <= POND_POOL_PLAIN_REGIONS; flags++) {
-    pond_pool_t *pool = new_host_pool(0, flags);
-    char *block = new_dense(pool, 16 * MIB, 0);
+TEST(pages_that_were_used_in_full_become_huge_when_they_are_used_again) {
+  static const size_t sizes[] = {16 * MIB, LARGE};
+  for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+    pond_pool_t *pool = new_host_pool(0, 0);
+    char *block = new_dense(pool, sizes[i], 0);
     free_all(pool, &block, 1);
-    assert_at_least(resident(block, 16 * MIB), 16 * MIB);
-    assert_mostly_huge(mappings_of(block, 16 * MIB), 16 * MIB);
+    assert_at_least(resident(block, sizes[i]), sizes[i]);
+    if (pond_huge_mode() != POND_HUGE_ALWAYS)
+      assert_int_equal(mappings_of(block, sizes[i]).huge_bytes, 0);
+    assert_ptr_equal(new_block(pool, sizes[i], NULL), block);
+    assert_mostly_huge(mappings_of(block, sizes[i]), sizes[i]);
+    free_all(pool, &block, 1);
     pond_pool_release(pool);
   }
+}
+
+TEST(so_they_do_when_they_have_moved_meanwhile) {
+  pond_pool_t *pool = new_host_pool(20 * MIB, 0);
+  char *blocks[] = {new_dense(pool, 8 * MIB, 0),
+                    new_block_with(pool, PAGE, POND_ALLOC_SMALL_PAGES)};
+  free_all(pool, blocks, 1);
+  blocks[0] = new_block_with(pool, 18 * MIB, 0);
+  if (pool_stats(pool).moved_bytes) assert_mostly_huge(mappings_of(blocks[0], 18 * MIB), 8 * MIB);
+  free_all(pool, blocks, 2);
+  pond_pool_release(pool);
 }
 
 TEST(a_run_of_dense_blocks_gets_huge_pages_from_the_start) {
@@ -175,8 +191,10 @@ TEST(a_pool_or_a_block_can_do_without_huge_pages) {
     pond_pool_t *pool = new_host_pool(0, by_pool ? POND_POOL_SMALL_PAGES : 0);
     uint64_t flags = POND_ALLOC_HUGE_PAGES | (by_pool ? 0 : POND_ALLOC_SMALL_PAGES);
     char *blocks[3];
-    for (size_t i = 0; i < COUNT_OF(blocks); i++) blocks[i] = new_dense(pool, 8 * MIB, flags);
-    free_all(pool, blocks, COUNT_OF(blocks));
+    for (int round = 0; round < 2; round++) {
+      for (size_t i = 0; i < COUNT_OF(blocks); i++) blocks[i] = new_dense(pool, 8 * MIB, flags);
+      free_all(pool, blocks, COUNT_OF(blocks));
+    }
     assert_int_equal(mappings_of_all(blocks, COUNT_OF(blocks), 8 * MIB).huge_bytes, 0);
     pond_pool_release(pool);
   }
@@ -232,7 +250,8 @@ int main(void) {
       cmocka_unit_test(thin_blocks_after_dense_ones_lose_one_bet_at_most),
       cmocka_unit_test(thin_blocks_that_live_on_do_not_each_keep_a_temporarys_pages),
       cmocka_unit_test(advice_for_huge_pages_ends_with_its_block),
-      cmocka_unit_test(pages_that_were_used_in_full_are_huge_for_the_next_block),
+      cmocka_unit_test(pages_that_were_used_in_full_become_huge_when_they_are_used_again),
+      cmocka_unit_test(so_they_do_when_they_have_moved_meanwhile),
       cmocka_unit_test(a_run_of_dense_blocks_gets_huge_pages_from_the_start),
       cmocka_unit_test(a_pool_or_a_block_can_do_without_huge_pages),
       cmocka_unit_test(untouched_blocks_may_exceed_the_machine_but_no_one_block_may),

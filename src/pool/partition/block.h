@@ -59,7 +59,7 @@ POND_INLINE pond_range_t *pond_block_take_quickly(pond_partition_t *partition, u
   pond_owner_t *owner = pond_owner_find_quickly(order, timeline);
   if (POND_UNLIKELY(!owner || !index->records.spare || pond_table_is_full(&index->blocks)))
     return NULL;
-  if (POND_UNLIKELY(requested >= partition->care.least_alone)) return NULL;
+  if (POND_UNLIKELY(requested >= partition->care.least_slow)) return NULL;
   uint64_t size = pond_round_up(requested, partition->alignment);
   const pond_arena_t *family = partition->usual_family;
   pond_bins_t *bins;

@@ -3,10 +3,16 @@
 #define POND_POOL_PARTITION_CARE_H
 
 #include <stddef.h>
-#include <stdint.h>
 
-/* The size from which glibc, until it has seen one freed, maps a block by itself. */
+#include "base/bytes.h"
+
+/* glibc maps a block by itself from the first size, until it has seen one freed; and from the
+ * second size, always. */
 #define POND_FIRST_LEAST_ALONE (UINT64_C(128) << 10)
+#define POND_LARGE_BLOCK (32 * POND_MIB)
+
+/* A smaller block says too little about the use of a page. */
+#define POND_LEAST_TRIED POND_MIB
 
 typedef struct {
   uint64_t from, to;
@@ -20,11 +26,17 @@ typedef struct {
 } pond_streak_t;
 
 typedef struct {
+  uint64_t least_slow;   /* the smallest request that must take the slow path */
   uint64_t least_alone;  /* the smallest block that stands alone, or UINT64_MAX */
+  uint64_t looks;        /* how many more requests are to take it, in case their pages are ripe */
   uint64_t large_blocks; /* so far */
   size_t heirs;          /* that are live */
   unsigned wariness;     /* until this has been counted down, large blocks leave no pages behind */
   pond_streak_t small_blocks, other_blocks;
 } pond_care_t;
+
+static inline void pond_care_route(pond_care_t *care) {
+  care->least_slow = pond_min(care->least_alone, care->looks ? POND_LEAST_TRIED : UINT64_MAX);
+}
 
 #endif

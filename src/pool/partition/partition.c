@@ -66,6 +66,7 @@ void pond_partition_init(pond_partition_t *partition, pond_order_t *order, pond_
                 .capacity = source->capacity,
                 .overcommits = overcommits(source)},
   };
+  pond_care_route(&partition->care);
   init_family(partition, partition->paged);
   init_family(partition, partition->regions);
   pond_partition_open_arenas(partition, 0);

@@ -1,7 +1,7 @@
 /* The care of large blocks of host memory, so that each costs about what the program touches of it
  * and leaves nothing behind. docs/host.md has the rules and their reasons.
  *
- * Only the slow paths give care. The fast ones leave them every request that would stand alone,
+ * Only the slow paths give care. The fast ones leave them every request from `least_slow` bytes on,
  * and every free of a block that pond_block_needs_care(). */
 #ifndef POND_POOL_POLICY_CARE_H
 #define POND_POOL_POLICY_CARE_H

@@ -6,7 +6,6 @@
 #include "pool/supply/shrink.h"
 
 enum {
-  LARGE_BLOCK = 32 << 20, /* glibc unmaps every block of this size at its free */
   /* A page for small blocks and one for others, or a loop of either would fault one in each lap. */
   LEAST_KEPT = 4 << 20,
 };
@@ -14,7 +13,7 @@ enum {
 /* The spare addresses that a pool may keep under a limit. glibc keeps up to two large blocks'. */
 static uint64_t allowance(uint64_t limit) {
   if (limit == UINT64_MAX) return UINT64_MAX;
-  return pond_min(limit / 32, pond_max(limit / 128, 2 * (uint64_t)LARGE_BLOCK));
+  return pond_min(limit / 32, pond_max(limit / 128, 2 * POND_LARGE_BLOCK));
 }
 
 /* The idle memory that could go back. What shares a page with a live block cannot. */
@@ -35,12 +34,12 @@ static void give_back_may_unlock(pond_pool_t *pool) {
   uint64_t fall = pond_pool_fall(pool), limit = pond_vm_address_limit();
   uint64_t keep = pond_max(pond_min(allowance(limit), pool->review.trim_threshold), LEAST_KEPT);
   pond_decay_take_recent_peak(pool);
-  pool->review.step = pond_min(keep / 16, LARGE_BLOCK);
+  pool->review.step = pond_min(keep / 16, POND_LARGE_BLOCK);
   if (keep == UINT64_MAX) return;
 
   pond_order_poll_may_unlock(&pool->order, NULL);
   uint64_t idle = idle_bytes(partition), excess = pond_excess(idle, keep);
-  if (limit != UINT64_MAX && fall >= LARGE_BLOCK) excess = pond_max(excess, fall);
+  if (limit != UINT64_MAX && fall >= POND_LARGE_BLOCK) excess = pond_max(excess, fall);
   if (excess || idle + pond_partition_hole_bytes(partition) > allowance(limit)) {
     pond_shrink_may_unlock(&pool->supply, partition,
                            pond_excess(partition->limit.committed, excess));

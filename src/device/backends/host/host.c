@@ -102,12 +102,12 @@ static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t 
   (void)device;
   POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   if (!pond_vm_show((void *)address, size)) return refused("commit", size);
+  void *from = (void *)(*page & ~POND_HOST_PAGE_NOTE);
+  bool may_move = from && !pond_vm_is_crowded();
+  bool has_moved = may_move && pond_vm_move(from, (void *)address, size);
   /* A failed move may already have unmapped its target, so that is mapped again. */
-  if (*page && !pond_vm_is_crowded() && !pond_vm_move((void *)*page, (void *)address, size) &&
-      !pond_vm_renew((void *)address, size)) {
-    return refused("move", size);
-  }
-  *page = address;
+  if (may_move && !has_moved && !pond_vm_renew((void *)address, size)) return refused("move", size);
+  *page = address | (has_moved ? *page & POND_HOST_PAGE_NOTE : 0);
   return POND_OK;
 }
 
