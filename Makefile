@@ -60,7 +60,7 @@ run:
 	  { $(PYTHON) -m venv build/venv && build/venv/bin/pip install -q --disable-pip-version-check numpy; }
 	@$(MAKE) all CMAKE_FLAGS="-DMILLPOND_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/venv/bin/python"
 	@echo
-	PYTHONPATH=build/python build/venv/bin/python bench/python/compare.py numpy_images --only glibc,millpond
+	PYTHONPATH=build/python build/venv/bin/python bench/python/compare.py numpy_images --pairs 3 --huge glibc --small= --lean=
 	@echo
 	build/millpond replay traces/resnet18_train_varsize.csv.gz --device host
 	@echo
