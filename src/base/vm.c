@@ -1,8 +1,10 @@
 #include "base/vm.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -18,23 +20,43 @@
 
 enum { UNBACKED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
 
-/* A profiler such as memray redirects a loaded library's calls of mmap() and munmap(), and takes
+/* ---- memray ----
+ *
+ * While it tracks, it redirects each loaded library's calls of mmap() and munmap(), and takes
  * whatever is mapped for memory. So mere addresses are mapped behind its back. */
-static __typeof__(mmap) *mmap_when_loaded;
+
+typedef __typeof__(mmap) mmap_t;
+static mmap_t *mmap_when_loaded;
 
 __attribute__((constructor)) static void remember_mmap(void) { mmap_when_loaded = mmap; }
 
-static bool is_profiled(void) { return mmap_when_loaded && mmap_when_loaded != mmap; }
-
-/* Unmapping in earnest would let another thread take the addresses. The kernel refuses this call,
- * whose address is not a page's, but the profiler has counted it by then. */
-static void hide(void *address, size_t size) {
-  if (is_profiled()) munmap((char *)address - 1, size + 1);
+/* Others redirect those calls too, such as UCX, and they must hear of every one. */
+bool pond_vm_is_profiled(void) {
+  static atomic_uintptr_t memrays, another;
+  uintptr_t now = (uintptr_t)mmap;
+  if (!mmap_when_loaded || now == (uintptr_t)mmap_when_loaded || now == another) return false;
+  if (now == memrays) return true;
+  Dl_info library;
+  bool is_memray = dladdr((void *)now, &library) && strstr(library.dli_fname, "/_memray.");
+  atomic_store(is_memray ? &memrays : &another, now);
+  return is_memray;
 }
 
+/* Unmapping in earnest would let another thread take the addresses. The kernel refuses this call,
+ * whose address is not a page's, but memray has counted it by then. */
+void pond_vm_hide(void *address, size_t size) {
+  if (pond_vm_is_profiled()) munmap((char *)address - 1, size + 1);
+}
+
+bool pond_vm_show(void *address, size_t size) {
+  return !pond_vm_is_profiled() || pond_vm_renew(address, size);
+}
+
+/* ---- Addresses and pages ---- */
+
 static void *map_inaccessible(void *address, size_t size, int flags) {
-  return (is_profiled() ? mmap_when_loaded : mmap)(address, size, PROT_NONE, UNBACKED | flags, -1,
-                                                   0);
+  mmap_t *map = pond_vm_is_profiled() ? mmap_when_loaded : mmap;
+  return map(address, size, PROT_NONE, UNBACKED | flags, -1, 0);
 }
 
 uint64_t pond_vm_capacity(void) {
@@ -93,17 +115,13 @@ bool pond_vm_commit(void *address, size_t size) {
 /* A fresh mapping, unlike madvise(), also merges the kernel's records of pages that were moved
  * here, and a process may have only so many of those. */
 bool pond_vm_decommit(void *address, size_t size) {
-  hide(address, size);
+  pond_vm_hide(address, size);
   return map_inaccessible(address, size, MAP_FIXED) != MAP_FAILED;
 }
 
 bool pond_vm_renew(void *address, size_t size) {
-  hide(address, size);
+  pond_vm_hide(address, size);
   return mmap(address, size, PROT_READ | PROT_WRITE, UNBACKED | MAP_FIXED, -1, 0) != MAP_FAILED;
-}
-
-bool pond_vm_show(void *address, size_t size) {
-  return !is_profiled() || pond_vm_renew(address, size);
 }
 
 bool pond_vm_discard(void *address, size_t size) {
@@ -118,7 +136,7 @@ bool pond_vm_move(void *from, void *to, size_t size) {
   unsigned long flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
   bool moved = syscall(SYS_mremap, from, size, size, flags, to) == (long)to;
   if (moved) pond_vm_discard(from, size);
-  if (moved) hide(from, size);
+  if (moved) pond_vm_hide(from, size);
   atomic_store(&last_move_failed, !moved);
   return moved;
 }

@@ -45,8 +45,12 @@ bool pond_vm_decommit(void *address, size_t size);
 
 /* Commits a range afresh: with no pages, and none of the advice, locks or mappings that it had. */
 bool pond_vm_renew(void *address, size_t size);
-/* Call it before reserved addresses are committed or moved to, so that a profiler counts them. */
+
+/* Whether memray is tracking the process. If not, the next two do nothing. Hold no lock. */
+bool pond_vm_is_profiled(void);
+/* Has it count a range, which that renews; and stop counting one. */
 bool pond_vm_show(void *address, size_t size);
+void pond_vm_hide(void *address, size_t size);
 
 /* Drops the pages of a range that stays committed, and so reads as zeros. */
 bool pond_vm_discard(void *address, size_t size);

@@ -180,13 +180,11 @@ pond_status_t pond_pool_serve(pond_pool_t *pool, const pond_request_t *wanted, v
   if (!timeline) POND_TRY(pond_stream_enter(stream, &timeline));
   pond_stream_retain(stream); /* a reclaimer may release anything */
 
-  if (pool->partition.source->traits.is_anonymous)
-    pond_source_seal_visitors(pool->partition.source); /* they decide what care blocks get */
-
   pond_request_t request = *wanted;
   request.partition = &pool->partition;
   request.alignment = pond_max(request.alignment, pool->alignment);
   request.is_captured = capture.timeline != NULL;
+  pond_care_prepare(&request);
   pond_pool_enter(pool);
   pond_status_t status = serve_may_unlock(pool, &request, timeline, out_ptr);
   pond_decay_tend_may_unlock(pool);

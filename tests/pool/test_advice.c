@@ -16,7 +16,7 @@ static const order_t orders[] = {{" dc", MADV_DONTFORK}, {" wf", MADV_WIPEONFORK
                                  {" hg", MADV_HUGEPAGE}, {" lo", 0}};
 
 /* Gives it for the last small page of a block. A sanitizer would ignore mlock(). */
-static bool give(order_t order, char *block, size_t size) {
+static bool give(order_t order, const char *block, size_t size) {
   char *page = (char *)((uintptr_t)(block + size - 1) / small_page() * small_page());
   return order.advice ? madvise(page, small_page(), order.advice) == 0
                       : syscall(SYS_mlock, page, small_page()) == 0;

@@ -1,10 +1,15 @@
 """The settings, profilers and errors of NumPy, PyTorch and ONNX Runtime under the hook."""
 
+from importlib.util import find_spec
+from pathlib import Path
+
 import pytest
 
 import millpond
 
 MIB = 1 << 20
+HUGE_MODES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+ADVICE_DECIDES = HUGE_MODES.exists() and "[madvise]" in HUGE_MODES.read_text()
 
 
 @pytest.mark.apart
@@ -52,6 +57,50 @@ def test_tracemalloc_sees_numpys_arrays():
     np.empty(8 * MIB, np.uint8)
     now, peak = tracemalloc.get_traced_memory()
     assert now < MIB < 8 * MIB <= peak
+
+
+@pytest.mark.apart
+@pytest.mark.skipif(not find_spec("memray"), reason="it needs memray")
+def test_memray_sees_the_peak_of_live_arrays_and_which_of_them_stay():
+    import memray
+    import numpy as np
+
+    millpond.install("numpy")
+    np.ones(60 * MIB, np.uint8)  # its pages are idle when tracking begins
+    with memray.Tracker("profile"):
+        for count in (5, 20, 10):
+            arrays = [np.ones(60 * MIB // count, np.uint8) for _ in range(count)]
+            kept = arrays[0]
+            del arrays
+        millpond.trim()
+    profile = memray.FileReader("profile")
+    assert 72 * MIB <= profile.metadata.peak_memory < 80 * MIB
+    left = sum(record.size for record in profile.get_leaked_allocation_records())
+    assert kept.nbytes <= left < kept.nbytes + 4 * MIB
+
+
+@pytest.mark.apart
+@pytest.mark.skipif(not ADVICE_DECIDES, reason="advice does not decide the size of pages here")
+@pytest.mark.parametrize("setting", ["0", "1"])
+def test_arrays_are_advised_to_have_huge_pages_as_numpys_own_are(setting):
+    import os
+    import re
+
+    os.environ["NUMPY_MADVISE_HUGEPAGE"] = setting
+    import numpy as np
+
+    def is_advised(address):
+        with open("/proc/self/smaps") as smaps:
+            found = re.findall(r"(?ms)^(\w+)-(\w+) .*?^VmFlags:(.*?)$", smaps.read())
+        return any(int(a, 16) <= address < int(b, 16) and "hg" in flags for a, b, flags in found)
+
+    def advised():
+        arrays = [make(16 * MIB, np.uint8) for make in (np.empty, np.zeros)]
+        return [is_advised(array.ctypes.data + 8 * MIB) for array in arrays]
+
+    theirs = advised()
+    millpond.install("numpy")
+    assert advised() == theirs == [setting == "1"] * 2
 
 
 @pytest.mark.apart

@@ -2,6 +2,7 @@
 #ifndef POND_POOL_PARTITION_CARE_H
 #define POND_POOL_PARTITION_CARE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/bytes.h"
@@ -32,6 +33,7 @@ typedef struct {
   uint64_t large_blocks; /* so far */
   size_t heirs;          /* that are live */
   unsigned wariness;     /* until this has been counted down, large blocks leave no pages behind */
+  bool is_profiled;      /* as of the last slow request; then the threshold above does not rise */
   pond_streak_t small_blocks, other_blocks;
 } pond_care_t;
 

@@ -12,12 +12,22 @@ static bool gives_care(const pond_pool_t *pool) {
   return pond_source_owns_its_pages(pool->partition.source) && !pool->debug;
 }
 
+/* Once the source is sealed, no visitor can come to change what care its blocks get. */
+void pond_care_prepare(pond_request_t *request) {
+  pond_source_t *source = request->partition->source;
+  if (!source->traits.is_anonymous) return;
+  pond_source_seal_visitors(source);
+  request->is_profiled = pond_vm_is_profiled();
+}
+
 /* ---- Sizes ---- */
 
 /* Advice applies to whole small pages, so a block that stands alone shares none. */
 void pond_care_plan(pond_pool_t *pool, pond_request_t *request) {
   pond_care_t *care = &request->partition->care;
   if (!gives_care(pool)) care->least_alone = UINT64_MAX;
+  care->is_profiled = request->is_profiled && gives_care(pool);
+  if (care->is_profiled) care->least_alone = POND_FIRST_LEAST_ALONE;
   if (care->looks && request->requested >= POND_LEAST_TRIED) care->looks--;
   pond_care_route(care);
   request->stands_alone = request->takes_pages || request->requested >= care->least_alone;
@@ -49,10 +59,20 @@ static void watch_heirs(const pond_pool_t *pool, pond_request_t *request) {
   request->is_heir = request->size - unseen >= POND_LARGE_BLOCK / 2;
 }
 
+/* memray counts a block for the line that maps it. */
+static void show_may_unlock(pond_pool_t *pool, uint64_t from, uint64_t to) {
+  pond_notes_clear(pool, from, to);
+  pond_unlock_as_busy(&pool->lock);
+  pond_touch_renew(from, to);
+  pond_relock_after_busy(&pool->lock);
+}
+
 void pond_care_begin_may_unlock(pond_pool_t *pool, pond_request_t *request) {
   if (!gives_care(pool)) return;
   const pond_range_t *block = request->block;
   uint64_t from = block->address, to = pond_range_end(block);
+  if (request->is_profiled && request->stands_alone && block->owner == POND_OWNER_NOBODY)
+    show_may_unlock(pool, from, to);
   if (request->takes_pages || (request->zeroed && request->requested >= POND_LEAST_TO_DROP))
     pond_notes_clear(pool, from, to);
   if (request->takes_pages) return;
@@ -121,6 +141,7 @@ static pond_note_t end_may_unlock(pond_pool_t *pool, pond_range_t *block, uint64
   block->is_growing = true;
   pond_unlock(&pool->lock.mutex);
   pond_note_t note = carry_out(&ending);
+  if (ending.stands_alone) pond_vm_hide((void *)from, ending.to - from);
   pond_lock(&pool->lock.mutex);
   block->is_growing = false;
   if (ending.has_lost_pages) pond_notes_clear(pool, from, ending.to);
@@ -132,7 +153,7 @@ void pond_care_end_may_unlock(pond_pool_t *pool, pond_range_t *block) {
   if (block->is_heir) care->heirs--;
   /* As in glibc, a size that has been freed once no longer stands alone. The margin is for the
    * thread caches, which round sizes up. */
-  if (block->stands_alone && block->size < POND_LARGE_BLOCK) {
+  if (block->stands_alone && block->size < POND_LARGE_BLOCK && !care->is_profiled) {
     uint64_t beyond = pond_min(block->size + block->size / 8 + 1, POND_LARGE_BLOCK);
     care->least_alone = pond_max(care->least_alone, beyond);
   }

@@ -39,6 +39,7 @@ typedef struct {
   uint64_t guard; /* bytes after the block, for finding overruns */
   uint64_t size;  /* rounded to the partition's alignment, with the guard */
   bool is_captured;
+  bool is_profiled;                       /* memray is tracking the process */
   bool stands_alone, is_untried, is_heir; /* as the block will be */
   /* The owner that stands for the stream, or for its capture. The request holds a reference. */
   pond_owner_t *stream_owner;
