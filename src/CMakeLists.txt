@@ -3,7 +3,8 @@ find_package(Threads REQUIRED)
 
 add_library(millpond_objects OBJECT
   base/abi.c base/address_map.c base/advice.c base/assert.c base/bytes.c base/clock.c base/fork.c
-  base/fork_lock.c base/heap.c base/interrupt.c base/lock.c base/map.c base/plugin.c base/poison.c
+  base/fork_lock.c base/heap.c base/interrupt.c base/lock.c base/map.c base/mappings.c
+  base/plugin.c base/poison.c
   base/slab.c base/status.c base/tag.c base/text.c base/thread.c base/thread_state.c base/vm.c
   base/membarrier.c
   source/lender.c source/pages.c source/region.c source/source.c source/touch.c source/zero.c

@@ -176,7 +176,8 @@ POND_API pond_status_t pond_pool_set_headroom(pond_pool_t *pool, uint64_t bytes)
 POND_API pond_status_t pond_pool_prefer_headroom(pond_pool_t *pool, uint64_t bytes);
 
 /* Has a thread give back, within `milliseconds`, the idle pages that the pool has stopped needing.
- * A loop that takes less than 3/4 of that keeps its pages. 0, the default, is never.
+ * A loop that takes less than 3/4 of that keeps its pages. 0, the default, is never. A fork ends
+ * the thread and gives back all idle pages; where none can be started, later calls do its work.
  * Errors: POND_UNAVAILABLE on any device but the host. */
 POND_API pond_status_t pond_pool_set_idle_time(pond_pool_t *pool, uint64_t milliseconds);
 

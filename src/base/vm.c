@@ -54,9 +54,13 @@ bool pond_vm_show(void *address, size_t size) {
 
 /* ---- Addresses and pages ---- */
 
-static void *map_inaccessible(void *address, size_t size, int flags) {
+static void *map_unseen(void *address, size_t size, int protection, int flags) {
   mmap_t *map = pond_vm_is_profiled() ? mmap_when_loaded : mmap;
-  return map(address, size, PROT_NONE, UNBACKED | flags, -1, 0);
+  return map(address, size, protection, UNBACKED | flags, -1, 0);
+}
+
+static void *map_inaccessible(void *address, size_t size, int flags) {
+  return map_unseen(address, size, PROT_NONE, flags);
 }
 
 uint64_t pond_vm_capacity(void) {
@@ -80,11 +84,12 @@ void *pond_vm_map(size_t size) {
 }
 
 void *pond_vm_reserve(size_t size, size_t alignment) {
-  char *padded = map_inaccessible(NULL, size + alignment, 0);
+  size_t padding = pond_excess(alignment, pond_vm_page_size());
+  char *padded = map_inaccessible(NULL, size + padding, 0);
   if (padded == MAP_FAILED) return NULL;
   size_t before = pond_round_up((uintptr_t)padded, alignment) - (uintptr_t)padded;
   if (before) munmap(padded, before);
-  munmap(padded + before + size, alignment - before);
+  if (before < padding) munmap(padded + before + size, padding - before);
   return padded + before;
 }
 
@@ -117,6 +122,11 @@ bool pond_vm_commit(void *address, size_t size) {
 bool pond_vm_decommit(void *address, size_t size) {
   pond_vm_hide(address, size);
   return map_inaccessible(address, size, MAP_FIXED) != MAP_FAILED;
+}
+
+bool pond_vm_vacate(void *address, size_t size) {
+  pond_vm_hide(address, size);
+  return map_unseen(address, size, PROT_READ | PROT_WRITE, MAP_FIXED) != MAP_FAILED;
 }
 
 bool pond_vm_renew(void *address, size_t size) {
@@ -161,21 +171,6 @@ uint64_t pond_vm_largest_mapping(void) {
   return read_number("/proc/sys/vm/overcommit_memory") == 1 ? UINT64_MAX : pond_vm_capacity();
 }
 
-/* Returns 0 if the file cannot be read. */
-static uint64_t count_lines(const char *path) {
-  char text[4096];
-  uint64_t lines = 0;
-  int file = open(path, O_RDONLY | O_CLOEXEC);
-  if (file < 0) return 0;
-  for (ssize_t size; (size = read(file, text, sizeof text)) > 0;) {
-    for (ssize_t i = 0; i < size; i++) {
-      if (text[i] == '\n') lines++;
-    }
-  }
-  close(file);
-  return lines;
-}
-
 size_t pond_vm_huge_page_size(void) {
   static atomic_size_t known;
   if (!atomic_load(&known)) {
@@ -183,16 +178,6 @@ size_t pond_vm_huge_page_size(void) {
     atomic_store(&known, size && !(size & (size - 1)) ? size : POND_VM_HUGE_PAGE);
   }
   return atomic_load(&known);
-}
-
-bool pond_vm_is_crowded(void) {
-  static atomic_uint questions;
-  static atomic_bool crowded;
-  if (atomic_fetch_add(&questions, 1) % 2048 == 2047) {
-    uint64_t most = read_number("/proc/sys/vm/max_map_count");
-    atomic_store(&crowded, most && count_lines("/proc/self/maps") > most / 2);
-  }
-  return atomic_load(&crowded);
 }
 
 bool pond_vm_pin(void *address, size_t size) { return mlock(address, size) == 0; }

@@ -42,6 +42,8 @@ void *pond_vm_reserve_apart(size_t size, size_t alignment);
 bool pond_vm_commit(void *address, size_t size);
 /* Drops the pages, and leaves the addresses reserved. */
 bool pond_vm_decommit(void *address, size_t size);
+/* The same, but they stay writable, so that their mapping can merge with those around it. */
+bool pond_vm_vacate(void *address, size_t size);
 
 /* Commits a range afresh: with no pages, and none of the advice, locks or mappings that it had. */
 bool pond_vm_renew(void *address, size_t size);
@@ -60,10 +62,6 @@ bool pond_vm_discard(void *address, size_t size);
 bool pond_vm_move(void *from, void *to, size_t size);
 /* Every move fails before Linux 5.7, and under gVisor or Valgrind. */
 bool pond_vm_last_move_failed(void);
-
-/* Whether the process has used half of the mappings that the kernel allows it. Counting them is
- * slow, so the answer is renewed only now and then. */
-bool pond_vm_is_crowded(void);
 
 /* Keeps committed pages in RAM until they are unreserved. */
 bool pond_vm_pin(void *address, size_t size);

@@ -4,6 +4,7 @@
 
 #include "base/advice.h"
 #include "base/bytes.h"
+#include "base/mappings.h"
 #include "base/poison.h"
 #include "base/vm.h"
 
@@ -81,7 +82,7 @@ static span_t huge_middle(uint64_t from, uint64_t to) {
 /* The advice splits the kernel's mapping in three. */
 void pond_touch_advise_huge(uint64_t from, uint64_t to) {
   span_t span = huge_middle(from, to);
-  if (span.size && !pond_vm_is_crowded()) pond_advise_huge_pages(span.start, span.size);
+  if (span.size && !pond_mappings_are_short()) pond_advise_huge_pages(span.start, span.size);
 }
 
 void pond_touch_advise_small(uint64_t from, uint64_t to) {
@@ -190,7 +191,7 @@ void pond_touch_clear(uint64_t from, uint64_t to) {
 /* A move that fails may have unmapped its target. Where the kernel will not map that again either,
  * the move was refused before it began, for the same reason. */
 static void transfer_pages(span_t span, char *target) {
-  if ((uintptr_t)target % pond_vm_page_size() == 0 && !pond_vm_is_crowded()) {
+  if ((uintptr_t)target % pond_vm_page_size() == 0 && !pond_mappings_are_short()) {
     if (pond_vm_move(span.start, target, span.size)) return;
     pond_touch_renew((uintptr_t)target, (uintptr_t)target + span.size);
   }

@@ -99,6 +99,15 @@ LIMITED_TEST(so_can_many_of_any_size) {
   }
 }
 
+LIMITED_TEST(blocks_that_glibc_would_map_leave_no_addresses_between_their_neighbours) {
+  char *blocks[600];
+  const size_t size = 1500 * KIB;
+  set_limit();
+  for (size_t i = 0; i < COUNT_OF(blocks); i++) blocks[i] = take(size);
+  for (size_t i = 0; i < COUNT_OF(blocks); i += 2) give(blocks[i]);
+  child_check(others_can_map(ROOM - SPARE - COUNT_OF(blocks) / 2 * size));
+}
+
 LIMITED_TEST(ever_larger_blocks_fit_in_turn_between_survivors) {
   set_limit();
   for (size_t size = 3 * MIB; size < ROOM - 2 * SPARE; size += size / 3) {
@@ -250,6 +259,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(one_block_can_have_nearly_all_and_leaves_it_at_its_free),
       cmocka_unit_test(so_can_many_of_any_size),
+      cmocka_unit_test(blocks_that_glibc_would_map_leave_no_addresses_between_their_neighbours),
       cmocka_unit_test(ever_larger_blocks_fit_in_turn_between_survivors),
       cmocka_unit_test(a_block_grows_with_no_room_for_a_copy_and_gives_back_what_it_sheds),
       cmocka_unit_test(a_later_limit_is_heeded_at_a_large_blocks_free),

@@ -112,12 +112,8 @@ static size_t most_mappings(void) {
 }
 
 /* Unchecked, 3,500 scattered pages and their holes would add 10,000 mappings. */
-static void scatter_pages_among_many_mappings(void) {
+static void scatter_pages(void) {
   enum { PAGES = 7000 };
-  for (size_t i = most_mappings() / 2; i > 0; i--) {
-    child_check(mmap(NULL, 1, i % 2 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) !=
-                MAP_FAILED);
-  }
   size_t before = count_mappings();
   static void *blocks[PAGES];
   child_check(pond_pool_create(host, NULL, &pool) == POND_OK);
@@ -127,21 +123,33 @@ static void scatter_pages_among_many_mappings(void) {
     child_check(pond_pool_free(pool, blocks[i], NULL) == POND_OK);
   for (size_t i = 0; i < PAGES; i += 4)
     child_check(pond_pool_alloc(pool, 2 * PAGE, NULL, &blocks[i]) == POND_OK);
-  child_check(count_mappings() < before + 4200);
+  child_check(count_mappings() < before + 2000);
+  for (size_t i = 1; i < PAGES; i += 4)
+    child_check(pond_pool_free(pool, blocks[i], NULL) == POND_OK);
+  child_check(pond_pool_trim(pool, 0) == POND_OK && count_mappings() < before + 2000);
 }
 
-TEST(moves_stop_adding_mappings_at_half_of_the_kernels_limit) {
+static void scatter_pages_among_many_mappings(void) {
+  for (size_t i = most_mappings() / 2; i > 0; i--) {
+    child_check(mmap(NULL, 1, i % 2 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) !=
+                MAP_FAILED);
+  }
+  scatter_pages();
+}
+
+TEST(moves_and_trims_stop_adding_mappings) {
   if (device_info(host).capacity_bytes < 15 * GIB || most_mappings() > 1 << 21) skip();
 #if defined(UNDER_TSAN) || defined(UNDER_ASAN)
   skip();
 #endif
+  assert_child_succeeds(scatter_pages);
   assert_child_succeeds(scatter_pages_among_many_mappings);
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_limit_on_addresses_is_lived_within_and_named),
-      cmocka_unit_test(moves_stop_adding_mappings_at_half_of_the_kernels_limit),
+      cmocka_unit_test(moves_and_trims_stop_adding_mappings),
       cmocka_unit_test(a_pool_works_in_a_child_whatever_other_threads_were_doing),
       cmocka_unit_test(in_a_child_old_streams_fail_and_their_frees_count_as_finished),
   };

@@ -2,6 +2,7 @@
  */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "support/child.h"
 #include "support/clock.h"
@@ -77,9 +78,25 @@ static void free_above_a_threshold(void) {
   child_check(pool_stats(pool).committed_bytes == trimming->kept);
 }
 
+static void free_between_neighbours(void) {
+  enum { SIZE = 256 * KIB };
+  setenv("MALLOC_TRIM_THRESHOLD_", "65536", 1);
+  pond_pool_t *pool = default_pool("host");
+  for (int round = 0; round < 2; round++) {
+    char *block = memset(new_block(pool, SIZE, NULL), 1, SIZE);
+    new_block(pool, SIZE, NULL);
+    child_check(pond_pool_free(pool, block, NULL) == POND_OK);
+    unsigned char resident[SIZE / 4096] = {0};
+    child_check(mincore(block, SIZE, resident) == 0 && is_filled(resident, sizeof resident, 0));
+  }
+}
+
 TEST(what_is_freed_above_glibcs_trim_threshold_goes_back_at_once) {
   for (trimming = trimmings; trimming < trimmings + COUNT_OF(trimmings); trimming++)
     assert_child_succeeds(free_above_a_threshold);
+#ifndef UNDER_ASAN /* where no block stands alone */
+  assert_child_succeeds(free_between_neighbours);
+#endif
 }
 
 static void set_nothing(void) {

@@ -27,9 +27,8 @@ typedef struct pond_reclaimer_entry_t {
 
 /* See policy/review.h. Falls are of live bytes, from their recent peak. */
 typedef struct {
-  uint64_t due_at;         /* the fall at which a call runs it before it returns */
-  uint64_t step;           /* the fall that is worth acting on */
-  uint64_t trim_threshold; /* the idle bytes that may stay, or UINT64_MAX */
+  uint64_t due_at; /* the fall at which a call runs it before it returns */
+  uint64_t step;   /* the fall that is worth acting on */
   void (*run_may_unlock)(pond_pool_t *pool);
 } pond_review_t;
 

@@ -56,6 +56,7 @@ void pond_partition_init(pond_partition_t *partition, pond_order_t *order, pond_
       .order = order,
       .alignment = source->device->traits.alignment,
       .most_surplus = UINT64_MAX,
+      .trim_threshold = UINT64_MAX,
       .care.least_alone = source->traits.is_anonymous ? POND_FIRST_LEAST_ALONE : UINT64_MAX,
       .usual_family = uses_pages ? partition->paged : partition->regions,
       .smallest_region = UINT64_MAX,

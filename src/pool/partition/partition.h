@@ -22,6 +22,7 @@ typedef struct pond_partition_t {
   /* An idle range that is larger than a block by more than this is a last resort for it. */
   uint64_t most_surplus;
   pond_care_t care;
+  uint64_t trim_threshold; /* the idle bytes that may stay after a free, or UINT64_MAX */
 
   /* Its two families of arenas. One that uses pages turns to regions if it is refused addresses. */
   pond_arena_t *usual_family;

@@ -1,6 +1,7 @@
 #include "pool/policy/care.h"
 
 #include "base/advice.h"
+#include "base/mappings.h"
 #include "base/vm.h"
 #include "pool/policy/huge.h"
 #include "source/touch.h"
@@ -22,6 +23,15 @@ void pond_care_prepare(pond_request_t *request) {
 
 /* ---- Sizes ---- */
 
+/* Under a limit, glibc gets all of such a block's addresses back, whatever its neighbours do. Here
+ * two pages could stay. That is little of a large block, which needs pages to grow where it lies.
+ */
+static bool is_better_in_region(const pond_request_t *request) {
+  return request->size < POND_LARGE_BLOCK && !request->takes_pages &&
+         pond_partition_uses_pages(request->partition) && pond_vm_address_limit() != UINT64_MAX &&
+         !pond_mappings_are_many();
+}
+
 /* Advice applies to whole small pages, so a block that stands alone shares none. */
 void pond_care_plan(pond_pool_t *pool, pond_request_t *request) {
   pond_care_t *care = &request->partition->care;
@@ -34,6 +44,7 @@ void pond_care_plan(pond_pool_t *pool, pond_request_t *request) {
   if (!request->stands_alone) return;
   request->alignment = pond_max(request->alignment, pond_vm_page_size());
   request->size = pond_round_up(request->size, pond_vm_page_size());
+  request->wants_own_region = is_better_in_region(request);
 }
 
 uint64_t pond_care_resized(const pond_pool_t *pool, const pond_range_t *block, uint64_t requested) {
@@ -128,16 +139,21 @@ static pond_note_t carry_out(ending_t *ending) {
   return is_ripe ? POND_NOTE_RIPE : POND_NOTE_RESIDENT;
 }
 
+/* Such a block drops its own pages, as the pool gives back none that a neighbour shares. */
+static bool is_trimmed(const pond_pool_t *pool, const pond_range_t *block) {
+  return block->stands_alone && block->size > pool->partition.trim_threshold;
+}
+
 /* A free never waits, so this cannot be a busy thread. The block stays live meanwhile, and out of
  * other calls' reach. */
 static pond_note_t end_may_unlock(pond_pool_t *pool, pond_range_t *block, uint64_t from) {
-  ending_t ending = {
-      .from = from,
-      .to = pond_range_end(block),
-      .stands_alone = block->stands_alone,
-      .is_untried = block->is_untried,
-      .is_in_use = block->uses || block->owner != POND_OWNER_NOBODY,
-      .may_keep_pages = !pool->partition.care.wariness || block->size < POND_LARGE_BLOCK};
+  bool is_wary = pool->partition.care.wariness && block->size >= POND_LARGE_BLOCK;
+  ending_t ending = {.from = from,
+                     .to = pond_range_end(block),
+                     .stands_alone = block->stands_alone,
+                     .is_untried = block->is_untried,
+                     .is_in_use = block->uses || block->owner != POND_OWNER_NOBODY,
+                     .may_keep_pages = !is_wary && !is_trimmed(pool, block)};
   block->is_growing = true;
   pond_unlock(&pool->lock.mutex);
   pond_note_t note = carry_out(&ending);
@@ -153,7 +169,8 @@ void pond_care_end_may_unlock(pond_pool_t *pool, pond_range_t *block) {
   if (block->is_heir) care->heirs--;
   /* As in glibc, a size that has been freed once no longer stands alone. The margin is for the
    * thread caches, which round sizes up. */
-  if (block->stands_alone && block->size < POND_LARGE_BLOCK && !care->is_profiled) {
+  if (block->stands_alone && block->size < POND_LARGE_BLOCK && !care->is_profiled &&
+      !is_trimmed(pool, block)) {
     uint64_t beyond = pond_min(block->size + block->size / 8 + 1, POND_LARGE_BLOCK);
     care->least_alone = pond_max(care->least_alone, beyond);
   }

@@ -16,15 +16,18 @@ static uint64_t allowance(uint64_t limit) {
   return pond_min(limit / 32, pond_max(limit / 128, 2 * POND_LARGE_BLOCK));
 }
 
-/* The idle memory that could go back. What shares a page with a live block cannot. */
+/* The idle memory that could go back: whole pages, and whole regions. */
 static uint64_t idle_bytes(const pond_partition_t *partition) {
-  if (partition->region_count) return partition->limit.committed - partition->usage.live_bytes;
+  const pond_owner_t *nobody = pond_nobody(partition->order);
   uint64_t bytes = 0;
   for (unsigned size_class = 0; size_class < POND_SIZE_CLASSES; size_class++) {
-    const pond_arena_t *arena = &partition->paged[size_class];
-    const pond_bins_t *bins = pond_nobody(partition->order)->bins[arena->number];
+    const pond_bins_t *bins = nobody->bins[partition->paged[size_class].number];
     for (const pond_range_t *range = NULL; (range = pond_bins_next_movable(bins, range));)
-      bytes += pond_whole_pages(range->address, pond_range_end(range), arena->page_size);
+      bytes += pond_whole_pages(range->address, pond_range_end(range), bins->page_size);
+    bins = nobody->bins[partition->regions[size_class].number];
+    for (const pond_range_t *range = NULL; (range = pond_bins_next_largest(bins, range));) {
+      if (pond_range_fills_segment(range)) bytes += range->size;
+    }
   }
   return bytes;
 }
@@ -32,7 +35,7 @@ static uint64_t idle_bytes(const pond_partition_t *partition) {
 static void give_back_may_unlock(pond_pool_t *pool) {
   pond_partition_t *partition = &pool->partition;
   uint64_t fall = pond_pool_fall(pool), limit = pond_vm_address_limit();
-  uint64_t keep = pond_max(pond_min(allowance(limit), pool->review.trim_threshold), LEAST_KEPT);
+  uint64_t keep = pond_max(pond_min(allowance(limit), partition->trim_threshold), LEAST_KEPT);
   pond_decay_take_recent_peak(pool);
   pool->review.step = pond_min(keep / 16, POND_LARGE_BLOCK);
   if (keep == UINT64_MAX) return;
@@ -56,15 +59,14 @@ static void review_may_unlock(pond_pool_t *pool) {
 
 void pond_review_init(pond_pool_t *pool) {
   bool is_hosts = pool->device->traits.platform == POND_PLATFORM_HOST;
-  pool->review = (pond_review_t){.due_at = is_hosts ? 0 : UINT64_MAX,
-                                 .trim_threshold = UINT64_MAX,
-                                 .run_may_unlock = review_may_unlock};
+  pool->review =
+      (pond_review_t){.due_at = is_hosts ? 0 : UINT64_MAX, .run_may_unlock = review_may_unlock};
 }
 
 void pond_pool_set_trim_threshold(pond_pool_t *pool, uint64_t bytes) {
   POND_ASSERT(pool->device->traits.platform == POND_PLATFORM_HOST);
   pond_pool_enter(pool);
-  pool->review.trim_threshold = bytes;
+  pool->partition.trim_threshold = bytes;
   pool->review.due_at = pool->review.step = 0;
   pond_pool_leave(pool);
 }

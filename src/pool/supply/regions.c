@@ -105,3 +105,16 @@ pond_status_t pond_regions_grow_may_unlock(pond_supply_t *supply, pond_request_t
   request->needs_retry = true;
   return POND_OK;
 }
+
+pond_status_t pond_regions_try_own_may_unlock(pond_supply_t *supply, pond_request_t *request) {
+  pond_partition_t *partition = request->partition;
+  uint64_t size = pond_region_size(partition->source, span_in_region(request));
+  request->wants_own_region = false;
+  if (size > pond_excess(request->ceiling, partition->limit.committed)) return POND_OK;
+  pond_arena_t *arena = &partition->regions[pond_size_class(partition->regions, request->size)];
+  pond_segment_t *segment = pond_partition_create_segment(partition, arena, size, size);
+  if (!segment) return POND_OUT_OF_MEMORY;
+  pond_status_t status = obtain_may_unlock(supply, segment);
+  if (status == POND_OK) return pond_request_take(request, segment->ends->next);
+  return status == POND_OUT_OF_MEMORY ? POND_OK : status;
+}

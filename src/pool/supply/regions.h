@@ -9,4 +9,7 @@
  * setting it. */
 pond_status_t pond_regions_grow_may_unlock(pond_supply_t *supply, pond_request_t *request);
 
+/* Serves the request from a region of just its size, if there is room for one as things are. */
+pond_status_t pond_regions_try_own_may_unlock(pond_supply_t *supply, pond_request_t *request);
+
 #endif

@@ -159,6 +159,8 @@ pond_status_t pond_search_pass_may_unlock(pond_supply_t *supply, pond_request_t 
 
   bool uses_pages = pond_partition_uses_pages(partition);
   POND_TRY(pond_search_idle(request));
+  if (request->wants_own_region && !request->block)
+    POND_TRY(pond_regions_try_own_may_unlock(supply, request));
   if (uses_pages) {
     POND_TRY(build(supply, request, POND_EFFORT_THRIFTY));
     POND_TRY(build_where_least_lacks(supply, request));

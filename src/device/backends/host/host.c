@@ -6,8 +6,10 @@
 #include <string.h>
 
 #include "base/address_map.h"
+#include "base/advice.h"
 #include "base/bytes.h"
 #include "base/heap.h"
+#include "base/mappings.h"
 #include "base/poison.h"
 #include "base/status.h"
 #include "base/vm.h"
@@ -95,7 +97,7 @@ static void host_page_destroy(pond_device_t *device, pond_page_t page, uint64_t 
 
 /* Pages go one by one, since kernels before 6.17 cannot move a range that was itself put together
  * by moves. Only idle pages move, so where the kernel cannot move one, a
- * fresh page serves as well, and costs only its faults. So it does in a process that is short of
+ * fresh page serves as well, and costs only its faults. So it does once the pools have many
  * mappings, since each moved page is one, and so is each hole that it leaves. */
 static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t size,
                               pond_page_t *page) {
@@ -103,7 +105,7 @@ static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t 
   POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   if (!pond_vm_show((void *)address, size)) return refused("commit", size);
   void *from = (void *)(*page & ~POND_HOST_PAGE_NOTE);
-  bool may_move = from && !pond_vm_is_crowded();
+  bool may_move = from && !pond_mappings_are_many();
   bool has_moved = may_move && pond_vm_move(from, (void *)address, size);
   /* A failed move may already have unmapped its target, so that is mapped again. */
   if (may_move && !has_moved && !pond_vm_renew((void *)address, size)) return refused("move", size);
@@ -113,7 +115,7 @@ static pond_status_t host_map(pond_device_t *device, uint64_t address, uint64_t 
 
 static bool host_moves_pages(pond_device_t *device) {
   (void)device;
-  return !pond_vm_last_move_failed() && !pond_vm_is_crowded();
+  return !pond_vm_last_move_failed() && !pond_mappings_are_many();
 }
 
 static pond_status_t host_grant(pond_device_t *device, uint64_t address, uint64_t size) {
@@ -122,11 +124,20 @@ static pond_status_t host_grant(pond_device_t *device, uint64_t address, uint64_
   return pond_vm_commit((void *)address, size) ? POND_OK : refused("commit", size);
 }
 
+/* A hole would split a mapping, so this leaves the addresses writable. A fresh mapping that is
+ * advised like its neighbours merges with them, where a moved page did not. */
+static bool empty_in_place(void *address, size_t size) {
+  if (pond_mappings_are_short() || !pond_vm_vacate(address, size))
+    return pond_vm_discard(address, size);
+  pond_advise_small_pages(address, size);
+  return true;
+}
+
 static pond_status_t host_unmap(pond_device_t *device, uint64_t address, uint64_t size) {
   (void)device;
   POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   pond_memory_unpoison(address, size); /* or the next to map these addresses would inherit that */
-  if (pond_vm_is_crowded() && pond_vm_discard((void *)address, size)) return POND_OK;
+  if (pond_mappings_are_many() && empty_in_place((void *)address, size)) return POND_OK;
   /* A process that is over its limit on addresses is refused even a mapping that replaces one. */
   bool is_gone = pond_vm_decommit((void *)address, size) || pond_vm_discard((void *)address, size);
   return is_gone ? POND_OK : refused("take back", size);
