@@ -6,7 +6,7 @@
 #include "pool/policy/huge.h"
 #include "source/touch.h"
 
-/* A pool stays wary until it has served this many large blocks without growing. */
+/* A pool stays wary until it has served this many large blocks without growing, or has no heir. */
 enum { WARY_REQUESTS = 8 };
 
 static bool gives_care(const pond_pool_t *pool) {
@@ -61,7 +61,7 @@ static void watch_heirs(const pond_pool_t *pool, pond_request_t *request) {
   pond_extent_t added = pond_request_new_pages(pool, request);
   bool grows = added.to - added.from >= POND_LARGE_BLOCK / 2 &&
                usage->live_bytes + request->requested > usage->peak;
-  if (grows && (care->heirs || care->wariness)) {
+  if (grows && care->heirs) {
     care->wariness = WARY_REQUESTS;
   } else if (care->wariness) {
     care->wariness--;
@@ -166,7 +166,7 @@ static pond_note_t end_may_unlock(pond_pool_t *pool, pond_range_t *block, uint64
 
 void pond_care_end_may_unlock(pond_pool_t *pool, pond_range_t *block) {
   pond_care_t *care = &pool->partition.care;
-  if (block->is_heir) care->heirs--;
+  if (block->is_heir && --care->heirs == 0) care->wariness = 0;
   /* As in glibc, a size that has been freed once no longer stands alone. The margin is for the
    * thread caches, which round sizes up. */
   if (block->stands_alone && block->size < POND_LARGE_BLOCK && !care->is_profiled &&
