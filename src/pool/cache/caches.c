@@ -84,6 +84,13 @@ static void halve(pond_tcache_t *cache) {
   }
 }
 
+void pond_caches_flush_mine(pond_caches_t *caches) {
+  for (pond_tcache_t *cache = NULL; (cache = next_of_mine(caches, cache));) {
+    pond_tcache_close(cache);
+    empty(cache);
+  }
+}
+
 void pond_caches_flush(pond_caches_t *caches) {
   pond_caches_close(caches);
   for (pond_tcache_t *cache = NULL; (cache = next_cache(caches, cache));) empty(cache);

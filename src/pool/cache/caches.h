@@ -34,7 +34,8 @@ uint64_t pond_tcache_alloc_locked(pond_tcache_t *cache, uint64_t requested, pond
  */
 bool pond_tcache_free_locked(pond_tcache_t *cache, const pond_range_t *block);
 
-/* Ends all of them, and makes their blocks idle. */
+/* Each makes the blocks in all of them idle. The second ends them too. */
+void pond_caches_flush_mine(pond_caches_t *caches);
 void pond_caches_end_mine(pond_caches_t *caches);
 
 /* ---- Every thread's ---- */

@@ -265,6 +265,8 @@ pond_status_t pond_find_memory_may_unlock(pond_pool_t *pool, pond_request_t *req
   }
   POND_TRY(pond_search_idle(request));
   if (request->block) return POND_OK;
+  /* Cached blocks may be all that keeps a page from moving, and a new one costs far more. */
+  if (request->partition->source->traits.pages_are_costly) pond_caches_flush_mine(&pool->caches);
 
   uint64_t interruptions = pond_thread()->interruptions;
   fallbacks_t fallbacks = {.pool = pool,
