@@ -73,9 +73,11 @@ static void empty(pond_tcache_t *cache) {
   }
 }
 
-/* Takes back every other block of each list. */
-static void halve(pond_tcache_t *cache) {
-  for (unsigned size_class = 0; size_class < POND_CACHE_CLASSES; size_class++) {
+/* Takes back every other block of a list, and then of the next, until a quarter of a full cache is
+ * free. Large blocks go first, since that takes the fewest. */
+static void make_room_for_block(pond_tcache_t *cache) {
+  for (unsigned size_class = POND_CACHE_CLASSES;
+       size_class-- > 0 && cache->bytes > cache->most_bytes / 4 * 3;) {
     cache->misses[size_class] /= 2;
     for (pond_slot_t **link = &cache->lists[size_class]; *link;) {
       take_back(cache, link);
@@ -278,7 +280,7 @@ bool pond_tcache_free_locked(pond_tcache_t *cache, const pond_range_t *block) {
   pond_slot_t *slot = unmark(cache->caches, block);
   if (!slot) return false;
   pond_tcache_open(cache, 0);
-  if (cache->bytes >= cache->most_bytes) halve(cache);
+  if (cache->bytes >= cache->most_bytes) make_room_for_block(cache);
   pond_tcache_push(cache, slot);
   return true;
 }
