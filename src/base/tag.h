@@ -11,10 +11,12 @@
 
 enum { POND_MOST_LIBRARIES = 255 }; /* the tags up to this number are libraries */
 
-extern _Atomic pond_tag_t pond_fallback_tag;
+extern __attribute__((visibility("hidden"))) _Atomic pond_tag_t pond_fallback_tag;
 
 POND_INLINE pond_tag_t pond_tag_of(const pond_thread_t *thread) {
-  return thread->tag ? thread->tag : atomic_load_explicit(&pond_fallback_tag, memory_order_relaxed);
+  pond_tag_t own = thread->tag;
+  pond_tag_t fallback = atomic_load_explicit(&pond_fallback_tag, memory_order_relaxed);
+  return own ? own : fallback;
 }
 
 POND_INLINE pond_tag_t pond_tag_here(void) { return pond_tag_of(pond_thread()); }

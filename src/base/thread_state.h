@@ -31,6 +31,7 @@ typedef struct {
 typedef struct pond_thread_t {
   /* Pools. What every request reads comes first. */
   alignas(64) _Atomic(struct pond_tcache_t *) caches[POND_CACHE_ENTRIES]; /* open ones */
+  unsigned chosen_cache;   /* the entry that calls look in */
   atomic_bool is_in_cache; /* it is using one of those; see pool/cache/opening.h */
   bool may_have_caches;    /* its end has been seen to */
   unsigned uncached_calls; /* since it last got a cache */

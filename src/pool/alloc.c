@@ -10,25 +10,18 @@
 /* Up to this size, clearing a block costs less than finding out whether it is zero already. */
 #define MOST_TO_CLEAR_QUICKLY (8 << 10)
 
-/* ---- A long-lived stream's request, from a thread cache or an idle range. Else each gives 0. ----
- */
-
-POND_INLINE uint64_t alloc_cached(pond_pool_t *pool, uint64_t size, const pond_stream_t *stream,
-                                  pond_label_t label) {
-  pond_thread_t *thread = pond_thread_pointer;
-  if (!pond_caches_serve(&pool->caches, size)) return 0;
-  const pond_timeline_t *timeline = pond_pool_fast_timeline(pool, stream);
-  if (POND_UNLIKELY(!thread || !timeline)) return 0;
-  if (!label.tag) label.tag = pond_tag_of(thread);
-  return pond_tcache_alloc(thread, &pool->caches, size, timeline, label);
-}
-
-POND_INLINE uint64_t alloc_locked(pond_pool_t *pool, uint64_t size, const pond_stream_t *stream,
-                                  pond_label_t label) {
+/* Serves a long-lived stream from a thread cache or an idle range. Returns 0 for anything else. */
+POND_INLINE uint64_t alloc_quickly(pond_pool_t *pool, uint64_t size, const pond_stream_t *stream,
+                                   pond_label_t label) {
   pond_timeline_t *timeline = pond_pool_fast_timeline(pool, stream);
   if (POND_UNLIKELY(!timeline || size - 1 >= POND_LARGEST_REQUEST)) return 0;
   bool is_small = pond_caches_serve(&pool->caches, size);
-  if (is_small) pond_caching_prepare(pond_thread());
+  if (is_small) {
+    void *ptr;
+    pond_tcache_choose(pond_thread(), &pool->caches, timeline);
+    if (pond_tcache_alloc(pool, size, stream, label, &ptr)) return (uintptr_t)ptr;
+    pond_caching_prepare(pond_thread());
+  }
   pond_lock(&pool->lock.mutex);
   pond_tcache_t *cache = is_small ? pond_pool_cache(pool, timeline) : NULL;
   uint64_t address = 0;
@@ -36,14 +29,14 @@ POND_INLINE uint64_t alloc_locked(pond_pool_t *pool, uint64_t size, const pond_s
     address = pond_tcache_alloc_locked(cache, size, label);
   } else if (POND_LIKELY(!pool->slow)) {
     const pond_range_t *block = pond_block_take_quickly(&pool->partition, size, timeline, label);
-    if (POND_LIKELY(block)) pond_notify(pool, POND_OP_ALLOC, block, timeline);
-    if (POND_LIKELY(block)) address = block->address;
+    if (POND_LIKELY(block)) {
+      address = block->address;
+      pond_notify(pool, POND_OP_ALLOC, block, timeline);
+    }
   }
   pond_pool_unlock(pool);
   return address;
 }
-
-/* ---- Any request ---- */
 
 static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
                                                 pond_stream_t *stream,
@@ -64,25 +57,24 @@ static POND_NOINLINE pond_status_t alloc_slowly(pond_pool_t *pool, size_t size,
   return pond_pool_serve(pool, &request, out_ptr);
 }
 
-static POND_NOINLINE pond_status_t alloc_uncached(pond_pool_t *pool, size_t size,
-                                                  pond_stream_t *stream, void **out_ptr) {
+static POND_NOINLINE pond_status_t alloc_any(pond_pool_t *pool, size_t size, pond_stream_t *stream,
+                                             void **out_ptr) {
   POND_REQUIRE_OUT(out_ptr);
   POND_REQUIRE(pool);
   if (pond_pool_is_observed(pool)) pond_observer_before_request();
-  *out_ptr = (void *)alloc_locked(pool, size, stream, (pond_label_t){pond_tag_here(), 0});
+  *out_ptr = (void *)alloc_quickly(pool, size, stream, (pond_label_t){pond_tag_here(), 0});
   if (POND_LIKELY(*out_ptr)) return POND_OK;
   static const pond_alloc_options_t defaults;
   return alloc_slowly(pool, size, stream, &defaults, out_ptr);
 }
 
-/* Each public call does no more than try the thread's cache, so that it needs no stack frame. */
+/* Each public call does no more than try the thread's chosen cache, so that it needs no stack
+ * frame. */
 pond_status_t pond_pool_alloc(pond_pool_t *pool, size_t size, pond_stream_t *stream,
                               void **out_ptr) {
-  uint64_t address =
-      POND_LIKELY(pool && out_ptr) ? alloc_cached(pool, size, stream, (pond_label_t){0}) : 0;
-  if (POND_UNLIKELY(!address)) return alloc_uncached(pool, size, stream, out_ptr);
-  *out_ptr = (void *)address;
-  return POND_OK;
+  if (POND_LIKELY(out_ptr && pond_tcache_alloc(pool, size, stream, (pond_label_t){0}, out_ptr)))
+    return POND_OK;
+  return alloc_any(pool, size, stream, out_ptr);
 }
 
 static pond_status_t check_options(const pond_alloc_options_t *options) {
@@ -121,8 +113,7 @@ static POND_NOINLINE pond_status_t alloc_with_any(pond_pool_t *pool, size_t size
       (!zeroed ||
        (size <= MOST_TO_CLEAR_QUICKLY && !stream && pool->device->traits.default_is_caller));
   const pond_label_t label = {options->tag ? options->tag : pond_tag_here(), options->library};
-  uint64_t address = can_be_quick ? alloc_cached(pool, size, stream, label) : 0;
-  if (!address && can_be_quick) address = alloc_locked(pool, size, stream, label);
+  uint64_t address = can_be_quick ? alloc_quickly(pool, size, stream, label) : 0;
   if (!address) return alloc_slowly(pool, size, stream, options, out_ptr);
   if (zeroed) pond_source_zero_now(pool->partition.source, address, address + size);
   *out_ptr = (void *)address;
@@ -139,10 +130,9 @@ POND_INLINE bool are_plain(const pond_pool_t *pool, const pond_alloc_options_t *
 
 pond_status_t pond_pool_alloc_with(pond_pool_t *pool, size_t size, pond_stream_t *stream,
                                    const pond_alloc_options_t *options, void **out_ptr) {
-  uint64_t address = POND_LIKELY(pool && out_ptr && are_plain(pool, options))
-                         ? alloc_cached(pool, size, stream, (pond_label_t){0, options->library})
-                         : 0;
-  if (POND_UNLIKELY(!address)) return alloc_with_any(pool, size, stream, options, out_ptr);
-  *out_ptr = (void *)address;
-  return POND_OK;
+  if (POND_LIKELY(
+          pool && out_ptr && are_plain(pool, options) &&
+          pond_tcache_alloc(pool, size, stream, (pond_label_t){0, options->library}, out_ptr)))
+    return POND_OK;
+  return alloc_with_any(pool, size, stream, options, out_ptr);
 }

@@ -87,7 +87,7 @@ static bool init(pond_pool_t *pool, pond_source_t *source, const pond_pool_optio
   pond_status_t status = pond_order_init(&pool->order, pool->device, &pool->index, &pool->lock);
   pond_partition_init(&pool->partition, &pool->order, source, options);
   pond_supply_init(&pool->supply, &pool->order);
-  pond_caches_init(&pool->caches, &pool->partition);
+  pond_caches_init(&pool->caches, pool, &pool->partition);
   choose_ways(pool);
   pond_review_init(pool);
   return status == POND_OK && pond_table_init(&pool->index.blocks) && pond_reclaimers_init(pool);

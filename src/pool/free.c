@@ -20,8 +20,14 @@ static POND_NOINLINE bool free_to_cache(pond_pool_t *pool, uint64_t address,
   return cache && block && block->is_cached && pond_tcache_free_locked(cache, block);
 }
 
-POND_INLINE bool free_locked(pond_pool_t *pool, uint64_t address, pond_timeline_t *timeline) {
-  pond_caching_prepare(pond_thread());
+POND_INLINE bool free_quickly(pond_pool_t *pool, uint64_t address, const pond_stream_t *stream) {
+  pond_timeline_t *timeline = pond_pool_fast_timeline(pool, stream);
+  if (POND_UNLIKELY(!timeline)) return false;
+  pond_thread_t *thread = pond_thread();
+  if (pond_tcache_choose(thread, &pool->caches, timeline) &&
+      pond_tcache_free(pool, address, stream))
+    return true;
+  pond_caching_prepare(thread);
   pond_lock(&pool->lock.mutex);
   pond_owner_t *owner = pond_owner_find_quickly(&pool->order, timeline);
   pond_range_t *block = pond_table_find(&pool->index.blocks, address);
@@ -145,23 +151,17 @@ static POND_NOINLINE pond_status_t act_on_stream(pond_pool_t *pool, action_t act
 
 /* ---- The calls ---- */
 
-static POND_NOINLINE pond_status_t free_uncached(pond_pool_t *pool, void *ptr,
-                                                 pond_stream_t *stream) {
+static POND_NOINLINE pond_status_t free_any(pond_pool_t *pool, void *ptr, pond_stream_t *stream) {
   POND_REQUIRE(pool);
   if (POND_UNLIKELY(!ptr)) return POND_OK;
-  pond_timeline_t *timeline = pond_pool_fast_timeline(pool, stream);
-  if (POND_LIKELY(timeline && free_locked(pool, (uintptr_t)ptr, timeline))) return POND_OK;
+  if (POND_LIKELY(free_quickly(pool, (uintptr_t)ptr, stream))) return POND_OK;
   return act_on_stream(pool, (action_t){FREE, (uintptr_t)ptr, 0}, stream);
 }
 
-/* It does no more than try the thread's cache, so that it needs no stack frame. */
+/* It does no more than try the thread's chosen cache, so that it needs no stack frame. */
 pond_status_t pond_pool_free(pond_pool_t *pool, void *ptr, pond_stream_t *stream) {
-  pond_thread_t *thread = pond_thread_pointer;
-  const pond_timeline_t *timeline =
-      POND_LIKELY(pool && ptr && thread) ? pond_pool_fast_timeline(pool, stream) : NULL;
-  if (POND_LIKELY(timeline && pond_tcache_free(thread, &pool->caches, (uintptr_t)ptr, timeline)))
-    return POND_OK;
-  return free_uncached(pool, ptr, stream);
+  if (POND_LIKELY(pond_tcache_free(pool, (uintptr_t)ptr, stream))) return POND_OK;
+  return free_any(pool, ptr, stream);
 }
 
 pond_status_t pond_pool_truncate(pond_pool_t *pool, void *ptr, uint64_t size,

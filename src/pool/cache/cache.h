@@ -8,7 +8,7 @@
 #ifndef POND_POOL_CACHE_CACHE_H
 #define POND_POOL_CACHE_CACHE_H
 
-#include "base/thread_state.h"
+#include "base/tag.h"
 #include "pool/cache/slots.h"
 #include "pool/partition/block.h"
 
@@ -20,8 +20,8 @@ enum { POND_EXACT_CLASSES = 32, POND_CACHE_CLASSES = 88, POND_MOST_CACHED_UNITS 
 typedef struct {
   /* These never change. */
   uint64_t largest; /* of the requests that caches serve */
-  unsigned unit;    /* the power of two that the alignment is */
   unsigned salt;    /* spreads a thread's caches of different partitions over its entries */
+  const pond_pool_t *pool;
   pond_partition_t *partition;
   char gap[64];
 
@@ -36,7 +36,10 @@ typedef struct {
 } pond_caches_t;
 
 typedef struct pond_tcache_t {
-  pond_caches_t *caches;
+  /* So that a call need read nothing of the pool. */
+  const pond_pool_t *pool;
+  const pond_device_t *device;
+  uint32_t largest, unit;
   /* It is only compared. Each of the blocks keeps it alive, so if another timeline comes to have
    * its address, the cache has nothing of the first. */
   pond_timeline_t *timeline;
@@ -58,6 +61,7 @@ typedef struct pond_tcache_t {
   pond_slot_t *lists[POND_CACHE_CLASSES];
   uint8_t misses[POND_CACHE_CLASSES];
 
+  pond_caches_t *caches;
   uint64_t birth;                         /* a later cache has a higher one */
   _Atomic(struct pond_tcache_t *) *entry; /* of its thread, while it is open */
   pond_map_node_t by_thread;
@@ -68,18 +72,25 @@ POND_INLINE bool pond_caches_serve(const pond_caches_t *caches, uint64_t size) {
   return size - 1 < caches->largest;
 }
 
-POND_INLINE unsigned pond_tcache_class(const pond_caches_t *caches, uint64_t size) {
-  uint64_t below = (size - 1) >> caches->unit;
-  if (POND_LIKELY(below < POND_EXACT_CLASSES)) return (unsigned)below;
+POND_INLINE size_t pond_tcache_class(const pond_tcache_t *cache, uint64_t size) {
+  uint64_t below = (size - 1) >> cache->unit;
+  if (POND_LIKELY(below < POND_EXACT_CLASSES)) return below;
   unsigned shift = pond_highest_bit(below) - 3;
-  return 8 + 8 * shift + (unsigned)(below >> shift);
+  return 8 + 8 * shift + (below >> shift);
 }
 
-/* Where a thread keeps its open cache for a stream, unless another has taken that place. */
-POND_INLINE _Atomic(pond_tcache_t *) *pond_tcache_entry(pond_thread_t *thread,
-                                                        const pond_caches_t *caches,
-                                                        const pond_timeline_t *timeline) {
-  return &thread->caches[(caches->salt + timeline->id) % POND_CACHE_ENTRIES];
+/* Which of a thread's entries has its open cache for a stream, unless another has taken it. */
+POND_INLINE unsigned pond_tcache_entry(const pond_caches_t *caches,
+                                       const pond_timeline_t *timeline) {
+  return (unsigned)(caches->salt + timeline->id) % POND_CACHE_ENTRIES;
+}
+
+/* Calls look only in the entry that the thread has chosen last. Returns whether that changed. */
+POND_INLINE bool pond_tcache_choose(pond_thread_t *thread, const pond_caches_t *caches,
+                                    const pond_timeline_t *timeline) {
+  unsigned before = thread->chosen_cache;
+  thread->chosen_cache = pond_tcache_entry(caches, timeline);
+  return thread->chosen_cache != before;
 }
 
 /* ---- The lists. The caller is the cache's thread, between the two calls below or locked. ---- */
@@ -116,42 +127,51 @@ POND_INLINE void pond_tcache_push(pond_tcache_t *cache, pond_slot_t *slot) {
 
 /* ---- With no lock ---- */
 
-/* Gives the thread's open cache for a stream, or NULL. It stays open until the second call, which
- * must follow either way, with no lock or wait in between. */
-POND_INLINE pond_tcache_t *pond_tcache_enter(pond_thread_t *thread, const pond_caches_t *caches,
-                                             const pond_timeline_t *timeline) {
-  _Atomic(pond_tcache_t *) *entry = pond_tcache_entry(thread, caches, timeline);
+/* Gives the thread's chosen cache if it is open, and is for that pool and stream; otherwise NULL.
+ * It stays open until the second call, which must follow either way, with no lock or wait between.
+ */
+POND_INLINE pond_tcache_t *pond_tcache_enter(pond_thread_t *thread, const pond_pool_t *pool,
+                                             const pond_stream_t *stream) {
   atomic_store_explicit(&thread->is_in_cache, true, memory_order_relaxed);
   atomic_signal_fence(memory_order_seq_cst); /* whoever closes the cache runs the real barrier */
-  pond_tcache_t *cache = atomic_load_explicit(entry, memory_order_relaxed);
-  return POND_LIKELY(cache && cache->caches == caches && cache->timeline == timeline) ? cache
-                                                                                      : NULL;
+  pond_tcache_t *cache =
+      atomic_load_explicit(&thread->caches[thread->chosen_cache], memory_order_relaxed);
+  if (POND_UNLIKELY(!cache) || POND_UNLIKELY(cache->pool != pool)) return NULL;
+  const pond_device_t *device = cache->device;
+  if (POND_UNLIKELY((stream ? stream : &device->default_stream)->timeline != cache->timeline))
+    return NULL;
+  return POND_UNLIKELY(pond_device_is(device, ~0U)) ? NULL : cache;
 }
 
 POND_INLINE void pond_tcache_leave(pond_thread_t *thread) {
   atomic_store_explicit(&thread->is_in_cache, false, memory_order_release);
 }
 
-/* Gives 0 where the pool's lock is needed. The size is one that caches serve. */
-POND_INLINE uint64_t pond_tcache_alloc(pond_thread_t *thread, const pond_caches_t *caches,
-                                       uint64_t requested, const pond_timeline_t *timeline,
-                                       pond_label_t label) {
-  unsigned size_class = pond_tcache_class(caches, requested);
-  pond_tcache_t *cache = pond_tcache_enter(thread, caches, timeline);
-  uint64_t address = 0;
-  if (POND_LIKELY(cache)) {
-    pond_slot_t **list = &cache->lists[size_class];
-    if (POND_LIKELY(*list && requested <= (*list)->size && requested <= cache->credit))
-      address = pond_tcache_pop(cache, list, requested, label);
+/* False where it cannot serve the request. The pool may be NULL, and the size anything. */
+POND_INLINE bool pond_tcache_alloc(const pond_pool_t *pool, uint64_t requested,
+                                   const pond_stream_t *stream, pond_label_t label,
+                                   void **out_ptr) {
+  pond_thread_t *thread = pond_thread_pointer;
+  if (POND_UNLIKELY(!thread)) return false;
+  pond_tcache_t *cache = pond_tcache_enter(thread, pool, stream);
+  if (POND_LIKELY(cache) && POND_LIKELY(requested - 1 < cache->largest)) {
+    pond_slot_t **list = &cache->lists[pond_tcache_class(cache, requested)];
+    if (POND_LIKELY(*list) && POND_LIKELY(requested <= (*list)->size) &&
+        POND_LIKELY(requested <= cache->credit)) {
+      if (!label.tag) label.tag = pond_tag_of(thread);
+      *out_ptr = (void *)pond_tcache_pop(cache, list, requested, label);
+      pond_tcache_leave(thread);
+      return true;
+    }
   }
   pond_tcache_leave(thread);
-  return address;
+  return false;
 }
 
 /* Clears the mark of a block that this cache's thread may free. Of two that try, one succeeds. */
 POND_INLINE bool pond_slot_unmark(pond_slot_t *slot, uint64_t address, const pond_tcache_t *cache) {
   uintptr_t mark = atomic_load_explicit(&slot->mark, memory_order_relaxed);
-  if (mark != (uintptr_t)cache->timeline) {
+  if (POND_LIKELY(mark != (uintptr_t)cache->timeline)) {
     if (POND_UNLIKELY(mark != cache->mark)) return false;
     atomic_store_explicit(&slot->mark, 0, memory_order_relaxed);
     return true;
@@ -163,10 +183,12 @@ POND_INLINE bool pond_slot_unmark(pond_slot_t *slot, uint64_t address, const pon
   return false;
 }
 
-/* Gives false where the pool's lock is needed. */
-POND_INLINE bool pond_tcache_free(pond_thread_t *thread, const pond_caches_t *caches,
-                                  uint64_t address, const pond_timeline_t *timeline) {
-  pond_tcache_t *cache = pond_tcache_enter(thread, caches, timeline);
+/* False where it cannot take the block. The pool may be NULL, and the address anything. */
+POND_INLINE bool pond_tcache_free(const pond_pool_t *pool, uint64_t address,
+                                  const pond_stream_t *stream) {
+  pond_thread_t *thread = pond_thread_pointer;
+  if (POND_UNLIKELY(!thread)) return false;
+  pond_tcache_t *cache = pond_tcache_enter(thread, pool, stream);
   pond_slot_t *slot = POND_LIKELY(cache) ? pond_slot_find(&cache->table, address) : NULL;
   bool is_freed = POND_LIKELY(slot && cache->bytes < cache->most_bytes) &&
                   pond_slot_unmark(slot, address, cache);

@@ -12,13 +12,13 @@ enum {
 
 /* A device's memory is scarce, and a model asks for few small blocks of it. So only the exact
  * classes are cached there. */
-void pond_caches_init(pond_caches_t *caches, pond_partition_t *partition) {
+void pond_caches_init(pond_caches_t *caches, const pond_pool_t *pool, pond_partition_t *partition) {
   static atomic_uint created;
   bool is_host = partition->source->device->traits.platform == POND_PLATFORM_HOST;
   uint64_t units = is_host ? POND_MOST_CACHED_UNITS : POND_EXACT_CLASSES;
   *caches = (pond_caches_t){.largest = pond_min(units * partition->alignment, POND_MIB / 4),
-                            .unit = pond_lowest_bit(partition->alignment),
                             .salt = 5 * atomic_fetch_add(&created, 1),
+                            .pool = pool,
                             .partition = partition};
   pond_membarrier_prepare();
 }
@@ -210,6 +210,10 @@ pond_tcache_t *pond_tcache_create(pond_caches_t *caches, pond_timeline_t *timeli
   if (!pond_map_reserve(&caches->by_thread, 1)) return NULL;
   pond_tcache_t *cache = pond_heap_alloc_table(sizeof *cache);
   if (!cache) return NULL;
+  cache->pool = caches->pool;
+  cache->device = timeline->device;
+  cache->largest = (uint32_t)caches->largest;
+  cache->unit = pond_lowest_bit(caches->partition->alignment);
   cache->caches = caches;
   cache->timeline = timeline;
   cache->birth = ++caches->births;
@@ -267,7 +271,7 @@ static bool refill(pond_tcache_t *cache, uint64_t requested, unsigned size_class
 }
 
 uint64_t pond_tcache_alloc_locked(pond_tcache_t *cache, uint64_t requested, pond_label_t label) {
-  unsigned size_class = pond_tcache_class(cache->caches, requested);
+  unsigned size_class = (unsigned)pond_tcache_class(cache, requested);
   pond_slot_t **list = &cache->lists[size_class];
   pond_tcache_close(cache);
   if (*list && (*list)->size < requested) take_back(cache, list);

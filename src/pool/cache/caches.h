@@ -5,7 +5,7 @@
 
 #include "pool/cache/opening.h"
 
-void pond_caches_init(pond_caches_t *caches, pond_partition_t *partition);
+void pond_caches_init(pond_caches_t *caches, const pond_pool_t *pool, pond_partition_t *partition);
 
 static inline bool pond_caches_exist(const pond_caches_t *caches) {
   return caches->slots.capacity > 0;

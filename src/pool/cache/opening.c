@@ -131,6 +131,6 @@ void pond_tcache_open(pond_tcache_t *cache, uint64_t requested) {
   caches->first_open = cache;
   usage->recall = recall;
   usage->recall_arg = caches;
-  cache->entry = pond_tcache_entry(cache->thread, caches, cache->timeline);
+  cache->entry = &cache->thread->caches[pond_tcache_entry(caches, cache->timeline)];
   atomic_store_explicit(cache->entry, cache, memory_order_relaxed);
 }

@@ -197,7 +197,7 @@ static bool check_cache(census_t *census, const pond_tcache_t *cache, uint64_t *
   uint64_t bytes = 0;
   for (unsigned size_class = 0; size_class < POND_CACHE_CLASSES; size_class++) {
     for (const pond_slot_t *slot = cache->lists[size_class]; slot; slot = slot->next) {
-      REQUIRE(slot->mark == 0 && pond_tcache_class(cache->caches, slot->size) == size_class);
+      REQUIRE(slot->mark == 0 && pond_tcache_class(cache, slot->size) == size_class);
       REQUIRE(pond_owner_of(census->order, slot->block)->timeline == cache->timeline);
       REQUIRE(++*listed <= cache->caches->cached_blocks);
       bytes += slot->size;
