@@ -2,6 +2,8 @@
 #include <dirent.h>
 #include <spawn.h>
 
+#include "base/membarrier.h"
+#include "pool/core/pool.h"
 #include "support/child.h"
 #include "support/clock.h"
 #include "support/heap_spy.h"
@@ -154,15 +156,23 @@ static void make_a_small_call(void) {
   assert_ok(pond_pool_free(pool, new_block(pool, 64, NULL), NULL));
 }
 
-TEST(with_no_thread_even_small_calls_give_pages_back) {
-  for (int i = 0; i < 1000; i++) make_a_small_call();
+static bool has_thread_cache(void) {
+  for (int i = 0; i < 100; i++) make_a_small_call();
+  return pool->caches.first_open != NULL;
+}
+
+/* It reads no statistics, since that call would make the look. */
+TEST(with_no_thread_even_small_calls_give_pages_back_and_are_then_cached_again) {
+  const bool could_have_cache = !pool->slow && pond_membarrier_works();
+  assert_int_equal(has_thread_cache(), could_have_cache);
   burst();
   for (int eighth = 1; eighth <= 8; eighth++) {
     clock_advance(IDLE_TIME / 8);
     make_a_small_call();
-    if (eighth < 6) assert_at_least(committed(), BURST);
+    if (eighth < 6) assert_at_least(pool->partition.limit.committed, BURST);
   }
-  assert_at_most(committed(), 18 * MIB);
+  assert_at_most(pool->partition.limit.committed, 18 * MIB);
+  assert_int_equal(has_thread_cache(), could_have_cache);
 }
 
 TEST(one_call_makes_up_for_a_long_silence_and_tries_for_a_thread) {
@@ -203,7 +213,7 @@ int main(void) {
       ON_A_HOST_POOL(a_fork_leaves_no_idle_pages_and_what_is_freed_later_goes_on_both_sides),
       ON_A_HOST_POOL(the_kernel_counts_no_thread_of_ours_at_a_fork),
       ON_A_HOST_POOL(spawning_a_program_changes_nothing),
-      WITH_NO_THREAD(with_no_thread_even_small_calls_give_pages_back),
+      WITH_NO_THREAD(with_no_thread_even_small_calls_give_pages_back_and_are_then_cached_again),
       WITH_NO_THREAD(one_call_makes_up_for_a_long_silence_and_tries_for_a_thread),
       WITH_NO_THREAD(the_lack_of_a_thread_hides_no_error),
       cmocka_unit_test(no_other_device_is_trimmed_in_the_background),

@@ -68,6 +68,7 @@ static const struct {
 };
 
 static void free_above_a_threshold(void) {
+  setenv("MILLPOND_DEBUG", "0", 1); /* or a sanitizer would have guards added */
   setenv("MALLOC_TRIM_THRESHOLD_", trimming->threshold, 1);
   setenv("GLIBC_TUNABLES", trimming->tunables, 1);
   pond_pool_t *pool = default_pool("host");
@@ -80,6 +81,7 @@ static void free_above_a_threshold(void) {
 
 static void free_between_neighbours(void) {
   enum { SIZE = 256 * KIB };
+  setenv("MILLPOND_DEBUG", "0", 1); /* or a sanitizer would have guards added */
   setenv("MALLOC_TRIM_THRESHOLD_", "65536", 1);
   pond_pool_t *pool = default_pool("host");
   for (int round = 0; round < 2; round++) {
@@ -94,9 +96,7 @@ static void free_between_neighbours(void) {
 TEST(what_is_freed_above_glibcs_trim_threshold_goes_back_at_once) {
   for (trimming = trimmings; trimming < trimmings + COUNT_OF(trimmings); trimming++)
     assert_child_succeeds(free_above_a_threshold);
-#ifndef UNDER_ASAN /* where no block stands alone */
   assert_child_succeeds(free_between_neighbours);
-#endif
 }
 
 static void set_nothing(void) {

@@ -17,7 +17,7 @@ void pond_caching_watch_thread(pond_thread_t *thread) {
 }
 
 static bool must_see_every_call(const pond_pool_t *pool) {
-  return pool->slow || pool->is_observed || pool->decay.state == POND_DECAY_IN_CALLS;
+  return pool->slow || pool->is_observed || pool->decay.needs_every_call;
 }
 
 pond_tcache_t *pond_pool_cache(pond_pool_t *pool, pond_timeline_t *timeline) {

@@ -37,8 +37,9 @@ enum { POND_DECAY_LOOKS = 4 };
 typedef struct {
   uint64_t idle_time; /* in nanoseconds, or 0 */
   enum { POND_DECAY_STOPPED, POND_DECAY_ON_THREAD, POND_DECAY_IN_CALLS } state;
-  unsigned stoppers; /* threads that are about to fork */
-  pid_t thread_id;   /* of the last thread to end, which may not be gone yet; or 0 */
+  bool needs_every_call; /* there is no thread, and enough is idle for a look to matter */
+  unsigned stoppers;     /* threads that are about to fork */
+  pid_t thread_id;       /* of the last thread to end, which may not be gone yet; or 0 */
   pond_cond_t changed;
   uint64_t looked_at, allocations;      /* the time and the count, at the last look */
   uint64_t peak;                        /* of live bytes since then, but for the recent peak */

@@ -38,15 +38,17 @@ static void begin_looking(pond_pool_t *pool) {
   for (size_t i = 0; i < LOOKS - 1; i++) decay->needs[i] = pool->partition.limit.committed;
 }
 
+/* A loop needs some room beyond its peak, for the gaps between its blocks. */
+static uint64_t room_for_loop(uint64_t peak) { return peak + peak / 8 + 16 * POND_MIB; }
+
 /* Notes how much memory the program has needed since the last look. */
 static void note_need(pond_pool_t *pool) {
   pond_decay_t *decay = &pool->decay;
   uint64_t allocations = pool->partition.usage.allocations;
   pond_decay_take_recent_peak(pool);
   memmove(&decay->needs[1], &decay->needs[0], (LOOKS - 2) * sizeof *decay->needs);
-  /* A loop needs some room beyond its peak, for the gaps between its blocks. */
   bool is_active = allocations != decay->allocations;
-  decay->needs[0] = is_active ? decay->peak + decay->peak / 8 + 16 * POND_MIB : decay->peak;
+  decay->needs[0] = is_active ? room_for_loop(decay->peak) : decay->peak;
   decay->allocations = allocations;
   decay->peak = 0;
 }
@@ -57,6 +59,7 @@ static void look_may_unlock(pond_pool_t *pool, uint64_t count) {
   pond_caches_flush(&pool->caches);
   for (uint64_t i = 0; i < pond_min(count, LOOKS); i++) note_need(pool);
   decay->looked_at = pond_time_now();
+  decay->needs_every_call = false;
   uint64_t goal = 0;
   for (size_t i = 0; i < LOOKS - 1; i++) goal = pond_max(goal, decay->needs[i]);
   pond_shrink_may_unlock(&pool->supply, &pool->partition, goal);
@@ -90,8 +93,19 @@ static void start_may_unlock(pond_pool_t *pool) {
   if (has_started) return;
   pool->calls--;
   pool->decay.state = POND_DECAY_IN_CALLS;
-  pond_caches_drain(&pool->caches); /* the calls that they serve would make no look */
   pond_cond_wake(&pool->decay.changed);
+}
+
+/* Has every call that takes the lock come here. A call that a thread cache serves does not, so
+ * while much is idle there are no caches. Only a look lets them back, as ending them takes a while.
+ */
+static void watch_calls(pond_pool_t *pool) {
+  const pond_partition_t *partition = &pool->partition;
+  uint64_t little = room_for_loop(pond_usage_held(&partition->usage)) + 8 * POND_MIB;
+  pool->review.due_at = 0;
+  if (pool->decay.needs_every_call || partition->limit.committed <= little) return;
+  pool->decay.needs_every_call = true;
+  pond_caches_drain(&pool->caches);
 }
 
 /* A call that makes a look also tries for a thread again. */
@@ -101,6 +115,7 @@ void pond_decay_tend_may_unlock(pond_pool_t *pool) {
   if (decay->state == POND_DECAY_ON_THREAD) return;
   if (!is_needed(pool)) {
     decay->state = POND_DECAY_STOPPED;
+    decay->needs_every_call = false;
   } else if (decay->state == POND_DECAY_STOPPED) {
     begin_looking(pool);
     start_may_unlock(pool);
@@ -109,7 +124,7 @@ void pond_decay_tend_may_unlock(pond_pool_t *pool) {
     if (due) look_may_unlock(pool, due);
     if (due && decay->state == POND_DECAY_IN_CALLS) start_may_unlock(pool);
   }
-  if (decay->state == POND_DECAY_IN_CALLS) pool->review.due_at = 0;
+  if (decay->state == POND_DECAY_IN_CALLS) watch_calls(pool);
 }
 
 /* ---- Forks ---- */
