@@ -9,7 +9,10 @@
 
 enum { HOST_STEP = 8 << 20, MODEST_SIZE = 64 << 20 };
 
-static bool is_limited(void) { return pond_vm_address_limit() != UINT64_MAX; }
+/* A simulated device's addresses are not the process's. */
+static bool is_limited(const pond_source_t *source) {
+  return !source->device->traits.has_no_memory && pond_vm_address_limit() != UINT64_MAX;
+}
 
 /* ---- Giving back ---- */
 
@@ -55,7 +58,7 @@ static pond_range_t *take_holes(const pond_supply_t *supply, pond_partition_t *p
 /* Holes are worth keeping, as they join the idle memory around them, unless addresses are short. */
 static uint64_t holes_to_keep(const pond_partition_t *partition) {
   if (!pond_source_is_elastic(partition->source)) return UINT64_MAX;
-  return is_limited() ? 0 : 2 * partition->limit.committed + MODEST_SIZE;
+  return is_limited(partition->source) ? 0 : 2 * partition->limit.committed + MODEST_SIZE;
 }
 
 static void release_holes_may_unlock(pond_supply_t *supply, pond_partition_t *partition) {
@@ -99,10 +102,10 @@ static uint64_t ample_size(const pond_arena_t *arena) {
 static uint64_t usual_size(const pond_arena_t *arena) {
   const pond_partition_t *partition = arena->partition;
   uint64_t committed = partition->limit.committed;
+  bool has_limit = is_limited(partition->source);
   if (pond_source_is_elastic(partition->source))
-    return pond_max(HOST_STEP,
-                    is_limited() ? pond_min(committed / 64, MODEST_SIZE) : committed / 8);
-  if (partition->source->device->traits.has_no_memory) return ample_size(arena);
+    return pond_max(HOST_STEP, has_limit ? pond_min(committed / 64, MODEST_SIZE) : committed / 8);
+  if (!has_limit) return ample_size(arena);
   uint64_t share = pond_max(pond_vm_address_limit() / 64, committed / 4);
   return pond_min(ample_size(arena), pond_max(share, MODEST_SIZE));
 }
@@ -196,9 +199,13 @@ static pond_status_t add_segment_may_unlock(pond_supply_t *supply, pond_arena_t 
  * lies. There may be no room for it to move. */
 static pond_status_t add_hole_may_unlock(pond_supply_t *supply, pond_arena_t *arena,
                                          uint64_t size) {
-  if (!pond_source_is_elastic(arena->partition->source))
-    return add_segment_may_unlock(supply, arena, size, false);
-  release_holes_may_unlock(supply, arena->partition); /* they have proved too small */
+  pond_source_t *source = arena->partition->source;
+  bool is_elastic = pond_source_is_elastic(source);
+  if ((is_elastic || is_limited(source)) && pond_source_try_begin_unmap(source)) {
+    release_holes_may_unlock(supply, arena->partition); /* they have proved too small */
+    pond_source_end_unmap(source);
+  }
+  if (!is_elastic) return add_segment_may_unlock(supply, arena, size, false);
   if (size >= pond_vm_address_limit() / 16)
     return add_segment_may_unlock(supply, arena, size, true);
   pond_segment_t *last = pond_segment_before(&supply->index->segments, arena->grows_toward);

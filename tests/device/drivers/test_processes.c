@@ -1,5 +1,7 @@
-/* Fork and exit. Any call to the double from a child, or after its shutdown, aborts. */
+/* Fork, exit and a limit on addresses. Any call to the double from a child, or after its shutdown,
+ * aborts. */
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "gpu.h"
@@ -55,12 +57,30 @@ TEST(an_exit_handler_frees_and_releases_without_the_driver) {
   assert_child_succeeds(exit_with_work_queued);
 }
 
+TEST(reservations_are_modest_only_under_a_limit_on_addresses) {
+#if defined(UNDER_TSAN) || defined(UNDER_ASAN)
+  skip(); /* they need addresses of their own */
+#endif
+  if (strcmp(platform, "cuda") != 0) skip(); /* HIP's pools use plain regions */
+  struct rlimit usual;
+  assert_int_equal(getrlimit(RLIMIT_AS, &usual), 0);
+  assert_int_equal(setrlimit(RLIMIT_AS, &(struct rlimit){4 * GIB, usual.rlim_max}), 0);
+  void *small = alloc(KIB, a);
+  assert_int_equal(setrlimit(RLIMIT_AS, &usual), 0);
+  assert_int_equal(pool_stats(pool).reserved_bytes, 64 * MIB);
+  block = alloc(4 * MIB, a);
+  assert_int_equal(pool_stats(pool).reserved_bytes, 64 * MIB + 4 * CAPACITY);
+  assert_ok(pond_pool_free(pool, small, a));
+  assert_ok(pond_pool_free(pool, block, a));
+}
+
 int main(int argc, char **argv) {
   choose_platform(argc, argv);
   const struct CMUnitTest tests[] = {
       /* First, since its child needs a driver that has not started. */
       BEFORE_OPENING(an_exit_handler_frees_and_releases_without_the_driver),
       ON_GPU(a_forked_child_gets_errors_and_calls_no_driver),
+      ON_GPU(reservations_are_modest_only_under_a_limit_on_addresses),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
