@@ -24,7 +24,8 @@ target_sources(millpond_objects PRIVATE
   pool/lock/lock.c
   pool/order/captures.c pool/order/idle.c pool/order/owner.c pool/order/poll.c pool/order/uses.c
   pool/partition/partition.c
-  pool/supply/addresses.c pool/supply/assemble.c pool/supply/headroom.c pool/supply/pages.c
+  pool/supply/addresses.c pool/supply/assemble.c pool/supply/filling.c pool/supply/growth.c
+  pool/supply/headroom.c pool/supply/pages.c
   pool/supply/placement.c pool/supply/regions.c pool/supply/search.c pool/supply/shrink.c
   pool/supply/bookkeeping.c pool/supply/survey.c
   pool/cache/caches.c pool/cache/opening.c pool/cache/slots.c

@@ -32,8 +32,7 @@ static bool claim_after_may_unlock(pond_pool_t *pool, const pond_range_t *block,
                             .size = size,
                             .stream_owner = owner,
                             .reusable_owner = owner,
-                            .ceiling = pond_room_may_unlock(&pool->supply, &pool->partition),
-                            .effort = POND_EFFORT_GROWING};
+                            .ceiling = pond_room_may_unlock(&pool->supply, &pool->partition)};
   pond_placement_t placement = pond_placement_after(&pool->index, block, size);
   if (!placement.first && pond_addresses_extend_may_unlock(&pool->supply, block, size))
     placement = pond_placement_after(&pool->index, block, size);

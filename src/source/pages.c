@@ -23,33 +23,17 @@ bool pond_source_extend(pond_source_t *source, uint64_t address, uint64_t size, 
   return driver_of(source)->extend(source->device, address, size, more);
 }
 
-pond_status_t pond_source_create_pages(pond_source_t *source, uint64_t page_size,
-                                       pond_page_t *pages, size_t count, size_t *out_possible) {
-  pond_device_t *device = source->device;
-  for (*out_possible = 0; *out_possible < count; ++*out_possible) {
-    pond_status_t status = driver_of(source)->page_create(device, page_size, &pages[*out_possible]);
-    if (status != POND_OK) {
-      pond_source_destroy_pages(source, page_size, pages, *out_possible);
-      return status;
-    }
-  }
-  return POND_OK;
+pond_status_t pond_source_create_page(pond_source_t *source, uint64_t size, pond_page_t *out_page) {
+  return driver_of(source)->page_create(source->device, size, out_page);
 }
 
-void pond_source_destroy_pages(pond_source_t *source, uint64_t page_size, const pond_page_t *pages,
-                               size_t count) {
-  pond_device_t *device = source->device;
-  for (size_t i = 0; i < count; i++) driver_of(source)->page_destroy(device, pages[i], page_size);
+void pond_source_destroy_page(pond_source_t *source, uint64_t size, pond_page_t page) {
+  driver_of(source)->page_destroy(source->device, page, size);
 }
 
-pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t page_size,
-                              pond_page_t *pages, size_t count, uint64_t *out_mapped) {
-  pond_device_t *device = source->device;
-  *out_mapped = 0;
-  for (size_t i = 0; i < count; i++, *out_mapped += page_size) {
-    POND_TRY(driver_of(source)->map(device, address + *out_mapped, page_size, &pages[i]));
-  }
-  return pond_source_grant(source, address, *out_mapped);
+pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t size,
+                              pond_page_t *page) {
+  return driver_of(source)->map(source->device, address, size, page);
 }
 
 bool pond_source_did_move_pages(const pond_source_t *source) {

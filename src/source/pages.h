@@ -1,5 +1,5 @@
-/* Addresses, and pages to put behind them, from a source that maps pages. The calls work on runs of
- * equal pages. Telling the visitors is left to the caller, who knows when a move is complete. */
+/* Addresses, and pages to put behind them, from a source that maps pages. Telling the visitors is
+ * left to the caller, who knows when a move is complete. */
 #ifndef POND_SOURCE_PAGES_H
 #define POND_SOURCE_PAGES_H
 
@@ -22,23 +22,21 @@ static inline bool pond_source_split(pond_source_t *source, uint64_t address, ui
   return source->device->ops->split(source->device, address, size, at);
 }
 
-/* Creates all `count` pages or none. `out_possible` is how many it created before one failed. */
-pond_status_t pond_source_create_pages(pond_source_t *source, uint64_t page_size,
-                                       pond_page_t *pages, size_t count, size_t *out_possible);
-void pond_source_destroy_pages(pond_source_t *source, uint64_t page_size, const pond_page_t *pages,
-                               size_t count);
+/* A page's size is a multiple of the source's smallest. */
+pond_status_t pond_source_create_page(pond_source_t *source, uint64_t size, pond_page_t *out_page);
+void pond_source_destroy_page(pond_source_t *source, uint64_t size, pond_page_t page);
 
-/* Makes pages usable from `address` on. They may be new, or idle at another address, which the
- * caller unmaps later. After a failure too, the caller must unmap the first `out_mapped` bytes. */
-pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t page_size,
-                              pond_page_t *pages, size_t count, uint64_t *out_mapped);
+/* Puts a page at `address`, where it is usable once granted. It may be new, or idle at another
+ * address, which the caller unmaps later. Its handle may change. */
+pond_status_t pond_source_map(pond_source_t *source, uint64_t address, uint64_t size,
+                              pond_page_t *page);
 pond_status_t pond_source_unmap(pond_source_t *source, uint64_t address, uint64_t size);
 
 /* Whether the idle pages that were just mapped really moved. If not, fresh ones took their place.
  */
 bool pond_source_did_move_pages(const pond_source_t *source);
 
-/* Opens a run of mapped pages to the peers that the device has now. */
+/* Opens a run of mapped pages to the device, and to the peers that it has now. */
 pond_status_t pond_source_grant(pond_source_t *source, uint64_t address, uint64_t size);
 
 #endif

@@ -42,13 +42,13 @@ pond_status_t pond_region_obtain(pond_source_t *source, uint64_t size, uint64_t 
                           : obtain_from_driver(source, alignment, &region));
   region.address = pond_round_up(region.base, alignment);
   *out_region = region;
-  pond_source_announce(source, region.address, size, size);
+  pond_source_announce(source, region.address, size);
   return POND_OK;
 }
 
 pond_status_t pond_region_return(pond_source_t *source, const pond_region_t *region) {
   POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
-  pond_source_withdraw(source, region->address, region->size, region->size);
+  pond_source_withdraw(source, region->address, region->size);
   if (source->lender) {
     pond_lender_return(source, region);
     return POND_OK;
@@ -57,7 +57,7 @@ pond_status_t pond_region_return(pond_source_t *source, const pond_region_t *reg
   pond_status_t status =
       device->ops->region_free(device, source->kind, region->base, region->length);
   if (status == POND_OK || pond_device_is(device, POND_DEVICE_LOST)) return POND_OK;
-  pond_source_announce(source, region->address, region->size, region->size);
+  pond_source_announce(source, region->address, region->size);
   return status;
 }
 

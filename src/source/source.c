@@ -151,22 +151,18 @@ void pond_source_seal_visitors(pond_source_t *source) {
   pond_unlock(&pond_sources_lock);
 }
 
-void pond_source_announce(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit) {
+void pond_source_announce(pond_source_t *source, uint64_t address, uint64_t size) {
   POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   for (size_t i = 0; i < source->visitor_count; i++) {
     const pond_visitor_pair_t *pair = &source->visitors[i];
-    for (uint64_t at = address; pair->on_usable && at < address + size; at += unit) {
-      pair->on_usable(source->device, (void *)at, unit, pair->arg);
-    }
+    if (pair->on_usable) pair->on_usable(source->device, (void *)address, size, pair->arg);
   }
 }
 
-void pond_source_withdraw(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit) {
+void pond_source_withdraw(pond_source_t *source, uint64_t address, uint64_t size) {
   POND_ASSERT_NOT_HOLDING(POND_RANK_POOL);
   for (size_t i = source->visitor_count; i-- > 0;) {
     const pond_visitor_pair_t *pair = &source->visitors[i];
-    for (uint64_t at = address; pair->on_unusable && at < address + size; at += unit) {
-      pair->on_unusable(source->device, (void *)at, unit, pair->arg);
-    }
+    if (pair->on_unusable) pair->on_unusable(source->device, (void *)address, size, pair->arg);
   }
 }

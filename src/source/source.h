@@ -69,9 +69,9 @@ static inline void pond_source_end_unmap(pond_source_t *source) {
   pond_device_end_unmap(source->device);
 }
 
-/* Tell the visitors of `size` bytes, as ranges of `unit` bytes each. */
-void pond_source_announce(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit);
-void pond_source_withdraw(pond_source_t *source, uint64_t address, uint64_t size, uint64_t unit);
+/* Tell the visitors of one page or region. */
+void pond_source_announce(pond_source_t *source, uint64_t address, uint64_t size);
+void pond_source_withdraw(pond_source_t *source, uint64_t address, uint64_t size);
 
 /* Call it before the source's first memory is obtained. */
 void pond_source_seal_visitors(pond_source_t *source);

@@ -46,7 +46,7 @@ static gate_t *queue_call(call_t *call, pond_stream_t *stream, void (*function)(
  * host that call's stream is its thread, and a GPU cannot give it pages as large as these. */
 static char *fill_pool(rig_t *rig, pond_stream_t *stream) {
   size_t size = rig->on_host ? 2 * PAGE : LARGE_POOL;
-  rig_limit(rig, size);
+  rig_limit_on_large_pages(rig, size);
   return rig_alloc(rig, size, stream);
 }
 
@@ -126,7 +126,7 @@ static void bytes_freed_before_the_function_are_usable(void **state) {
 static void the_function_waits_for_other_bytes_though_most_are_behind_itself(void **state) {
   rig_t *rig = *state;
   size_t unit = rig->on_host ? PAGE : LARGE_POOL;
-  rig_limit(rig, 4 * unit);
+  rig_limit_on_large_pages(rig, 4 * unit);
   call_t call = {.rig = rig};
   char *most = rig_alloc(rig, 3 * unit, rig->a);
   gate_t *stall = rig_free_behind_stall(rig, unit, rig->b, NULL);

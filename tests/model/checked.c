@@ -299,9 +299,11 @@ static void accept_block(checker_t *checker, pool_t *pool, block_t block,
   EXPECT(RULE_API, zeroed || !(options.flags & POND_ALLOC_ZEROED), "a block was not zeroed");
   memory_expect_usable(&checker->watch.memory, block.address, block.size, call->given[0]);
   uint64_t page_size = memory_occupy(&checker->watch.memory, block.address, block.size);
-  /* Without this rule, promise 1 could be kept by one page as large as the limit. */
-  EXPECT(RULE_ROOM,
-         tight || page_size <= pond_max(pond_round_up(block.size, DEVICE_ALIGNMENT), SMALLEST_PAGE),
+  /* Without these rules, promise 1 could be kept by one page as large as the limit. */
+  bool suits_block = tight || page_size <= SMALLEST_PAGE ||
+                     pond_round_up(block.size, DEVICE_ALIGNMENT) >= SMALLEST_PAGE;
+  bool suits_device = page_size <= pond_max(SMALLEST_PAGE, checker->capacity / 512);
+  EXPECT(RULE_ROOM, suits_block && suits_device,
          "a block of %" PRIu64 " bytes pins a page of %" PRIu64, block.size, page_size);
 
   /* What the block leaves of its pages can inherit its dependencies, and pass them on. */

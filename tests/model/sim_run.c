@@ -351,7 +351,7 @@ static void choose_weights(run_t *run) {
 }
 
 static void set_up(run_t *run, sabotage_t sabotage, tally_t *tally) {
-  /* Only pools of several GiB have pages of several sizes. */
+  /* Only a pool with several GiB to spare has pages of several sizes. */
   uint64_t least = (percent(run, 15) ? POND_GIB : 4 * POND_MIB) << rng_between(&run->rng, 1, 4);
   run->ceiling = rng_between(&run->rng, least, 2 * least);
   run->largest_request = run->ceiling >> rng_between(&run->rng, 2, 5);

@@ -6,8 +6,9 @@
 #include "support/heap_spy.h"
 #include "support/rig.h"
 
-/* The warm-up is long enough for a stream to have made all the events that it keeps. */
-enum { WARM_UP_STEPS = 5, STEPS = 20, LAYERS = 60 };
+/* The warm-up is long enough for a stream to have made all the events that it keeps, and for the
+ * host to have moved its pages to where a step needs them. */
+enum { WARM_UP_STEPS = 8, STEPS = 20, LAYERS = 60 };
 
 /* Shaped like a step of training: activations pile up and go in reverse, among scratch blocks. */
 static void step(rig_t *rig, pond_stream_t *stream, size_t unit, uint64_t flags) {

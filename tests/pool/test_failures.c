@@ -109,7 +109,7 @@ static void grow_move_wait_and_trim(run_t *run) {
 #define SPARE (128 * MIB)
 
 static void become_large(run_t *run) {
-  rig_limit(run->rig, LARGE_POOL + SPARE);
+  rig_limit_on_large_pages(run->rig, LARGE_POOL + SPARE);
   take(run, 0, LARGE_POOL, run->rig->a, 0);
 }
 

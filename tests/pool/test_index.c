@@ -39,7 +39,8 @@ static int tear_down(void **state) {
 static pond_range_t *new_range(uint64_t address, uint64_t size) {
   assert_true(pond_records_reserve(&fixture.records, 1));
   pond_range_t *range = pond_record_take(&fixture.records);
-  *range = (pond_range_t){.address = address, .size = size};
+  static pond_range_t block = {.state = POND_RANGE_LIVE};
+  *range = (pond_range_t){.address = address, .size = size, .next = &block};
   return range;
 }
 

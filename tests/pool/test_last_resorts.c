@@ -8,7 +8,7 @@
 
 static void a_small_block_waits_rather_than_strand_a_large_page(void **state) {
   rig_t *rig = *state;
-  rig_limit(rig, LARGE_POOL);
+  rig_limit_on_large_pages(rig, LARGE_POOL);
   char *large;
   rig_free_behind_stall(rig, LARGE_POOL, rig->a, &large);
   assert_false(overlap(rig_alloc(rig, KIB, rig->a), KIB, large, LARGE_POOL));
@@ -18,7 +18,7 @@ static void a_small_block_waits_rather_than_strand_a_large_page(void **state) {
 
 static void but_takes_one_rather_than_fail(void **state) {
   rig_t *rig = *state;
-  rig_limit(rig, LARGE_POOL);
+  rig_limit_on_large_pages(rig, LARGE_POOL);
   char *large = rig_alloc(rig, LARGE_POOL - MIB, rig->a);
   assert_ptr_equal(rig_alloc(rig, KIB, rig->a), large + LARGE_POOL - MIB);
 }

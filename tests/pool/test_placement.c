@@ -109,25 +109,20 @@ static void pages_that_live_blocks_share_with_gaps_stay_put(void **state) {
   assert_comb_survives(rig, size, teeth, rig_alloc(rig, TEETH * PAGE, NULL), TEETH * PAGE);
 }
 
+/* A GPU pays for some gaps, since moves are dear there. */
 static void pages_move_rather_than_bloat_a_pool_with_no_limit(void **state) {
   rig_t *rig = *state;
   const size_t size = 32 * MIB; /* never touched, so the host does not pay for them */
   char *gaps[TEETH];
   for (int i = 0; i < TEETH; i++) {
     gaps[i] = rig_alloc(rig, size, NULL);
-    rig_alloc(rig, size, NULL);
+    rig_alloc(rig, PAGE, NULL);
   }
   for (int i = 0; i < TEETH; i++) rig_free(rig, gaps[i], NULL);
   rig_alloc(rig, TEETH * size, NULL);
   pond_pool_stats_t stats = pool_stats(rig->pool);
-  assert_at_most(stats.peak_committed_bytes, stats.peak_live_bytes / 100 * 105);
-}
-
-/* Sets a limit that leaves `room` bytes, in a pool that is large enough for all its page sizes. */
-static void leave_room(rig_t *rig, size_t room) {
-  size_t ballast = rig->on_host ? 0 : LARGE_POOL;
-  rig_limit(rig, ballast + room);
-  rig_alloc(rig, ballast, NULL);
+  assert_at_most(stats.peak_committed_bytes,
+                 stats.peak_live_bytes / 100 * (rig->on_host ? 105 : 155));
 }
 
 static void assert_full(rig_t *rig) {
@@ -138,7 +133,7 @@ static void idle_pages_pass_between_small_and_large_blocks(void **state) {
   rig_t *rig = *state;
   const size_t room = rig->on_host ? 64 * MIB : GIB;
   static const size_t shares[] = {1, 2048, 4, 512, 1, 64, 2048, 1};
-  leave_room(rig, room);
+  rig_limit_on_large_pages(rig, room);
   for (size_t i = 0; i < COUNT_OF(shares); i++) {
     for (size_t j = 0; j < shares[i]; j++) rig_alloc(rig, room / shares[i], NULL);
     assert_full(rig);
@@ -149,8 +144,7 @@ static void idle_pages_pass_between_small_and_large_blocks(void **state) {
 static void a_small_survivor_pins_only_a_small_page(void **state) {
   rig_t *rig = *state;
   const size_t room = 2 * GIB;
-  leave_room(rig, room);
-  rig_free(rig, rig_alloc(rig, room, NULL), NULL);
+  rig_limit_on_large_pages(rig, room);
   char *blocks[2048];
   for (size_t i = 0; i < COUNT_OF(blocks); i++) blocks[i] = rig_alloc(rig, MIB, NULL);
   for (size_t i = 0; i < COUNT_OF(blocks); i++) {

@@ -120,7 +120,7 @@ static void a_gpu_page_moves_to_another_stream_behind_an_event(void **state) {
 
 static void pages_of_another_size_are_waited_for(void **state) {
   rig_t *rig = *state;
-  rig_limit(rig, LARGE_POOL);
+  rig_limit_on_large_pages(rig, LARGE_POOL);
   gate_t *stall = rig_free_behind_stall(rig, LARGE_POOL, rig->a, NULL);
   rig_alloc(rig, 100, rig->b);
   assert_true(rig_runs_after(rig, rig->b, stall));

@@ -229,7 +229,7 @@ TEST(a_block_that_cannot_grow_in_place_takes_its_pages_along) {
   for (uint64_t flags = 0; flags <= POND_POOL_PLAIN_REGIONS; flags++) {
     pond_pool_t *pool = new_host_pool(0, flags);
     size_t size = 9 * MIB + 100;
-    char *blocks[3] = {new_block(pool, size, NULL), new_block(pool, MIB, NULL)};
+    char *blocks[3] = {new_block(pool, size, NULL), new_block(pool, PAGE, NULL)};
     for (size_t at = 0; at < size; at += 1000) blocks[0][at] = (char)(at / 1000);
     assert_ok(pond_pool_realloc(pool, blocks[0], 2 * size, NULL, (void **)&blocks[2]));
     assert_ptr_not_equal(blocks[2], blocks[0]);

@@ -68,12 +68,13 @@ static int close_source(void **state) {
 
 /* Maps a page that holds 7 at a second address, and gives what is found there. */
 static char move_a_page(uint64_t *out_from) {
-  uint64_t mapped;
   pond_page_t page = 0;
   assert_ok(pond_source_reserve(source, PAGE, 2 * PAGE, out_from));
-  assert_ok(pond_source_map(source, *out_from, PAGE, &page, 1, &mapped));
+  assert_ok(pond_source_map(source, *out_from, PAGE, &page));
+  assert_ok(pond_source_grant(source, *out_from, PAGE));
   *(char *)*out_from = 7;
-  assert_ok(pond_source_map(source, *out_from + PAGE, PAGE, &page, 1, &mapped));
+  assert_ok(pond_source_map(source, *out_from + PAGE, PAGE, &page));
+  assert_ok(pond_source_grant(source, *out_from + PAGE, PAGE));
   char found = *(char *)(*out_from + PAGE);
   pond_source_unreserve(source, *out_from, 2 * PAGE);
   return found;

@@ -100,6 +100,14 @@ void rig_limit(rig_t *rig, uint64_t limit_bytes) {
   assert_ok(pond_pool_set_limit(rig->pool, limit_bytes));
 }
 
+void rig_limit_on_large_pages(rig_t *rig, uint64_t limit_bytes) {
+  rig_limit(rig, 0);
+  pond_stream_t *stream = rig->a;
+  rig_free(rig, rig_alloc(rig, limit_bytes, stream), stream);
+  assert_ok(pond_stream_synchronize(stream));
+  rig_limit(rig, limit_bytes);
+}
+
 /* ---- Work ---- */
 
 gate_t *rig_stall(rig_t *rig, pond_stream_t *stream) {

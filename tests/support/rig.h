@@ -37,6 +37,9 @@ char *rig_alloc_with(rig_t *rig, size_t size, pond_stream_t *stream, uint64_t al
 void rig_free(rig_t *rig, void *block, pond_stream_t *stream);
 void rig_limit(rig_t *rig, uint64_t limit_bytes);
 
+/* Sets a limit on an empty pool, which is left full of idle pages of the largest size. */
+void rig_limit_on_large_pages(rig_t *rig, uint64_t limit_bytes);
+
 /* A request that may fail; the rig keeps the block if it does not. `out_block` may be NULL. */
 pond_status_t rig_try_alloc(rig_t *rig, size_t size, pond_stream_t *stream, uint64_t alignment,
                             uint64_t flags, char **out_block);

@@ -15,8 +15,8 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
-#define PAGE (2 * MIB)        /* the smallest page of `host` and of `sim` */
-#define LARGE_POOL (32 * GIB) /* enough for a pool on `sim` to use its largest pages */
+#define PAGE (2 * MIB)       /* the smallest page of `host` and of `sim` */
+#define LARGE_POOL (4 * GIB) /* many of the largest pages of a pool on `sim` */
 
 #define TEST(name) static void name(void **state __attribute__((unused)))
 /* An entry for a table of tests, set up by FIXTURE_up_on_DEVICE(). */

@@ -96,6 +96,7 @@ static void unlist(pond_marks_t *marks, pond_mark_t **link) {
 
 void pond_marks_advance(pond_marks_t *marks, uint64_t position) {
   if (position <= atomic_load(&marks->reached)) return;
+  atomic_store_explicit(&marks->is_keeping_up, false, memory_order_relaxed);
   atomic_store_explicit(&marks->reached, position, memory_order_release);
   while (marks->oldest && marks->oldest->position <= position) unlist(marks, &marks->oldest);
   if (!marks->oldest) marks->newest = NULL;
@@ -141,7 +142,10 @@ void pond_marks_shrink(pond_marks_t *marks) {
 /* Makes sure that there is a first spare, and that it has an event. */
 static pond_status_t prepare_spare(pond_marks_t *marks) {
   bool has_spare = marks->spare && marks->spare->event;
-  if (!has_spare && marks->count >= FEW_MARKS) POND_TRY(pond_marks_query(marks));
+  size_t pending = marks->count;
+  if (!has_spare && pending >= FEW_MARKS) POND_TRY(pond_marks_query(marks));
+  if (marks->count < pending)
+    atomic_store_explicit(&marks->is_keeping_up, true, memory_order_relaxed);
   if (marks->count >= marks->thin_at) {
     thin(marks);
     marks->thin_at = pond_max(MAX_MARKS, marks->count * 3 / 2);

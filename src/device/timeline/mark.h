@@ -24,6 +24,8 @@ typedef struct pond_mark_t {
 /* A mark that has been recorded is freed only with this, so a stale pointer to it does no harm. */
 typedef struct {
   _Atomic uint64_t reached; /* the last position known to be reached; reading it needs no lock */
+  /* Nobody asked for that. It was found in passing, by a stream that keeps recording marks. */
+  atomic_bool is_keeping_up;
   pond_device_t *device;
   pond_mark_t *oldest, *newest; /* the pending ones, in order of position */
   size_t count, thin_at;

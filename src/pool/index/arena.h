@@ -1,26 +1,27 @@
 /* Arenas: the addresses of one size class of one partition.
  *
- * One small survivor would keep a whole large page from other use, so blocks of like size share
- * pages. Each arena has its own segments and one size of page, or else is made of plain regions. */
+ * One small survivor would keep a whole page or region from other use, so blocks of like size share
+ * those. Each arena has its own segments, and is made either of pages or of plain regions. */
 #ifndef POND_POOL_INDEX_ARENA_H
 #define POND_POOL_INDEX_ARENA_H
 
 #include "pool/index/bins.h"
 #include "source/memory.h"
 
-/* The size classes. An array of arenas, one for each, is a *family*. */
-enum { POND_SMALL, POND_MEDIUM, POND_LARGE, POND_LARGEST, POND_SIZE_CLASSES };
+/* The size classes. An array of arenas, one for each, is a *family*. One over pages has only the
+ * first two, since every further arena strands memory that the others could have used in place. */
+enum { POND_SMALL, POND_MEDIUM, POND_PAGED_CLASSES, POND_REGION_CLASSES = 4 };
 
 /* A pool has one partition, which has one family over pages and one over regions. */
-enum { POND_MOST_ARENAS = 2 * POND_SIZE_CLASSES };
+enum { POND_MOST_ARENAS = POND_PAGED_CLASSES + POND_REGION_CLASSES };
 
 /* As the page size of an arena of regions: no range holds a whole one. */
 #define POND_NO_PAGES (UINT64_C(1) << 62)
 
 typedef struct {
-  uint64_t smallest_block; /* UINT64_MAX while the arena takes no new blocks */
-  uint64_t page_size;
-  uint16_t number; /* by which ranges name it */
+  uint64_t largest_block; /* UINT64_MAX in the last of a family */
+  uint64_t page_size;     /* the smallest, of which any other is a multiple */
+  uint16_t number;        /* by which ranges name it */
   uint8_t size_class;
   pond_bins_t *holes;
   uint64_t grows_toward; /* the end of the reach of the reservation that it extends, or 0 */
@@ -34,10 +35,8 @@ static inline bool pond_arena_has_pages(const pond_arena_t *arena) {
 
 /* The size class of a block's own arena in a family. It may also lie in those below. */
 POND_INLINE unsigned pond_size_class(const pond_arena_t *family, uint64_t size) {
-  unsigned size_class = POND_SMALL;
-  for (unsigned i = POND_MEDIUM; i < POND_SIZE_CLASSES; i++) {
-    if (size >= family[i].smallest_block) size_class++;
-  }
+  unsigned size_class = size > family[POND_SMALL].largest_block ? POND_MEDIUM : POND_SMALL;
+  while (POND_UNLIKELY(size > family[size_class].largest_block)) size_class++;
   return size_class;
 }
 

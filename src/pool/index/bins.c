@@ -24,7 +24,7 @@ void pond_bins_destroy(pond_bins_t **bins, size_t *bytes) {
 void pond_bins_replace(pond_bins_t *bins, const pond_range_t *range, pond_range_t *copy) {
   if (range->link == range) copy->link = copy->bin_prev = copy;
   copy->link->bin_prev = copy->bin_prev->link = copy;
-  pond_range_t **first = &bins->first[pond_bin_of(range->size)];
+  pond_range_t **first = &bins->first[pond_bin_holding(range)];
   if (*first == range) *first = copy;
 }
 
@@ -51,26 +51,31 @@ pond_range_t *pond_bins_find_aligned(const pond_bins_t *bins, uint64_t size, uin
   for (; range && left > 0; left--) {
     if (pond_round_up(range->address, alignment) + size <= pond_range_end(range)) return range;
     range = range->link;
-    if (range == first) first = range = pond_bins_above(bins, pond_bin_of(range->size));
+    if (range == first) first = range = pond_bins_above(bins, pond_bin_holding(range));
   }
   return pond_bins_find(bins, span, max_probes);
 }
 
+void pond_bins_note_unmovable(pond_bins_t *bins, pond_range_t *range) {
+  pond_bins_remove(bins, range);
+  range->is_movable = false;
+  pond_bins_link(bins, range);
+}
+
 pond_range_t *pond_bins_next_largest(const pond_bins_t *bins, const pond_range_t *range) {
   if (!range) return below(bins, POND_BIN_COUNT);
-  unsigned bin = pond_bin_of(range->size);
+  unsigned bin = pond_bin_holding(range);
   return range->link != bins->first[bin] ? range->link : below(bins, bin);
 }
 
 pond_range_t *pond_bins_next_movable(const pond_bins_t *bins, const pond_range_t *range) {
   if (!bins->rows) return NULL;
-  uint64_t page_size = bins->page_size;
-  unsigned bin = range ? pond_bin_of(range->size) : pond_bin_of(page_size) - 1;
-  if (range && range != bins->first[bin] && pond_range_has_page(range->bin_prev, page_size)) {
+  unsigned bin = range ? pond_bin_holding(range) : pond_bin_of(bins->page_size) - 1;
+  if (range && range != bins->first[bin] && range->bin_prev->is_movable) {
     return range->bin_prev;
   }
-  for (pond_range_t *first; (first = pond_bins_above(bins, bin)); bin = pond_bin_of(first->size)) {
-    if (pond_range_has_page(first->bin_prev, page_size)) return first->bin_prev;
+  for (pond_range_t *first; (first = pond_bins_above(bins, bin)); bin = pond_bin_holding(first)) {
+    if (first->bin_prev->is_movable) return first->bin_prev;
   }
   return NULL;
 }

@@ -4,9 +4,12 @@
  * in a bin differ by 3% at most. One bitmap says which rows have anything, and one for each row
  * which of its bins do.
  *
- * The bins also index the pages that can be moved. A range of two pages' size always holds a whole
- * page, and one of less than a page never does. In between it depends on the address, so there each
- * bin, which is a ring, keeps the ranges that do at its back. */
+ * The *outermost* range, after which its segment has only a hole, is in the last bin whatever its
+ * size. It is as large as the pool once needed it to be. As the last choice it has no say in where
+ * other blocks go, so a job that repeats itself is laid out the same each time, and needs no more.
+ *
+ * The bins also index the pages that can be moved. Each bin is a ring, with the ranges that are not
+ * known to lack a whole page at its back. Those are *movable*. */
 #ifndef POND_POOL_INDEX_BINS_H
 #define POND_POOL_INDEX_BINS_H
 
@@ -16,11 +19,12 @@ enum {
   POND_BIN_SIZE_BITS = 48, /* every range is smaller than 2 to this power */
   POND_BIN_ROWS = POND_BIN_SIZE_BITS - 10,
   POND_BIN_COUNT = 32 * POND_BIN_ROWS,
+  POND_LAST_BIN = POND_BIN_COUNT - 1,
   POND_BIN_PROBES = 8, /* how many ranges of one bin a constant-time search looks at */
 };
 
 typedef struct {
-  uint64_t page_size; /* of the arena that its ranges are in */
+  uint64_t page_size; /* the smallest of the arena that its ranges are in */
   uint64_t rows;
   uint32_t columns[POND_BIN_ROWS];
   pond_range_t *first[POND_BIN_COUNT];
@@ -43,18 +47,23 @@ POND_INLINE unsigned pond_bin_of(uint64_t size) {
   return 32 * (bit - 11) + (unsigned)(size >> (bit - 5));
 }
 
-/* Makes a range idle as it is, without merging it. */
-POND_INLINE void pond_bins_insert(pond_bins_t *bins, pond_range_t *range) {
+/* The bin that an idle range is in. */
+POND_INLINE unsigned pond_bin_holding(const pond_range_t *range) {
+  return range->is_outermost ? POND_LAST_BIN : pond_bin_of(range->size);
+}
+
+/* Makes a range idle as it is, without merging it, and as its two flags say. */
+POND_INLINE void pond_bins_link(pond_bins_t *bins, pond_range_t *range) {
   POND_ASSERT(bins != &pond_no_bins && range->size >> POND_BIN_SIZE_BITS == 0);
   range->state = POND_RANGE_IDLE;
-  unsigned bin = pond_bin_of(range->size);
+  unsigned bin = pond_bin_holding(range);
   pond_range_t *first = bins->first[bin];
   if (first) {
     range->link = first;
     range->bin_prev = first->bin_prev;
     first->bin_prev->link = range;
     first->bin_prev = range;
-    if (range->size < 2 * bins->page_size && pond_range_has_page(range, bins->page_size)) return;
+    if (POND_UNLIKELY(range->is_movable > first->is_movable)) return;
   } else {
     range->link = range->bin_prev = range;
     bins->columns[bin / 32] |= UINT32_C(1) << (bin % 32);
@@ -63,9 +72,23 @@ POND_INLINE void pond_bins_insert(pond_bins_t *bins, pond_range_t *range) {
   bins->first[bin] = range;
 }
 
+/* The same for a range that was idle, and has lost bytes at its front. */
+POND_INLINE void pond_bins_put_back(pond_bins_t *bins, pond_range_t *range) {
+  range->is_movable = pond_range_has_page(range, bins->page_size);
+  pond_bins_link(bins, range);
+}
+
+/* The same for any range. */
+POND_INLINE void pond_bins_insert(pond_bins_t *bins, pond_range_t *range) {
+  const pond_range_t *next = range->next;
+  range->is_outermost = !pond_range_is_resident(next) && pond_range_is_resident(range) &&
+                        next->next->state == POND_RANGE_NONE;
+  pond_bins_put_back(bins, range);
+}
+
 /* The caller gives the range its next state. */
 POND_INLINE void pond_bins_remove(pond_bins_t *bins, pond_range_t *range) {
-  unsigned bin = pond_bin_of(range->size);
+  unsigned bin = pond_bin_holding(range);
   POND_ASSERT(range->state == POND_RANGE_IDLE && bins->first[bin]);
   if (range->link != range) {
     range->link->bin_prev = range->bin_prev;
@@ -95,21 +118,49 @@ POND_INLINE pond_range_t *pond_bins_above(const pond_bins_t *bins, unsigned bin)
   return bins->first[32 * row + pond_lowest_bit(columns)];
 }
 
-/* The tightest fit among the first `max_probes` ranges of the size's own bin, or else the first
- * range of the next bin, which is sure to fit. */
+/* Of the first `max_probes` ranges of a bin's ring, the tightest fit. */
+POND_INLINE pond_range_t *pond_ring_tightest(pond_range_t *first, uint64_t size,
+                                             size_t max_probes) {
+  pond_range_t *range = first, *best = NULL;
+  do {
+    if (range->size == size) return range;
+    if (range->size > size && (!best || range->size < best->size)) best = range;
+    range = range->link;
+  } while (range != first && --max_probes);
+  return best;
+}
+
+/* Of those, the fit with the lowest address. */
+POND_INLINE pond_range_t *pond_ring_lowest(pond_range_t *first, uint64_t size, size_t max_probes) {
+  pond_range_t *range = first, *best = NULL;
+  do {
+    if (range->size >= size && (!best || range->address < best->address)) best = range;
+    range = range->link;
+  } while (range != first && --max_probes);
+  return best;
+}
+
+/* A range from the size's own bin, or else from the next, where only the last has any too small.
+ *
+ * Blocks of a page or more go to low addresses, which keeps them together whatever the order of the
+ * frees. Smaller ones have long rings, and take the first that will do. */
 POND_INLINE pond_range_t *pond_bins_find(const pond_bins_t *bins, uint64_t size,
                                          size_t max_probes) {
   unsigned bin = pond_bin_of(size);
-  pond_range_t *first = bins->first[bin], *range = first, *best = NULL;
-  if (first) {
-    do {
-      if (range->size == size) return range;
-      if (range->size > size && (!best || range->size < best->size)) best = range;
-      range = range->link;
-    } while (range != first && --max_probes);
+  bool is_large = size >= bins->page_size;
+  pond_range_t *range = bins->first[bin];
+  if (range) {
+    range = is_large ? pond_ring_lowest(range, size, max_probes)
+                     : pond_ring_tightest(range, size, max_probes);
+    if (range) return range;
   }
-  return best ? best : pond_bins_above(bins, bin);
+  range = pond_bins_above(bins, bin);
+  return range && (is_large || range->size < size) ? pond_ring_lowest(range, size, max_probes)
+                                                   : range;
 }
+
+/* Notes that a movable range has been found to hold no whole page. */
+void pond_bins_note_unmovable(pond_bins_t *bins, pond_range_t *range);
 
 /* The same for a block at a multiple of `alignment`, which any range of `span` bytes can hold. */
 pond_range_t *pond_bins_find_aligned(const pond_bins_t *bins, uint64_t size, uint64_t alignment,
@@ -120,7 +171,7 @@ pond_range_t *pond_bins_find_aligned(const pond_bins_t *bins, uint64_t size, uin
 /* All the ranges, from the largest bin down. */
 pond_range_t *pond_bins_next_largest(const pond_bins_t *bins, const pond_range_t *range);
 
-/* The ranges that hold a whole page, from the smallest bin up. */
+/* The movable ranges, from the smallest bin up. */
 pond_range_t *pond_bins_next_movable(const pond_bins_t *bins, const pond_range_t *range);
 
 #endif

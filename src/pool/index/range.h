@@ -20,6 +20,13 @@
 #include "base/compiler.h"
 #include "base/map.h"
 
+/* The addresses [from, to). */
+typedef struct {
+  uint64_t from, to;
+} pond_extent_t;
+
+static inline uint64_t pond_extent_size(pond_extent_t extent) { return extent.to - extent.from; }
+
 typedef enum {
   POND_RANGE_NONE,    /* not a range: a spare record, a use, or the two ends of a segment */
   POND_RANGE_LIVE,    /* a block, in the table of blocks */
@@ -77,6 +84,8 @@ struct pond_range_t {
   uint16_t arena; /* by number */
   uint8_t state;  /* a pond_range_state_t */
   pond_residency_t residency : 2;
+  bool is_outermost : 1; /* it is idle; see bins.h for these two */
+  bool is_movable : 1;
   bool is_zero : 1;      /* it is not live, and nothing has written to it */
   bool is_announced : 1; /* it is retiring, and the source's visitors still take it for usable */
 };
@@ -114,11 +123,7 @@ POND_INLINE bool pond_block_needs_care(const pond_range_t *block) {
   return block->stands_alone || block->is_untried;
 }
 
-/* The bytes of the pages that lie wholly between two addresses. */
-static inline uint64_t pond_whole_pages(uint64_t from, uint64_t to, uint64_t page_size) {
-  return pond_excess(pond_round_down(to, page_size), pond_round_up(from, page_size));
-}
-
+/* Whether it would hold a whole page, if those were all of one size. */
 static inline bool pond_range_has_page(const pond_range_t *range, uint64_t page_size) {
   return pond_round_up(range->address, page_size) + page_size <= pond_range_end(range);
 }

@@ -28,7 +28,8 @@ pond_segment_t *pond_segment_create(pond_segments_t *segments, pond_records_t *r
                                     pond_arena_t *arena, uint64_t size, uint64_t reach) {
   POND_ASSERT(size <= reach);
   if (!pond_records_reserve(records, 2) || !make_room_for_one(segments)) return NULL;
-  size_t each = sizeof(pond_range_t *) + (pond_arena_has_pages(arena) ? sizeof(pond_page_t) : 0);
+  size_t each =
+      sizeof(pond_range_t *) + (pond_arena_has_pages(arena) ? sizeof(pond_page_entry_t) : 0);
   size_t bytes = sizeof(pond_segment_t) + hint_count(arena, reach) * each;
   pond_segment_t *segment = pond_heap_alloc(bytes);
   if (!segment) return NULL;
@@ -46,7 +47,7 @@ pond_segment_t *pond_segment_create(pond_segments_t *segments, pond_records_t *r
                               .bookkeeping_bytes = bytes};
   if (pond_arena_has_pages(arena)) {
     only->residency = POND_ABSENT;
-    segment->pages = (pond_page_t *)&segment->hints[hint_count(arena, reach)];
+    segment->pages = (pond_page_entry_t *)&segment->hints[hint_count(arena, reach)];
   }
   segments->existing++;
   segments->bytes += bytes;

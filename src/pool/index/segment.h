@@ -9,13 +9,20 @@
 
 #include "pool/index/arena.h"
 
+/* A page has one of these for each multiple of the smallest size that it covers. */
+typedef struct {
+  pond_page_t page;      /* in the first of them */
+  uint16_t index, count; /* which of them this is, and how many there are */
+  bool is_new; /* in the first, while it is being mapped: it comes from no other address */
+} pond_page_entry_t;
+
 typedef struct pond_segment_t {
   pond_range_t *ends; /* the record that closes the ring; it has the segment's address and size */
   pond_arena_t *arena;
-  uint64_t page_size; /* a region has no pages, so there this only spaces the hints */
+  uint64_t page_size; /* the smallest; in a region, which has none, it only spaces the hints */
   /* By page, or NULL for a region. An entry means something only while its page is resident, and
    * the thread that has claimed a page may use its entry without the pool's lock. */
-  pond_page_t *pages;
+  pond_page_entry_t *pages;
   /* By page: a range that once started in it. Only lookups write or check these, so that splitting
    * and merging pay nothing for the rare pointer into the middle of a block. */
   pond_range_t **hints;
@@ -89,17 +96,6 @@ static inline bool pond_range_fills_segment(const pond_range_t *range) {
 
 static inline size_t pond_segment_page_index(const pond_segment_t *segment, uint64_t address) {
   return (address - segment->base) >> pond_lowest_bit(segment->page_size);
-}
-
-/* The pages behind a claimed range of whole pages. */
-static inline pond_page_t *pond_pages_of_claim(const pond_range_t *range) {
-  POND_ASSERT(range->state == POND_RANGE_CLAIMED && range->segment->pages);
-  return &range->segment->pages[pond_segment_page_index(range->segment, range->address)];
-}
-
-static inline size_t pond_page_count_of_claim(const pond_range_t *range) {
-  POND_ASSERT((range->address | range->size) % range->segment->page_size == 0);
-  return range->size >> pond_lowest_bit(range->segment->page_size);
 }
 
 #endif

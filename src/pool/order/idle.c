@@ -6,7 +6,9 @@
  *
  * Where only finished memory is of use, any range would. Elsewhere it must be large enough for
  * another stream to want: a whole page, or as much of a region. And it must have something to lose:
- * it is ready now, or it is ahead of a gate, or its pages cannot move until its work has ended. */
+ * it is ready now, or it is ahead of a gate, or its pages cannot move until its work has ended.
+ * A stream that keeps up is always done with its earlier frees, so that counts for nothing there.
+ * If it did, that stream's ranges would never merge, and its blocks would be scattered. */
 static bool is_worth_keeping_apart(const pond_order_t *order, const pond_range_t *range) {
   if (order->cpu_uses_at_once) return true;
   if (!order->tracks_positions) return false;
@@ -18,7 +20,8 @@ static bool is_worth_keeping_apart(const pond_order_t *order, const pond_range_t
   if (range->owner == POND_OWNER_NOBODY || (has_pages && !traits->aliases_pages)) return true;
   pond_timeline_t *timeline = pond_owner_of(order, range)->timeline;
   uint64_t gated_from = atomic_load(&timeline->gated_from);
-  return range->position <= pond_timeline_reached(timeline) ||
+  return (range->position <= pond_timeline_reached(timeline) &&
+          !atomic_load(&timeline->marks.is_keeping_up)) ||
          (gated_from != UINT64_MAX && range->position < gated_from);
 }
 

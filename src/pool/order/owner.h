@@ -78,9 +78,12 @@ typedef struct {
    * due, or the owner is gone and its timeline must be released. */
   pond_owner_t *chores;
 
-  uint64_t advances;    /* how often a position that memory waited for has been reached */
-  uint64_t poll_debt;   /* the last poll's work that gained nothing; see poll.h */
-  uint32_t witness;     /* an owner that memory still waited for after the last poll, or 0 */
+  uint64_t advances;  /* how often a position that memory waited for has been reached */
+  uint64_t poll_debt; /* the last poll's work that gained nothing; see poll.h */
+  uint32_t witness;   /* an owner that memory still waited for after the last poll, or 0 */
+  /* On a GPU, the bytes that were given an event since the last sweep, and may be finished by now.
+   */
+  uint64_t unpolled_bytes;
   uint64_t stray_bytes; /* left since the last fence by streams that no event can follow */
   size_t bytes;         /* of bookkeeping */
   pond_device_t *device;
@@ -225,6 +228,7 @@ POND_INLINE void pond_owner_await(pond_order_t *order, pond_owner_t *owner, uint
   if (POND_LIKELY(!order->tracks_positions)) return;
   owner->unrecorded += bytes;
   if (owner->unrecorded >= POND_BYTES_PER_EVENT && !pond_owner_is_fenced(owner)) {
+    if (order->device->traits.pages_are_costly) order->unpolled_bytes += owner->unrecorded;
     owner->unrecorded = 0;
     pond_owner_add_chore(order, owner);
   }

@@ -178,6 +178,7 @@ pond_status_t pond_order_sweep(pond_order_t *order, const pond_owner_t *except) 
   POND_ASSERT_HELD(&order->lock->mutex);
   pond_status_t status = POND_OK;
   bool shared_use_has_ended = false;
+  order->unpolled_bytes = 0;
   POND_EACH_OWNER(owner, order, POND_OWNER_STREAMS) {
     if (advance(order, owner) != POND_OK) status = POND_OUT_OF_MEMORY;
     pond_owner_forget_captures(order, owner, false);

@@ -49,6 +49,17 @@ static inline void pond_block_set_size(pond_partition_t *partition, pond_range_t
 
 /* ---- Allocating ---- */
 
+/* Of two ranges that hold a block, or NULL, whether the first is the better choice. */
+POND_INLINE bool pond_fits_better(const pond_range_t *a, const pond_range_t *b) {
+  return a && (!b || pond_bin_holding(a) < pond_bin_holding(b));
+}
+
+/* Whether the streams should be polled before a block is placed. What they have finished with can
+ * merge, and a large block that is put elsewhere for want of that splits a range for nothing. */
+POND_INLINE bool pond_should_poll_before(const pond_order_t *order, uint64_t size) {
+  return order->unpolled_bytes / 4 >= size && size >= POND_BYTES_PER_EVENT;
+}
+
 /* Serves a long-lived stream that the pool knows, from an idle range that is its own or nobody's.
  * Returns NULL for anything else. */
 POND_INLINE pond_range_t *pond_block_take_quickly(pond_partition_t *partition, uint64_t requested,
@@ -61,19 +72,23 @@ POND_INLINE pond_range_t *pond_block_take_quickly(pond_partition_t *partition, u
     return NULL;
   if (POND_UNLIKELY(requested >= partition->care.least_slow)) return NULL;
   uint64_t size = pond_round_up(requested, partition->alignment);
+  if (POND_UNLIKELY(pond_should_poll_before(order, size))) return NULL;
   const pond_arena_t *family = partition->usual_family;
   pond_bins_t *bins;
   pond_range_t *range;
   for (const pond_arena_t *arena = &family[pond_size_class(family, size)];; arena--) {
     bins = owner->bins[arena->number];
     range = pond_bins_find(bins, size, POND_BIN_PROBES);
-    if (POND_LIKELY(range)) break;
-    bins = pond_nobody(order)->bins[arena->number];
-    range = pond_bins_find(bins, size, POND_BIN_PROBES);
-    if (range) {
-      if (POND_UNLIKELY(!pond_owner_make_bins(order, owner, arena))) return NULL;
-      break;
+    pond_bins_t *finished = pond_nobody(order)->bins[arena->number];
+    if (POND_UNLIKELY(finished->rows) && finished != bins && !(range && range->size == size)) {
+      pond_range_t *other = pond_bins_find(finished, size, POND_BIN_PROBES);
+      if (pond_fits_better(other, range)) {
+        if (POND_UNLIKELY(!pond_owner_make_bins(order, owner, arena))) return NULL;
+        bins = finished;
+        range = other;
+      }
     }
+    if (POND_LIKELY(range)) break;
     if (arena == family) return NULL;
   }
   if (POND_UNLIKELY(range->size - size > partition->most_surplus)) return NULL;
@@ -81,7 +96,7 @@ POND_INLINE pond_range_t *pond_block_take_quickly(pond_partition_t *partition, u
   pond_range_t *block = range;
   if (range->size > size) {
     block = pond_range_cut(&index->records, range, size);
-    pond_bins_insert(bins, range);
+    pond_bins_put_back(bins, range);
   }
   pond_block_publish(partition, block, owner, requested, label);
   return block;

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "base/bytes.h"
+#include "pool/index/range.h"
 
 /* glibc maps a block by itself from the first size, until it has seen one freed; and from the
  * second size, always. */
@@ -14,10 +14,6 @@
 
 /* A smaller block says too little about the use of a page. */
 #define POND_LEAST_TRIED POND_MIB
-
-typedef struct {
-  uint64_t from, to;
-} pond_extent_t;
 
 /* A run of new pages that have all been used in full. */
 typedef struct {

@@ -1,46 +1,26 @@
 #include "pool/partition/partition.h"
 
-/* In MiB, for a device whose smallest page is 2 MiB; others scale them. Where the driver charges by
- * the page, larger ones save calls; but each gap between live blocks can strand two. So an arena
- * takes only blocks of several pages, and opens only when the partition is many of them in size. */
-static const struct {
-  uint64_t smallest_block, page_size, smallest_partition;
-} paged_shapes[POND_SIZE_CLASSES] = {
-    [POND_SMALL] = {0, 2, 0},
-    [POND_MEDIUM] = {1, 2, 0},
-    [POND_LARGE] = {24, 8, 512 * 8},
-    [POND_LARGEST] = {128, 32, 512 * 32},
-};
-
-/* In MiB, the smallest block of each arena of regions. */
-static const uint64_t region_shapes[POND_SIZE_CLASSES] = {0, 1, 16, 128};
-
-static uint64_t shape_unit(const pond_partition_t *partition) {
-  return partition->source->traits.page_size / 2;
+static void init_arena(pond_partition_t *partition, pond_arena_t *arena, unsigned size_class,
+                       uint64_t largest_block, uint64_t page_size) {
+  *arena = (pond_arena_t){.largest_block = largest_block,
+                          .page_size = page_size,
+                          .size_class = (uint8_t)size_class,
+                          .holes = &pond_no_bins,
+                          .traits = &partition->source->traits,
+                          .partition = partition};
+  pond_index_add_arena(partition->index, arena);
 }
 
-void pond_partition_open_arenas(pond_partition_t *partition, uint64_t size) {
-  uint64_t unit = shape_unit(partition);
-  if (!partition->source->traits.pages_are_costly) size = 0;
-  for (unsigned i = 0; i < POND_SIZE_CLASSES; i++) {
-    bool is_open = size >= paged_shapes[i].smallest_partition * unit;
-    partition->paged[i].smallest_block =
-        is_open ? paged_shapes[i].smallest_block * unit : UINT64_MAX;
-  }
-}
-
-static void init_family(pond_partition_t *partition, pond_arena_t *family) {
-  for (unsigned i = 0; i < POND_SIZE_CLASSES; i++) {
-    family[i] = (pond_arena_t){.smallest_block = region_shapes[i] * POND_MIB,
-                               .page_size = POND_NO_PAGES,
-                               .size_class = (uint8_t)i,
-                               .holes = &pond_no_bins,
-                               .traits = &partition->source->traits,
-                               .partition = partition};
-    if (family == partition->paged)
-      family[i].page_size = paged_shapes[i].page_size * shape_unit(partition);
-    pond_index_add_arena(partition->index, &family[i]);
-  }
+/* Blocks that are smaller than a page keep to themselves, so that they fill their pages. */
+static void init_arenas(pond_partition_t *partition) {
+  uint64_t page_size = partition->source->traits.page_size;
+  const uint64_t on_pages[POND_PAGED_CLASSES] = {page_size - 1, UINT64_MAX};
+  const uint64_t in_regions[POND_REGION_CLASSES] = {POND_MIB - 1, 16 * POND_MIB - 1,
+                                                    128 * POND_MIB - 1, UINT64_MAX};
+  for (unsigned i = 0; i < POND_PAGED_CLASSES; i++)
+    init_arena(partition, &partition->paged[i], i, on_pages[i], page_size);
+  for (unsigned i = 0; i < POND_REGION_CLASSES; i++)
+    init_arena(partition, &partition->regions[i], i, in_regions[i], POND_NO_PAGES);
 }
 
 static bool overcommits(const pond_source_t *source) {
@@ -68,9 +48,7 @@ void pond_partition_init(pond_partition_t *partition, pond_order_t *order, pond_
                 .overcommits = overcommits(source)},
   };
   pond_care_route(&partition->care);
-  init_family(partition, partition->paged);
-  init_family(partition, partition->regions);
-  pond_partition_open_arenas(partition, 0);
+  init_arenas(partition);
 }
 
 uint64_t pond_partition_fresh_size(const pond_partition_t *partition, uint64_t size) {

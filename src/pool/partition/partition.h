@@ -26,7 +26,7 @@ typedef struct pond_partition_t {
 
   /* Its two families of arenas. One that uses pages turns to regions if it is refused addresses. */
   pond_arena_t *usual_family;
-  pond_arena_t paged[POND_SIZE_CLASSES], regions[POND_SIZE_CLASSES];
+  pond_arena_t paged[POND_PAGED_CLASSES], regions[POND_REGION_CLASSES];
   uint64_t reserved_bytes;  /* the addresses of its listed segments */
   size_t region_count;      /* how many of those are regions */
   uint64_t smallest_region; /* the size of the smallest that it has ever had */
@@ -58,9 +58,6 @@ static inline pond_partition_t *pond_partition_of_claim(const pond_range_t *rang
 static inline uint64_t pond_partition_hole_bytes(const pond_partition_t *partition) {
   return pond_excess(partition->reserved_bytes, partition->limit.committed);
 }
-
-/* Opens the arenas whose pages suit a partition of `size` bytes, and closes the others. */
-void pond_partition_open_arenas(pond_partition_t *partition, uint64_t size);
 
 /* The bytes that a block of `size` takes if it is given pages or a region of its own. */
 uint64_t pond_partition_fresh_size(const pond_partition_t *partition, uint64_t size);

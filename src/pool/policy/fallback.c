@@ -238,6 +238,18 @@ static pond_status_t take_from_capturing_stream(const pond_order_t *order,
   return POND_OK;
 }
 
+/* On the host, the pool's idle pages may be what leaves no room for its own records. */
+static pond_status_t make_pass(fallbacks_t *fallbacks) {
+  pond_request_t *request = fallbacks->request;
+  pond_status_t status = pond_search_pass_may_unlock(&fallbacks->pool->supply, request);
+  if (status != POND_OUT_OF_MEMORY || !request->partition->source->traits.is_anonymous)
+    return status;
+  request->no_mapping = true;
+  request->needs_retry = false;
+  POND_TRY(make_room_in_process(fallbacks));
+  return request->needs_retry ? POND_OK : status;
+}
+
 static pond_status_t make_passes(fallbacks_t *fallbacks) {
   pond_pool_t *pool = fallbacks->pool;
   pond_request_t *request = fallbacks->request;
@@ -245,7 +257,7 @@ static pond_status_t make_passes(fallbacks_t *fallbacks) {
     request->needs_retry = false;
     if (request->ceiling == UINT64_MAX) fallbacks->returns_by_others = returns_by_others(pool);
     request->caches_come_first = !fallbacks->is_near_oom && pond_caches_exist(&pool->caches);
-    POND_TRY(pond_search_pass_may_unlock(&pool->supply, request));
+    POND_TRY(make_pass(fallbacks));
     if (request->no_mapping)
       request->needs_retry = false; /* the same pass would end the same way */
     if (!pond_request_pass_is_over(request)) POND_TRY(fall_back(fallbacks));
@@ -263,7 +275,7 @@ pond_status_t pond_find_memory_may_unlock(pond_pool_t *pool, pond_request_t *req
     pool->supply.thread_waits++;
     POND_TRY(pond_order_poll_may_unlock(&pool->order, NULL));
   }
-  POND_TRY(pond_search_idle(request));
+  if (!pond_should_poll_before(&pool->order, request->size)) POND_TRY(pond_search_idle(request));
   if (request->block) return POND_OK;
   /* Cached blocks may be all that keeps a page from moving, and a new one costs far more. */
   if (request->partition->source->traits.pages_are_costly) pond_caches_flush_mine(&pool->caches);

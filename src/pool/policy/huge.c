@@ -1,6 +1,7 @@
 #include "pool/policy/huge.h"
 
 #include "base/vm.h"
+#include "pool/index/page_table.h"
 #include "source/touch.h"
 
 enum {
@@ -15,36 +16,38 @@ enum {
 /* ---- Notes ---- */
 
 /* The page at an address, or NULL in a region. Those of a block are consecutive. */
-static pond_page_t *page_at(const pond_pool_t *pool, uint64_t address) {
+static pond_page_entry_t *page_at(const pond_pool_t *pool, uint64_t address) {
   const pond_segment_t *segment = pond_segment_find(&pool->index.segments, address);
-  return segment->pages ? &segment->pages[pond_segment_page_index(segment, address)] : NULL;
+  return segment->pages ? pond_page_entry(segment, address) : NULL;
 }
 
 static size_t count_pages(const pond_range_t *block) {
   return (pond_range_end(block) - 1) / PAGE - block->address / PAGE + 1;
 }
 
-static pond_note_t note_of(pond_page_t page) { return (pond_note_t)(page & POND_HOST_PAGE_NOTE); }
+static pond_note_t note_of(const pond_page_entry_t *entry) {
+  return (pond_note_t)(entry->page & POND_HOST_PAGE_NOTE);
+}
 
-static void set_note(pond_page_t *page, pond_note_t note) {
-  *page = (*page & ~POND_HOST_PAGE_NOTE) | note;
+static void set_note(pond_page_entry_t *entry, pond_note_t note) {
+  entry->page = (entry->page & ~POND_HOST_PAGE_NOTE) | note;
 }
 
 uint64_t pond_bytes_noted_below(const pond_pool_t *pool, const pond_range_t *block,
                                 pond_note_t note) {
-  const pond_page_t *pages = page_at(pool, block->address);
+  const pond_page_entry_t *pages = page_at(pool, block->address);
   uint64_t bytes = 0;
   for (size_t i = 0, count = count_pages(block); i < count; i++) {
-    if (!pages || note_of(pages[i]) < note) bytes += PAGE;
+    if (!pages || note_of(&pages[i]) < note) bytes += PAGE;
   }
   return pond_min(bytes, block->size);
 }
 
 void pond_notes_raise(pond_pool_t *pool, const pond_range_t *block, pond_note_t note) {
   pond_care_t *care = &pool->partition.care;
-  pond_page_t *pages = page_at(pool, block->address);
+  pond_page_entry_t *pages = page_at(pool, block->address);
   for (size_t i = 0, count = pages ? count_pages(block) : 0; i < count; i++) {
-    if (note_of(pages[i]) >= note) continue;
+    if (note_of(&pages[i]) >= note) continue;
     set_note(&pages[i], note);
     if (note == POND_NOTE_RIPE) care->looks += LOOKS_PER_PAGE;
   }
@@ -52,8 +55,8 @@ void pond_notes_raise(pond_pool_t *pool, const pond_range_t *block, pond_note_t 
 }
 
 void pond_notes_clear(pond_pool_t *pool, uint64_t from, uint64_t to) {
-  size_t count = pond_whole_pages(from, to, PAGE) / PAGE;
-  pond_page_t *pages = count ? page_at(pool, pond_round_up(from, PAGE)) : NULL;
+  size_t count = pond_excess(to / PAGE, pond_round_up(from, PAGE) / PAGE);
+  pond_page_entry_t *pages = count ? page_at(pool, pond_round_up(from, PAGE)) : NULL;
   for (size_t i = 0; pages && i < count; i++) set_note(&pages[i], POND_NOTE_UNSEEN);
 }
 
@@ -63,11 +66,11 @@ void pond_notes_clear(pond_pool_t *pool, uint64_t from, uint64_t to) {
  * second use, by which the pool has saved more than that. */
 static void settle_ripe_pages_may_unlock(pond_pool_t *pool, const pond_range_t *block) {
   pond_care_t *care = &pool->partition.care;
-  pond_page_t *pages = page_at(pool, block->address);
+  pond_page_entry_t *pages = page_at(pool, block->address);
   bool repairs = block->size >= POND_LARGE_BLOCK && ++care->large_blocks % REPAIR_PERIOD == 0;
   size_t first = SIZE_MAX, end = 0;
   for (size_t i = 0, count = pages ? count_pages(block) : 0; i < count; i++) {
-    pond_note_t note = note_of(pages[i]);
+    pond_note_t note = note_of(&pages[i]);
     if (note != POND_NOTE_RIPE && !(repairs && note == POND_NOTE_SETTLED)) continue;
     set_note(&pages[i], POND_NOTE_SETTLED);
     care->looks = pond_excess(care->looks, LOOKS_PER_PAGE);

@@ -20,11 +20,15 @@ static uint64_t allowance(uint64_t limit) {
 static uint64_t idle_bytes(const pond_partition_t *partition) {
   const pond_owner_t *nobody = pond_nobody(partition->order);
   uint64_t bytes = 0;
-  for (unsigned size_class = 0; size_class < POND_SIZE_CLASSES; size_class++) {
+  for (unsigned size_class = 0; size_class < POND_PAGED_CLASSES; size_class++) {
     const pond_bins_t *bins = nobody->bins[partition->paged[size_class].number];
-    for (const pond_range_t *range = NULL; (range = pond_bins_next_movable(bins, range));)
-      bytes += pond_whole_pages(range->address, pond_range_end(range), bins->page_size);
-    bins = nobody->bins[partition->regions[size_class].number];
+    for (const pond_range_t *range = NULL; (range = pond_bins_next_movable(bins, range));) {
+      bytes += pond_round_down(pond_range_end(range), bins->page_size) -
+               pond_round_up(range->address, bins->page_size);
+    }
+  }
+  for (unsigned size_class = 0; size_class < POND_REGION_CLASSES; size_class++) {
+    const pond_bins_t *bins = nobody->bins[partition->regions[size_class].number];
     for (const pond_range_t *range = NULL; (range = pond_bins_next_largest(bins, range));) {
       if (pond_range_fills_segment(range)) bytes += range->size;
     }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/tag.h"
+#include "pool/index/page_table.h"
 
 bool pond_can_fence_may_unlock(pond_order_t *order) {
   bool has_fenced = false;
@@ -90,8 +91,7 @@ static void rank_by_label(const pond_table_t *blocks, pond_share_t *list, bool b
 static uint64_t stranded_in(const pond_segment_t *segment, const pond_range_t *first,
                             const pond_range_t *after) {
   uint64_t from = first->address, to = pond_range_end(after->prev);
-  if (first->prev == after) return 0; /* the whole segment */
-  return to - from - pond_whole_pages(from, to, segment->arena->page_size);
+  return to - from - pond_extent_size(pond_whole_pages(segment, from, to));
 }
 
 /* It also tallies, for each owner, the pending bytes that it holds up. */

@@ -3,6 +3,7 @@
 #include "pool/report/validate.h"
 
 #include "pool/core/pool.h"
+#include "pool/index/page_table.h"
 
 typedef struct {
   pond_order_t *order;
@@ -77,6 +78,21 @@ static bool should_have_merged(const pond_range_t *a, const pond_range_t *b) {
          a->position == b->position;
 }
 
+/* A page is wholly resident, so one starts where a range follows a hole, and ends before one. */
+static bool check_pages(census_t *census, const pond_segment_t *segment,
+                        const pond_range_t *range) {
+  if (!segment->pages || !pond_range_is_resident(range) || range->state == POND_RANGE_CLAIMED)
+    return true;
+  pond_extent_t first = pond_page_at(segment, range->address);
+  pond_extent_t last = pond_page_at(segment, pond_range_end(range) - 1);
+  REQUIRE(first.from <= range->address && pond_range_end(range) <= last.to);
+  if (range->prev == segment->ends || !pond_range_is_resident(range->prev))
+    REQUIRE(first.from == range->address);
+  if (range->next == segment->ends || !pond_range_is_resident(range->next))
+    REQUIRE(last.to == pond_range_end(range));
+  return true;
+}
+
 static bool check_ring(census_t *census, const pond_segment_t *segment) {
   const pond_range_t *ends = segment->ends;
   uint64_t address = ends->address;
@@ -86,7 +102,7 @@ static bool check_ring(census_t *census, const pond_segment_t *segment) {
     REQUIRE(range->address == address && range->size > 0 && range->next->prev == range);
     REQUIRE(range->size % segment->arena->partition->alignment == 0);
     REQUIRE(range->arena == segment->arena->number && check_owner(census, range, range));
-    REQUIRE(!should_have_merged(range, range->next));
+    REQUIRE(!should_have_merged(range, range->next) && check_pages(census, segment, range));
     REQUIRE(range->state == POND_RANGE_LIVE ? count_block(census, range)
                                             : count_other(census, segment, range));
     if (range->state != POND_RANGE_IDLE) pond_owner_of(census->order, range)->tally.references++;
@@ -105,15 +121,21 @@ static bool check_ring(census_t *census, const pond_segment_t *segment) {
 
 /* ---- Bins. Each range that is found in one is taken off the count of idle ones. ---- */
 
+static bool holds_a_page(const census_t *census, const pond_range_t *range) {
+  const pond_segment_t *segment =
+      pond_segment_find(&census->order->index->segments, range->address);
+  return segment->pages && pond_range_is_resident(range) &&
+         pond_extent_size(pond_whole_pages(segment, range->address, pond_range_end(range)));
+}
+
 static bool check_bin(census_t *census, const pond_bins_t *bins, unsigned bin) {
   const pond_range_t *range = bins->first[bin];
   bool is_among_movable = false;
   do {
     REQUIRE(range->state == POND_RANGE_IDLE && range->link->bin_prev == range);
-    REQUIRE(pond_bins_of(census->order, range) == bins && pond_bin_of(range->size) == bin);
-    bool is_movable = pond_range_has_page(range, bins->page_size);
-    REQUIRE(is_movable || !is_among_movable);
-    is_among_movable = is_movable;
+    REQUIRE(pond_bins_of(census->order, range) == bins && pond_bin_holding(range) == bin);
+    REQUIRE(range->is_movable || (!is_among_movable && !holds_a_page(census, range)));
+    is_among_movable = range->is_movable;
     REQUIRE(census->idle-- > 0);
     range = range->link;
   } while (range != bins->first[bin]);

@@ -36,7 +36,7 @@ static pond_range_t *take_holes(const pond_supply_t *supply, pond_partition_t *p
                                 uint64_t keep) {
   const pond_segments_t *segments = &partition->index->segments;
   pond_range_t *taken = NULL;
-  for (unsigned size_class = POND_SIZE_CLASSES; size_class-- > 0;) {
+  for (unsigned size_class = POND_PAGED_CLASSES; size_class-- > 0;) {
     const pond_bins_t *holes = partition->paged[size_class].holes;
     for (pond_range_t *hole = pond_bins_next_largest(holes, NULL), *next; hole; hole = next) {
       next = pond_bins_next_largest(holes, hole);

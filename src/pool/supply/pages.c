@@ -8,11 +8,13 @@ static pond_source_t *source_of(const pond_range_t *range) {
 }
 
 void pond_claim_announce(const pond_range_t *range) {
-  pond_source_announce(source_of(range), range->address, range->size, range->segment->page_size);
+  POND_EACH_PAGE(page, range)
+  pond_source_announce(source_of(range), page.from, pond_extent_size(page));
 }
 
 void pond_claim_withdraw(const pond_range_t *range) {
-  pond_source_withdraw(source_of(range), range->address, range->size, range->segment->page_size);
+  POND_EACH_PAGE(page, range)
+  pond_source_withdraw(source_of(range), page.from, pond_extent_size(page));
 }
 
 /* Notes that a claimed range has been unmapped. */
@@ -23,25 +25,35 @@ static void make_absent(pond_order_t *order, pond_range_t *range) {
 
 /* ---- Batches ---- */
 
+pond_extent_t pond_last_pages(const pond_segment_t *segment, pond_bins_t *bins, pond_range_t *range,
+                              uint64_t bytes) {
+  pond_extent_t pages = pond_whole_pages(segment, range->address, pond_range_end(range));
+  if (pages.from == pages.to) pond_bins_note_unmovable(bins, range);
+  if (pond_extent_size(pages) > bytes) pages.from = pond_page_at(segment, pages.to - bytes).from;
+  return pages;
+}
+
+pond_status_t pond_page_batch_add(pond_page_batch_t *batch, pond_order_t *order,
+                                  pond_range_t *range, pond_extent_t pages) {
+  if (pages.from == pages.to) return POND_OK;
+  pond_range_t *claim = pond_claim(order, range, pages.from, pages.to);
+  if (!claim) return POND_OUT_OF_MEMORY;
+  claim->link = batch->ranges;
+  batch->ranges = claim;
+  batch->bytes += claim->size;
+  return POND_OK;
+}
+
 /* The smallest ranges go first, since they are the least likely to serve a request in place. */
 pond_status_t pond_page_batch_gather(pond_page_batch_t *batch, pond_order_t *order,
-                                     const pond_bins_t *bins, uint64_t goal,
-                                     const pond_owner_t *follower) {
+                                     pond_bins_t *bins, uint64_t goal) {
   pond_range_t *range = pond_bins_next_movable(bins, NULL);
   for (pond_range_t *next; range && batch->bytes < goal; range = next) {
     next = pond_bins_next_movable(bins, range);
-    bool can_have = follower ? pond_range_can_be_followed(order, range, follower)
-                             : pond_range_is_finished(order, range);
-    if (!can_have) continue;
-
-    uint64_t to = pond_round_down(pond_range_end(range), bins->page_size);
-    uint64_t available = pond_whole_pages(range->address, to, bins->page_size);
-    uint64_t size = pond_round_up(pond_min(available, goal - batch->bytes), bins->page_size);
-    pond_range_t *pages = pond_claim(order, range, to - size, to);
-    if (!pages) return POND_OUT_OF_MEMORY;
-    pages->link = batch->ranges;
-    batch->ranges = pages;
-    batch->bytes += size;
+    if (!pond_range_is_finished(order, range)) continue;
+    const pond_segment_t *segment = pond_segment_find(&order->index->segments, range->address);
+    pond_extent_t pages = pond_last_pages(segment, bins, range, goal - batch->bytes);
+    POND_TRY(pond_page_batch_add(batch, order, range, pages));
   }
   return POND_OK;
 }
@@ -54,8 +66,10 @@ pond_status_t pond_page_batch_release(pond_page_batch_t *batch) {
       pond_claim_announce(range);
       return status;
     }
-    pond_source_destroy_pages(source_of(range), range->segment->page_size,
-                              pond_pages_of_claim(range), pond_page_count_of_claim(range));
+    POND_EACH_PAGE(page, range) {
+      pond_source_destroy_page(source_of(range), pond_extent_size(page),
+                               pond_page_entry(range->segment, page.from)->page);
+    }
     batch->released++;
   }
   return POND_OK;

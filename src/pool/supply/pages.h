@@ -2,6 +2,7 @@
 #ifndef POND_POOL_SUPPLY_PAGES_H
 #define POND_POOL_SUPPLY_PAGES_H
 
+#include "pool/index/page_table.h"
 #include "pool/supply/supply.h"
 
 /* Claimed ranges of whole pages. */
@@ -11,12 +12,18 @@ typedef struct {
   size_t released; /* how many of them, from the first on, the source has taken back */
 } pond_page_batch_t;
 
-/* Claims pages from `bins` until the batch has `goal` bytes, or less than a page more. It takes
- * those whose work has finished and, given a `follower`, those whose work that can be ordered
- * after. */
+/* The pages at the end of a movable range that make up `bytes`, or less than a page more. If it
+ * turns out to hold none, it stops being movable. */
+pond_extent_t pond_last_pages(const pond_segment_t *segment, pond_bins_t *bins, pond_range_t *range,
+                              uint64_t bytes);
+
+/* Claims some whole pages of an idle range for the batch. */
+pond_status_t pond_page_batch_add(pond_page_batch_t *batch, pond_order_t *order,
+                                  pond_range_t *range, pond_extent_t pages);
+
+/* Claims finished pages from `bins` until the batch has `goal` bytes, or less than a page more. */
 pond_status_t pond_page_batch_gather(pond_page_batch_t *batch, pond_order_t *order,
-                                     const pond_bins_t *bins, uint64_t goal,
-                                     const pond_owner_t *follower);
+                                     pond_bins_t *bins, uint64_t goal);
 
 /* Gives a batch of finished pages back to the source. Call it as a busy thread, after
  * pond_source_try_begin_unmap(). */

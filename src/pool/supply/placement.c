@@ -13,7 +13,7 @@ typedef struct {
 } chooser_t;
 
 static bool owner_is_usable(const pond_request_t *request, uint32_t owner) {
-  return request->effort == POND_EFFORT_ORDERING || owner == request->reusable_owner->number ||
+  return request->follows_others || owner == request->reusable_owner->number ||
          owner == POND_OWNER_NOBODY;
 }
 
@@ -82,7 +82,7 @@ pond_placement_t pond_placement_choose(const pond_request_t *request, const pond
       request, pond_request_span(request), arena->page_size, {.absent = UINT64_MAX}};
   const pond_order_t *order = request->partition->order;
   consider_bins(&chooser, pond_nobody(order)->bins[arena->number]);
-  if (request->effort == POND_EFFORT_ORDERING) {
+  if (request->follows_others) {
     POND_EACH_OWNER(owner, order, POND_OWNER_SEVERAL)
     consider_bins(&chooser, owner->bins[arena->number]);
   } else if (request->reusable_owner != pond_nobody(order)) {

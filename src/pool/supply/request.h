@@ -4,13 +4,6 @@
 
 #include "pool/partition/block.h"
 
-/* How far a request may go to find pages for a placement. Each includes those before it. */
-typedef enum {
-  POND_EFFORT_THRIFTY,  /* new pages within the growth budget, and moved ones that need no wait */
-  POND_EFFORT_GROWING,  /* pages of other sizes traded in, and new ones up to the ceiling */
-  POND_EFFORT_ORDERING, /* other streams' pending memory, for which the stream is made to wait */
-} pond_effort_t;
-
 /* How many bytes one hooked library has live, and may have. The pool's lock guards it. */
 typedef struct {
   uint64_t live_bytes;
@@ -48,18 +41,16 @@ typedef struct {
   pond_owner_t *reusable_owner;
 
   /* What the search has learnt, and how far it has come. */
-  uint64_t ceiling;  /* the partition's, or less once the device has refused memory */
-  bool no_mapping;   /* the source had the pages, but no room to map them */
-  bool no_addresses; /* the source refused a reservation */
-  char refusal[160]; /* the source's own words on what it refused, after a space */
-  pond_effort_t effort;
+  uint64_t ceiling;       /* the partition's, or less once the device has refused memory */
+  bool no_mapping;        /* the source had the pages, but no room to map them */
+  bool no_addresses;      /* the source refused a reservation */
+  char refusal[160];      /* the source's own words on what it refused, after a space */
+  bool follows_others;    /* it may take memory that other streams still use, and wait for them */
   bool is_last_resort;    /* it would fail if it left the room that is only preferred */
   bool needs_retry;       /* something has changed, so that another pass may succeed */
   bool caches_come_first; /* the thread caches are to be drained before any stream waits */
   bool gate_timed_out;    /* a closed gate has had its time, so later attempts give it none */
   bool found_no_room;     /* every way has been tried */
-  /* By size class, the bytes of new pages that the last placement called for. */
-  uint64_t lacking[POND_SIZE_CLASSES];
 
   /* The result: a claimed range of `size` bytes, whose owner is nobody or `reusable_owner`.
    * The addresses [zero_from, zero_to) are known to be zero. */

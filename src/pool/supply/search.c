@@ -12,14 +12,18 @@
 
 /* ---- Idle ranges as they are ---- */
 
+static pond_range_t *find_in(const pond_request_t *request, const pond_bins_t *bins,
+                             size_t max_probes) {
+  return pond_bins_find_aligned(bins, request->size, request->alignment, pond_request_span(request),
+                                max_probes);
+}
+
 static pond_status_t take_from_arena(pond_request_t *request, const pond_arena_t *arena,
                                      size_t max_probes) {
-  const pond_owner_t *owners[] = {request->reusable_owner, pond_nobody(request->partition->order)};
-  pond_range_t *range = NULL;
-  for (size_t i = 0; i < 2 && !range; i++) {
-    range = pond_bins_find_aligned(owners[i]->bins[arena->number], request->size,
-                                   request->alignment, pond_request_span(request), max_probes);
-  }
+  const pond_order_t *order = request->partition->order;
+  pond_range_t *range = find_in(request, request->reusable_owner->bins[arena->number], max_probes);
+  pond_range_t *other = find_in(request, pond_nobody(order)->bins[arena->number], max_probes);
+  if (pond_fits_better(other, range)) range = other;
   if (!range) return POND_OK;
   bool is_wasteful = range->size - request->size > request->partition->most_surplus;
   return is_wasteful && max_probes != EVERY_RANGE ? POND_OK : pond_request_take(request, range);
@@ -65,8 +69,10 @@ static pond_status_t place(pond_supply_t *supply, pond_request_t *request, pond_
   }
 }
 
-static pond_status_t build_in(pond_supply_t *supply, pond_request_t *request, unsigned size_class) {
+static pond_status_t build(pond_supply_t *supply, pond_request_t *request) {
   pond_partition_t *partition = request->partition;
+  if (pond_request_pass_is_over(request) || !pond_partition_uses_pages(partition)) return POND_OK;
+  unsigned size_class = pond_size_class(partition->paged, request->size);
   pond_placement_t placement;
   POND_TRY(place(supply, request, &partition->paged[size_class], &placement));
   /* The limit may have been lowered while the lock was dropped for addresses. */
@@ -74,38 +80,12 @@ static pond_status_t build_in(pond_supply_t *supply, pond_request_t *request, un
   return placement.first ? pond_assemble_may_unlock(supply, request, placement) : POND_OK;
 }
 
-static pond_status_t build(pond_supply_t *supply, pond_request_t *request, pond_effort_t effort) {
-  request->effort = effort;
-  unsigned own = pond_size_class(request->partition->paged, request->size);
-  /* The small arena has nothing more to offer a medium block: their pages are the same. */
-  unsigned lowest = own == POND_SMALL ? POND_SMALL : POND_MEDIUM;
-  for (unsigned size_class = own + 1;
-       size_class-- > lowest && !pond_request_pass_is_over(request);) {
-    POND_TRY(build_in(supply, request, size_class));
-  }
-  return POND_OK;
-}
-
-/* Pages that the stream's own work still uses cannot be traded in for those of another size. So a
- * stream that is behind grows where its idle pages already cover the most. */
-static pond_status_t build_where_least_lacks(pond_supply_t *supply, pond_request_t *request) {
-  if (pond_request_pass_is_over(request) || !pond_owner_is_awaited(request->reusable_owner))
-    return POND_OK;
-  unsigned own = pond_size_class(request->partition->paged, request->size), best = own;
-  for (unsigned size_class = own; size_class-- > POND_MEDIUM;) {
-    if (request->lacking[size_class] < request->lacking[best]) best = size_class;
-  }
-  request->effort = POND_EFFORT_GROWING;
-  return best == own ? POND_OK : build_in(supply, request, best);
-}
-
 /* Takes idle ranges that adjoin in a region, but have different owners. */
-static pond_status_t join_in_regions(pond_supply_t *supply, pond_request_t *request, uint64_t size,
-                                     pond_effort_t effort) {
+static pond_status_t join_in_regions(pond_supply_t *supply, pond_request_t *request,
+                                     uint64_t size) {
   const pond_partition_t *partition = request->partition;
   if (!partition->region_count || !supply->order->tracks_positions || partition->passes_through)
     return POND_OK;
-  request->effort = effort;
   for (unsigned size_class = pond_size_class(partition->regions, size) + 1;
        size_class-- > 0 && !pond_request_pass_is_over(request);) {
     pond_placement_t placement = pond_placement_choose(request, &partition->regions[size_class]);
@@ -155,33 +135,31 @@ pond_status_t pond_search_pass_may_unlock(pond_supply_t *supply, pond_request_t 
   request->ceiling = pond_min(request->ceiling, room_for(supply, request));
   uint64_t ceiling = pond_limit_ceiling(&partition->limit);
   if (request->requested > pond_excess(ceiling, partition->usage.live_bytes)) return POND_OK;
-  pond_partition_open_arenas(partition, pond_min(pond_request_peak(request), request->ceiling));
 
   bool uses_pages = pond_partition_uses_pages(partition);
   POND_TRY(pond_search_idle(request));
   if (request->wants_own_region && !request->block)
     POND_TRY(pond_regions_try_own_may_unlock(supply, request));
-  if (uses_pages) {
-    POND_TRY(build(supply, request, POND_EFFORT_THRIFTY));
-    POND_TRY(build_where_least_lacks(supply, request));
-    POND_TRY(build(supply, request, POND_EFFORT_GROWING));
-  }
+  POND_TRY(build(supply, request));
   if (partition->most_surplus == UINT64_MAX)
-    POND_TRY(join_in_regions(supply, request, request->size, POND_EFFORT_THRIFTY));
+    POND_TRY(join_in_regions(supply, request, request->size));
   if (!pond_request_pass_is_over(request) && (!uses_pages || request->no_addresses))
     POND_TRY(pond_regions_grow_may_unlock(supply, request));
   POND_TRY(take_idle(request, request->size, EVERY_RANGE));
-  POND_TRY(join_in_regions(supply, request, request->size, POND_EFFORT_THRIFTY));
+  POND_TRY(join_in_regions(supply, request, request->size));
   if (!polls && !pond_request_pass_is_over(request)) {
     pond_order_forgive_debt(order); /* no request waits or fails for want of a poll */
     request->needs_retry = true;
   }
   if (request->caches_come_first || !stream_can_wait(order, request)) return POND_OK;
-  if (uses_pages) POND_TRY(build(supply, request, POND_EFFORT_ORDERING));
-  return join_in_regions(supply, request, request->size, POND_EFFORT_ORDERING);
+  request->follows_others = true;
+  POND_TRY(build(supply, request));
+  POND_TRY(join_in_regions(supply, request, request->size));
+  request->follows_others = false;
+  return POND_OK;
 }
 
 pond_status_t pond_search_any_arena_may_unlock(pond_supply_t *supply, pond_request_t *request) {
   POND_TRY(take_idle(request, UINT64_MAX, EVERY_RANGE));
-  return join_in_regions(supply, request, UINT64_MAX, POND_EFFORT_THRIFTY);
+  return join_in_regions(supply, request, UINT64_MAX);
 }

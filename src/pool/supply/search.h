@@ -1,17 +1,15 @@
 /* The search for memory. These are its steps, from what costs nothing to what blocks:
  *
- *   1. an idle range of the stream's own, then one whose work has finished;
+ *   1. an idle range of the stream's own, or one whose work has finished;
  *   2. a placement, completed with new pages within the growth budget, and with moved ones;
- *   3. a placement, completed by trading in pages of other sizes, and by growing past the budget;
+ *   3. a placement, completed by trading in pages that do not fit, and by growing past the budget;
  *   4. an idle range that the quick search of step 1 passed over;
  *   5. a placement with other streams' pending memory, which the stream then waits for;
  *   6. waiting on the calling thread, and asking the device's other pools (policy/fallback.c);
- *   7. an idle range on pages larger than the block, which it may then strand;
+ *   7. an idle range in an arena of larger blocks, whose page or region it may then strand;
  *   8. the reclaimers (policy/reclaim.c), after which the search starts again.
  *
- * Steps 1 to 5 try the block's own arena, then those below. Using small pages where they lie is
- * what lets a workload settle whose large and small blocks peak at different times; trading them in
- * for large ones would never end.
+ * Steps 1 and 4 try the block's own arena, then those below.
  *
  * A hook's request skips step 5, since no stream can wait for a fence. Over plain regions, a
  * placement is only adjoining idle ranges, and step 3 adds a region.

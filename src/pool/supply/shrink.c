@@ -8,7 +8,7 @@
 
 /* The largest first, since giving each one back costs a wait for the device. */
 static pond_range_t *find_finished_region(const pond_partition_t *partition) {
-  for (unsigned size_class = POND_SIZE_CLASSES; size_class-- > 0;) {
+  for (unsigned size_class = POND_REGION_CLASSES; size_class-- > 0;) {
     const pond_bins_t *bins =
         pond_nobody(partition->order)->bins[partition->regions[size_class].number];
     for (pond_range_t *range = NULL; (range = pond_bins_next_largest(bins, range));) {
@@ -45,9 +45,9 @@ static pond_status_t release_pages_may_unlock(pond_supply_t *supply, pond_partit
   pond_page_batch_t batch = {0};
   uint64_t excess = pond_excess(partition->limit.committed, goal);
   pond_status_t status = POND_OK;
-  for (unsigned size_class = POND_SIZE_CLASSES; size_class-- > 0 && status == POND_OK;) {
-    const pond_bins_t *bins = pond_nobody(supply->order)->bins[partition->paged[size_class].number];
-    status = pond_page_batch_gather(&batch, supply->order, bins, excess, NULL);
+  for (unsigned size_class = POND_PAGED_CLASSES; size_class-- > 0 && status == POND_OK;) {
+    pond_bins_t *bins = pond_nobody(supply->order)->bins[partition->paged[size_class].number];
+    status = pond_page_batch_gather(&batch, supply->order, bins, excess);
   }
   if (status == POND_OK && batch.ranges) {
     pond_unlock_as_busy(supply->lock);

@@ -2,7 +2,9 @@
  *
  *   search.c      the ways to find memory for a request that need no waiting, cheapest first
  *   placement.c   choosing the addresses for a block that needs pages
- *   assemble.c    putting new and moved pages there
+ *   filling.c     choosing its pages, new and moved
+ *   growth.c      how many may be new, and how large
+ *   assemble.c    putting them there
  *   addresses.c   reserving addresses, and giving them back
  *   pages.c       claiming idle pages in batches, to move them or give them back
  *   regions.c     growing and shrinking by plain regions instead

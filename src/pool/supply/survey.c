@@ -2,6 +2,7 @@
 
 #include "base/heap.h"
 #include "base/status.h"
+#include "pool/index/page_table.h"
 #include "pool/order/uses.h"
 
 /* What keeps a range from serving a request. Each lasts longer than the one before. */
@@ -28,9 +29,8 @@ static obstacle_t tally_uses(pond_order_t *order, pond_survey_t *survey, pond_ra
 /* The bytes past `*covered_to` of the pages, or the region, that a range touches. */
 static uint64_t cover(const pond_segment_t *segment, const pond_range_t *range,
                       uint64_t *covered_to) {
-  uint64_t unit = segment->arena->page_size;
-  uint64_t from = pond_max(*covered_to, pond_round_down(range->address, unit));
-  *covered_to = pond_min(pond_round_up(pond_range_end(range), unit), pond_range_end(segment->ends));
+  uint64_t from = pond_max(*covered_to, pond_page_at(segment, range->address).from);
+  *covered_to = pond_page_at(segment, pond_range_end(range) - 1).to;
   return *covered_to - from;
 }
 

@@ -1,0 +1,35 @@
+#include "pool/supply/growth.h"
+
+enum {
+  MOVES_PER_NEW_PAGE = 4, /* what a GPU's driver charges for the one, in terms of the other */
+  LARGEST_PAGE = 16,      /* in terms of the smallest */
+  GAPS_IN_THE_ROOM = 768,
+};
+
+static uint64_t known_room(const pond_supply_t *supply, const pond_request_t *request) {
+  return pond_min(supply->refused_at, request->ceiling);
+}
+
+/* On the host a move costs a hundredth of faulting a page in, so it has next to no slack.
+ *
+ * On a GPU a move is dear, and leaves a hole that the next round of the job has to fill again. So
+ * there the gaps that best fit usually leaves are simply paid for. Beyond those it is rent or buy:
+ * the budget grows by what the moves so far would have bought. Any job that repeats itself and has
+ * the room thus comes to an end of moving, having spent on it no more than on growing. */
+uint64_t pond_growth_budget(const pond_supply_t *supply, const pond_request_t *request) {
+  uint64_t peak = pond_request_peak(request), slack = 8 * POND_MIB;
+  if (request->partition->source->traits.pages_are_costly)
+    slack += peak / 2 + supply->moved_bytes / MOVES_PER_NEW_PAGE;
+  return pond_min(pond_request_budget(request, peak + slack), known_room(supply, request));
+}
+
+/* A driver charges by the page, whatever its size. But once a block has gone, smaller ones take its
+ * place, and each gap between those strands about a page. So pages are large only while the room
+ * that the job has never needed can pay for many such gaps. */
+uint64_t pond_growth_largest_page(const pond_supply_t *supply, const pond_request_t *request) {
+  const pond_memory_traits_t *traits = &request->partition->source->traits;
+  if (!traits->pages_are_costly) return traits->page_size;
+  uint64_t spare = pond_excess(known_room(supply, request), pond_request_peak(request));
+  uint64_t size = pond_round_down(spare / GAPS_IN_THE_ROOM, traits->page_size);
+  return pond_max(traits->page_size, pond_min(size, LARGEST_PAGE * traits->page_size));
+}

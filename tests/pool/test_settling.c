@@ -1,0 +1,145 @@
+/* On a GPU the driver charges by the page. So a pool takes few pages, and soon moves none. */
+#include "support/rig.h"
+#include "support/rng.h"
+
+enum { LAYERS = 12, STEPS = 12 };
+
+static uint64_t memory_calls(rig_t *rig) { return sim_stats(rig->device).memory_calls; }
+
+static void free_and_finish(rig_t *rig, char *block, pond_stream_t *stream) {
+  rig_free(rig, block, stream);
+  assert_ok(pond_sim_advance(rig->device, pond_stream_native(stream), UINT64_MAX));
+}
+
+/* Training on batches of changing length, with gradients that live on from step to step. */
+static void run_epoch(rig_t *rig, pond_stream_t *gatherer, pond_stream_t *reducer) {
+  rng_t rng = {1};
+  char *gradients[LAYERS] = {0}, *activations[LAYERS];
+  for (int step = 0; step < STEPS; step++) {
+    size_t length = (5 + rng_below(&rng, 60)) * MIB + 4096;
+    for (int i = 0; i < LAYERS; i++) {
+      char *weights = rig_alloc(rig, 300 * MIB, gatherer);
+      char *scratch = rig_alloc(rig, 7 * length, rig->a);
+      activations[i] = rig_alloc(rig, length, rig->a);
+      free_and_finish(rig, scratch, rig->a);
+      free_and_finish(rig, weights, gatherer);
+    }
+    for (int i = LAYERS; i-- > 0;) {
+      char *whole = rig_alloc(rig, 600 * MIB, rig->a);
+      if (gradients[i]) free_and_finish(rig, gradients[i], reducer);
+      gradients[i] = rig_alloc(rig, 37 * MIB, reducer);
+      free_and_finish(rig, whole, rig->a);
+      free_and_finish(rig, activations[i], rig->a);
+    }
+  }
+  for (int i = 0; i < LAYERS; i++) free_and_finish(rig, gradients[i], reducer);
+}
+
+static void assert_next_epoch_is_free(rig_t *rig, pond_stream_t *gatherer, pond_stream_t *reducer) {
+  uint64_t calls = memory_calls(rig);
+  run_epoch(rig, gatherer, reducer);
+  assert_int_equal(memory_calls(rig), calls);
+  pond_pool_stats_t stats = pool_stats(rig->pool);
+  assert_at_most(stats.peak_committed_bytes, stats.peak_live_bytes / 2 * 3);
+}
+
+static void a_second_epoch_calls_no_driver(void **state) {
+  rig_t *rig = *state;
+  run_epoch(rig, rig->a, rig->a);
+  assert_next_epoch_is_free(rig, rig->a, rig->a);
+}
+
+/* There the layout also depends on when the streams were polled. */
+static void nor_does_a_third_on_several_streams(void **state) {
+  rig_t *rig = *state;
+  for (int i = 0; i < 2; i++) run_epoch(rig, rig->b, rig->c);
+  assert_next_epoch_is_free(rig, rig->b, rig->c);
+}
+
+/* Each size is kept from the gaps of the one before by small survivors, so best fit alone would
+ * hold all the sizes at once. */
+static void run_combs(rig_t *rig) {
+  enum { SIZES = 4, MOST_TEETH = 32 };
+  char *teeth[SIZES * MOST_TEETH], *gaps[MOST_TEETH];
+  size_t count = 0;
+  for (size_t size = 0; size < SIZES; size++) {
+    for (size_t i = 0; i < (size_t)MOST_TEETH >> size; i++) {
+      gaps[i] = rig_alloc(rig, 64 * MIB << size, NULL);
+      teeth[count++] = rig_alloc(rig, PAGE, NULL);
+    }
+    for (size_t i = 0; i < (size_t)MOST_TEETH >> size; i++) rig_free(rig, gaps[i], NULL);
+  }
+  while (count) rig_free(rig, teeth[--count], NULL);
+}
+
+static void a_job_that_keeps_paying_for_moves_comes_to_buy_the_pages(void **state) {
+  rig_t *rig = *state;
+  run_combs(rig);
+  pond_pool_stats_t first = pool_stats(rig->pool);
+  assert_at_least(first.moved_bytes, GIB / 2);
+  assert_at_most(first.peak_committed_bytes, first.peak_live_bytes * 2);
+  for (int round = 0; round < 20; round++) run_combs(rig);
+  uint64_t calls = memory_calls(rig);
+  run_combs(rig);
+  assert_int_equal(memory_calls(rig), calls);
+}
+
+static void with_room_to_spare_a_large_block_takes_few_pages(void **state) {
+  rig_t *rig = *state;
+  rig_alloc(rig, GIB, NULL);
+  assert_at_most(memory_calls(rig), 3 * GIB / (32 * MIB)); /* each is created and mapped */
+  assert_int_equal(pool_stats(rig->pool).committed_bytes, GIB);
+}
+
+/* Frees every second of some blocks, and returns what the pool then cannot give back. */
+static uint64_t held_by_survivors(rig_t *rig, size_t count, size_t gap, size_t survivor) {
+  char *gaps[64];
+  for (size_t i = 0; i < count; i++) {
+    gaps[i] = rig_alloc(rig, gap, NULL);
+    rig_alloc(rig, survivor, NULL);
+  }
+  for (size_t i = 0; i < count; i++) rig_free(rig, gaps[i], NULL);
+  rig_finish(rig);
+  assert_ok(pond_pool_trim(rig->pool, 0));
+  return pool_stats(rig->pool).committed_bytes;
+}
+
+static void a_neighbour_keeps_none_of_a_blocks_large_pages(void **state) {
+  assert_at_most(held_by_survivors(*state, 16, 100 * MIB + KIB, PAGE), 16 * 2 * PAGE);
+}
+
+static void with_little_room_to_spare_pages_are_small(void **state) {
+  rig_t *rig = *state;
+  rig_limit(rig, 3 * GIB);
+  rig_free(rig, rig_alloc(rig, 2 * GIB, NULL), NULL);
+  assert_int_equal(held_by_survivors(rig, 64, 15 * PAGE, PAGE), 64 * PAGE);
+}
+
+static void large_pages_move_whole_and_one_is_traded_for_the_rest(void **state) {
+  rig_t *rig = *state;
+  char *gaps[4];
+  for (size_t i = 0; i < COUNT_OF(gaps); i++) {
+    gaps[i] = rig_alloc(rig, 64 * MIB, NULL);
+    rig_alloc(rig, PAGE, NULL);
+  }
+  for (size_t i = 0; i < COUNT_OF(gaps); i++) rig_free(rig, gaps[i], NULL);
+  rig_finish(rig);
+  uint64_t committed = pool_stats(rig->pool).committed_bytes;
+  rig_limit(rig, committed);
+  rig_alloc(rig, 250 * MIB, NULL);
+  assert_int_equal(pool_stats(rig->pool).moved_bytes, 7 * 32 * MIB);
+  assert_int_equal(pool_stats(rig->pool).committed_bytes, committed - 6 * MIB);
+}
+
+int main(void) {
+  const struct CMUnitTest settling[] = {
+      ON_SIM(a_second_epoch_calls_no_driver),
+      ON_SIM(nor_does_a_third_on_several_streams),
+      ON_SIM(a_job_that_keeps_paying_for_moves_comes_to_buy_the_pages),
+      ON_SIM(with_room_to_spare_a_large_block_takes_few_pages),
+      ON_SIM(a_neighbour_keeps_none_of_a_blocks_large_pages),
+      ON_SIM(with_little_room_to_spare_pages_are_small),
+      ON_SIM(large_pages_move_whole_and_one_is_traded_for_the_rest),
+  };
+  return cmocka_run_group_tests(settling, NULL, NULL);
+}
