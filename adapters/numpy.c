@@ -4,6 +4,7 @@
 #include <string.h>
 
 enum { SET_HANDLER_SLOT = 304 };
+enum { TINY = 1024 }; /* up to this size every instruction shows, so the way is kept short */
 
 typedef struct {
   char name[127];
@@ -23,7 +24,7 @@ static int advises_plain, advises_zeroed;
 static PyObject *capsule, *on_new_handler;
 static PyObject *(*their_set_handler)(PyObject *);
 
-static void *take(size_t size, const pond_alloc_options_t *options) {
+static __attribute__((noinline)) void *take(size_t size, const pond_alloc_options_t *options) {
   pond_alloc_options_t advised;
   if (size >= LEAST_ADVISED && (options == &plain ? advises_plain : advises_zeroed)) {
     advised = *options;
@@ -37,13 +38,19 @@ static void *take(size_t size, const pond_alloc_options_t *options) {
 
 static void *numpy_malloc(void *context, size_t size) {
   (void)context;
-  return take(size, &plain);
+  if (size - 1 >= TINY) return take(size, &plain);
+  void *ptr;
+  pond_pool_alloc_with(pool, size, NULL, &plain, &ptr);
+  return ptr;
 }
 
 static void *numpy_calloc(void *context, size_t count, size_t each) {
-  (void)context;
   size_t size;
   if (__builtin_mul_overflow(count, each, &size)) return NULL;
+  if (size <= TINY) {
+    void *ptr = numpy_malloc(context, size);
+    return ptr ? memset(ptr, 0, size) : NULL;
+  }
   if (size < (1 << 20)) return take(size, &zeroed);
   PyThreadState *thread = PyEval_SaveThread();
   void *ptr = take(size, &zeroed);

@@ -84,6 +84,7 @@ target_link_libraries(millpond_python_core PRIVATE ${CMAKE_DL_LIBS})
 target_include_directories(millpond_python_core PRIVATE ../cli)
 
 millpond_python_module(millpond_python_numpy _numpy.${abi}.so ../adapters/numpy.c)
+target_compile_options(millpond_python_numpy PRIVATE -fno-plt)
 millpond_python_module(millpond_python_onnxruntime lib/onnxruntime_plugin.so ../adapters/onnxruntime.c)
 
 # PyTorch's hooks are C++, so they are compiled against the user's own copy of it.

@@ -45,6 +45,21 @@ def test_numpy_in_threads_and_with_older_arrays():
     assert millpond.stats().live_bytes == 0
 
 
+def test_tiny_arrays_are_counted_exactly_under_each_tag():
+    import numpy as np
+
+    millpond.install("numpy")
+    before = millpond.stats().live_bytes
+    for name in ("first", "second"):
+        with millpond.tag(name):
+            for _ in range(100):
+                array = np.empty(100, np.uint8)
+        assert millpond.stats().live_bytes == before + array.nbytes
+        assert [
+            block.nbytes for block in millpond.default_pool().blocks() if block.tag == name
+        ] == [100]
+
+
 def test_numpy_zeros_are_lazy_and_resizing_is_in_place():
     import resource
 
