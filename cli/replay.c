@@ -10,6 +10,8 @@
 
 _Static_assert(SIZE_MAX >= UINT64_MAX, "a trace's sizes are passed to the pool as they are");
 
+enum { EXACT_RAISES = 32 };
+
 typedef struct replay_t {
   replay_result_t *result;
   const run_t *run;
@@ -19,6 +21,7 @@ typedef struct replay_t {
   size_t tag_room;
   pond_pool_t *pool;
   bool is_sim;
+  unsigned raises;                /* of the limit */
   pond_pool_stats_t before_fatal; /* all 0 unless that request fitted */
   checker_t *checker;             /* NULL if the CPU cannot reach the device's memory */
   block_t *blocks;                /* by slot; `ptr` is NULL in a spare one */
@@ -77,10 +80,13 @@ static pond_tag_t tag_for(replay_t *replay, uint32_t name, bool is_library) {
   return *tag;
 }
 
-/* Returns whether a trial may ask again. Pages come whole, so a limit between two gains nothing. */
+/* Returns whether a trial may ask again. Pages come whole, so a limit between two gains nothing.
+ * Each refusal reads every block for its verdict, so after the first few the steps are longer. */
 static bool raise_limit(replay_t *replay, const pond_verdict_t *verdict) {
-  uint64_t pages =
-      (verdict->limit_bytes + verdict->shortfall_bytes + REPLAY_PAGE - 1) / REPLAY_PAGE;
+  uint64_t step = verdict->shortfall_bytes;
+  if (++replay->raises > EXACT_RAISES && step < verdict->limit_bytes / 1000)
+    step = verdict->limit_bytes / 1000;
+  uint64_t pages = (verdict->limit_bytes + step + REPLAY_PAGE - 1) / REPLAY_PAGE;
   return replay->plan->is_trial && verdict->remedy == POND_REMEDY_RAISE_LIMIT &&
          pond_pool_set_limit(replay->pool, pages * REPLAY_PAGE) == POND_OK;
 }
