@@ -2,13 +2,14 @@
 
 #include <errno.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/bytes.h"
+#include "base/assert.h"
 #include "base/vm.h"
 
 #ifndef MADV_COLLAPSE
@@ -57,15 +58,11 @@ void pond_collapse_pages(void *address, size_t size) {
 /* ---- What is there ---- */
 
 size_t pond_find_resident_pages(const void *address, size_t count, unsigned char *out_flags) {
+  POND_ASSERT(count <= UINT16_MAX);
   if (mincore((void *)address, count * pond_vm_page_size(), out_flags) != 0)
     memset(out_flags, 0, count);
-  size_t resident = 0, i = 0;
-  for (uint64_t eight; i + 8 <= count; i += 8) {
-    const uint64_t ones = UINT64_MAX / 255;
-    memcpy(&eight, out_flags + i, 8);
-    resident += (eight & ones) * ones >> 56;
-  }
-  for (; i < count; i++) resident += out_flags[i] & 1;
+  uint16_t resident = 0; /* a narrow sum takes fewer vector instructions */
+  for (size_t i = 0; i < count; i++) resident += out_flags[i] & 1;
   return resident;
 }
 

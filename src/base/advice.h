@@ -24,7 +24,8 @@ void pond_advise_small_pages(void *address, size_t size);
 void pond_collapse_pages(void *address, size_t size);
 
 /* Returns how many of `count` pages are in RAM, and sets the lowest bit of those ones' flags. A
- * page that has only been read counts too. None does if the kernel will not say. */
+ * page that has only been read counts too. None does if the kernel will not say. Ask about at most
+ * 65,535. */
 size_t pond_find_resident_pages(const void *address, size_t count, unsigned char *out_flags);
 
 /* Whether a range is all private, anonymous memory, and none of it is locked. Forget its advice

@@ -75,13 +75,9 @@ bool pond_touch_is_written(uint64_t from, uint64_t to) {
 
 /* ---- Huge pages ---- */
 
-static span_t huge_middle(uint64_t from, uint64_t to) {
-  return inside(from + 1, to - 1, HUGE_PAGE);
-}
-
 /* The advice splits the kernel's mapping in three. */
 void pond_touch_advise_huge(uint64_t from, uint64_t to) {
-  span_t span = huge_middle(from, to);
+  span_t span = inside(from + HUGE_PAGE / 8, to - 1, HUGE_PAGE);
   if (span.size && !pond_mappings_are_short()) pond_advise_huge_pages(span.start, span.size);
 }
 
