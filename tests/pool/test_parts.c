@@ -81,8 +81,8 @@ void spy_flush(pond_timeline_t *timeline) {
 /* Threads that took turns at that would keep a fork or a verdict waiting for ever. */
 static void a_free_does_not_become_busy_while_another_thread_waits_for_quiet(void **state) {
   rig_t *rig = *state;
-  char *first = rig_alloc(rig, POND_BYTES_PER_EVENT, rig->a);
-  char *second = rig_alloc(rig, POND_BYTES_PER_EVENT, rig->a);
+  char *first = rig_alloc(rig, POND_LEAST_BYTES_PER_EVENT, rig->a);
+  char *second = rig_alloc(rig, POND_LEAST_BYTES_PER_EVENT, rig->a);
   flushes = busy_flushes = 0;
   rig_free(rig, first, rig->a);
   assert_true(flushes == 1 && busy_flushes == 1);

@@ -135,7 +135,10 @@ void pond_order_trim(pond_order_t *order) {
 
 pond_status_t pond_order_init(pond_order_t *order, pond_device_t *device, pond_index_t *index,
                               pond_pool_lock_t *lock) {
-  *order = (pond_order_t){.device = device, .index = index, .lock = lock};
+  *order = (pond_order_t){.bytes_per_event = POND_LEAST_BYTES_PER_EVENT,
+                          .device = device,
+                          .index = index,
+                          .lock = lock};
   POND_TRY(pond_order_grow(order));
   pond_timeline_t *caller =
       device->traits.default_is_caller ? device->default_stream.timeline : NULL;

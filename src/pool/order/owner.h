@@ -78,9 +78,10 @@ typedef struct {
    * due, or the owner is gone and its timeline must be released. */
   pond_owner_t *chores;
 
-  uint64_t advances;  /* how often a position that memory waited for has been reached */
-  uint64_t poll_debt; /* the last poll's work that gained nothing; see poll.h */
-  uint32_t witness;   /* an owner that memory still waited for after the last poll, or 0 */
+  uint64_t advances;        /* how often a position that memory waited for has been reached */
+  uint64_t poll_debt;       /* the last poll's work that gained nothing; see poll.h */
+  uint32_t witness;         /* an owner that memory still waited for after the last poll, or 0 */
+  uint64_t bytes_per_event; /* how much a stream may free before an event is due */
   /* On a GPU, the bytes that were given an event since the last sweep, and may be finished by now.
    */
   uint64_t unpolled_bytes;
@@ -215,9 +216,14 @@ static inline void pond_owner_add_chore(pond_order_t *order, pond_owner_t *owner
   order->chores = owner;
 }
 
+#define POND_LEAST_BYTES_PER_EVENT (4 * POND_MIB)
+
 /* An event that is recorded on demand lands behind all that was queued since the free, and would
- * keep other streams from the memory for no reason. So one is due whenever this much is freed. */
-#define POND_BYTES_PER_EVENT (4 * POND_MIB)
+ * keep other streams from the memory for no reason. But each event is a driver call. So they are
+ * spaced to leave at most a sixteenth of a pool of `size` bytes without one, over all streams. */
+static inline void pond_order_space_events(pond_order_t *order, uint64_t size) {
+  order->bytes_per_event = pond_max(POND_LEAST_BYTES_PER_EVENT, size / 16 / order->count);
+}
 
 /* Notes that `bytes` of idle memory wait for a stream to reach `position`. */
 POND_INLINE void pond_owner_await(pond_order_t *order, pond_owner_t *owner, uint64_t position,
@@ -227,7 +233,7 @@ POND_INLINE void pond_owner_await(pond_order_t *order, pond_owner_t *owner, uint
     order->tracks_positions = true;
   if (POND_LIKELY(!order->tracks_positions)) return;
   owner->unrecorded += bytes;
-  if (owner->unrecorded >= POND_BYTES_PER_EVENT && !pond_owner_is_fenced(owner)) {
+  if (owner->unrecorded >= order->bytes_per_event && !pond_owner_is_fenced(owner)) {
     if (order->device->traits.pages_are_costly) order->unpolled_bytes += owner->unrecorded;
     owner->unrecorded = 0;
     pond_owner_add_chore(order, owner);

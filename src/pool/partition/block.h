@@ -57,7 +57,7 @@ POND_INLINE bool pond_fits_better(const pond_range_t *a, const pond_range_t *b) 
 /* Whether the streams should be polled before a block is placed. What they have finished with can
  * merge, and a large block that is put elsewhere for want of that splits a range for nothing. */
 POND_INLINE bool pond_should_poll_before(const pond_order_t *order, uint64_t size) {
-  return order->unpolled_bytes / 4 >= size && size >= POND_BYTES_PER_EVENT;
+  return order->unpolled_bytes / 4 >= size && size >= POND_LEAST_BYTES_PER_EVENT;
 }
 
 /* Serves a long-lived stream that the pool knows, from an idle range that is its own or nobody's.

@@ -127,6 +127,7 @@ static uint64_t room_for(pond_supply_t *supply, const pond_request_t *request) {
 pond_status_t pond_search_pass_may_unlock(pond_supply_t *supply, pond_request_t *request) {
   pond_order_t *order = supply->order;
   pond_partition_t *partition = request->partition;
+  pond_order_space_events(order, partition->limit.committed);
   bool polls = pond_order_pay_for_poll(order, request->size);
   if (polls)
     POND_TRY(pond_order_poll_may_unlock(order,
