@@ -21,7 +21,7 @@ from torch_calls import HERE, read_rows
 import millpond
 
 TCMALLOC = "libtcmalloc_minimal.so.4"
-PAIRS = 7
+PAIRS = 7  # the second and the sixth ratio enclose the true median with a confidence of 87%
 
 
 def replacing(smallest: int, largest: int, slots: int) -> tuple[torch.Tensor, int]:

@@ -10,10 +10,10 @@
 
 /* ---- The futex ---- */
 
-static void sleep_while(_Atomic uint32_t *word, uint32_t value, uint64_t deadline) {
-  struct timespec until = pond_as_timespec(deadline);
-  long result = syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, value,
-                        deadline == POND_NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
+/* FUTEX_WAIT takes a length of time, and FUTEX_WAIT_BITSET a deadline. */
+static void sleep_while(_Atomic uint32_t *word, uint32_t value, int how,
+                        const struct timespec *time) {
+  long result = syscall(SYS_futex, word, how, value, time, NULL, FUTEX_BITSET_MATCH_ANY);
   if (result != 0 && errno == EINTR) pond_thread()->signalled = true;
 }
 
@@ -21,10 +21,16 @@ static void wake(_Atomic uint32_t *word, int threads) {
   syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, threads);
 }
 
+/* The first threads ever to wait for a mutex may not be woken, so they look again now and then. */
 void pond_futex_lock_contended(pond_mutex_t *mutex) {
+  static const struct timespec a_while = {.tv_nsec = 1000000};
+  atomic_compare_exchange_strong(&mutex->history, &(uint8_t){POND_NEVER_AWAITED},
+                                 POND_NEWLY_AWAITED);
   while (atomic_exchange_explicit(&mutex->state, POND_CONTENDED, memory_order_acquire)) {
-    sleep_while(&mutex->state, POND_CONTENDED, POND_NEVER);
+    sleep_while(&mutex->state, POND_CONTENDED, FUTEX_WAIT_PRIVATE,
+                mutex->history == POND_AWAITED ? NULL : &a_while);
   }
+  atomic_store_explicit(&mutex->history, POND_AWAITED, memory_order_release);
 }
 
 /* The mutex may have been freed by now. At worst that wakes someone for nothing. */
@@ -125,7 +131,9 @@ bool pond_cond_wait_until(pond_cond_t *cond, pond_mutex_t *mutex, uint64_t deadl
   cond->sleepers++;
   pond_unlock(mutex);
   POND_ASSERT(!pond_holds_rank(POND_RANK_POOL) || pond_thread()->fork_rank);
-  sleep_while(&cond->generation, generation, deadline);
+  const struct timespec until = pond_as_timespec(deadline);
+  sleep_while(&cond->generation, generation, FUTEX_WAIT_BITSET_PRIVATE,
+              deadline == POND_NEVER ? NULL : &until);
   pond_lock(mutex);
   if (generation == atomic_load_explicit(&cond->generation, memory_order_relaxed)) cond->sleepers--;
   return true;

@@ -1,7 +1,8 @@
 /* Mutexes and conditions.
  *
  * They are bare futexes. Taking one is a single inlined instruction where glibc's is two calls,
- * which is a tenth of an allocation. Neither needs teardown.
+ * which is a tenth of an allocation. Neither needs teardown. Until some thread has had to wait for
+ * a mutex, unlocking it is a plain store, which saves another tenth.
  *
  * Each mutex has a rank (base/rank.h). Checked builds abort when a thread takes one out of order,
  * and describe the mutexes to TSan. Other builds keep nothing but the futex. */
@@ -18,8 +19,13 @@
 
 enum { POND_UNLOCKED, POND_LOCKED, POND_CONTENDED };
 
+/* A holder that has not yet seen the second of these may unlock without waking anybody. The third
+ * is set with the mutex held, so from then on every holder has seen it. */
+enum { POND_NEVER_AWAITED, POND_NEWLY_AWAITED, POND_AWAITED };
+
 typedef struct {
   _Atomic uint32_t state;
+  _Atomic uint8_t history;
 #ifdef POND_CHECKED
   uint8_t rank;
   bool is_known_to_tsan; /* while it is held */
@@ -43,6 +49,10 @@ static inline void pond_futex_lock(pond_mutex_t *mutex) {
 }
 
 static inline void pond_futex_unlock(pond_mutex_t *mutex) {
+  if (atomic_load_explicit(&mutex->history, memory_order_relaxed) == POND_NEVER_AWAITED) {
+    atomic_store_explicit(&mutex->state, POND_UNLOCKED, memory_order_release);
+    return;
+  }
   uint32_t state = atomic_exchange_explicit(&mutex->state, POND_UNLOCKED, memory_order_release);
   if (POND_UNLIKELY(state == POND_CONTENDED)) pond_futex_wake_one(mutex);
 }
@@ -66,7 +76,7 @@ bool pond_try_lock_out_of_order(pond_mutex_t *mutex);
 #else
 
 #define POND_MUTEX(its_rank) \
-  { POND_UNLOCKED }
+  { .state = POND_UNLOCKED }
 
 static inline void pond_lock(pond_mutex_t *mutex) { pond_futex_lock(mutex); }
 static inline bool pond_try_lock(pond_mutex_t *mutex) { return pond_futex_try_lock(mutex); }

@@ -1,4 +1,4 @@
-foreach(topic abi address_map map)
+foreach(topic abi address_map map mutex)
   millpond_test(${topic} test_${topic}.c)
   target_link_libraries(${topic}_test PRIVATE millpond_support)
 endforeach()

@@ -59,9 +59,9 @@ bool pond_caches_close(pond_caches_t *caches) {
     if (!is_mine(cache)) has_others = true;
   }
   if (has_others) pond_membarrier();
-  while (caches->first_open) {
-    if (await_leaving(caches->first_open->thread)) was_in_call = true;
-    settle(caches->first_open);
+  for (pond_tcache_t *cache = caches->first_open; cache; cache = cache->next_open) {
+    if (await_leaving(cache->thread)) was_in_call = true;
+    settle(cache);
   }
   return was_in_call;
 }

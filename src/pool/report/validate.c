@@ -237,7 +237,8 @@ static bool check_caches(census_t *census, const pond_caches_t *caches) {
     const pond_slot_t *slot = &caches->slots.table.at[i];
     if (!slot->address) continue;
     REQUIRE(pond_slot_find(&caches->slots.table, slot->address) == slot);
-    REQUIRE(pond_table_find(&census->order->index->blocks, slot->address) == slot->block);
+    REQUIRE(slot->block &&
+            pond_table_find(&census->order->index->blocks, slot->address) == slot->block);
     REQUIRE(slot->block->is_cached && slot->block->size == slot->size && !slot->block->uses);
     REQUIRE(census->from_caches-- > 0);
     cached_bytes += slot->size - (slot->mark ? slot->requested : 0);
