@@ -93,13 +93,27 @@ void pond_touch_ahead(uint64_t from, uint64_t to) {
   pond_advise_small_pages((void *)from, to - from);
 }
 
-void pond_touch_collapse_resident(uint64_t from, uint64_t to) {
+static void for_resident_runs(uint64_t from, uint64_t to, void (*act)(void *start, size_t size)) {
   POND_ASSERT((from | to) % HUGE_PAGE == 0);
   for (uint64_t page = from, run = from; page <= to; page += HUGE_PAGE) {
     if (page < to && absent_bytes((span_t){(char *)page, HUGE_PAGE}) <= HUGE_PAGE / 32) continue;
-    if (run < page) pond_collapse_pages((void *)run, page - run);
+    if (run < page) act((void *)run, page - run);
     run = page + HUGE_PAGE;
   }
+}
+
+void pond_touch_collapse_resident(uint64_t from, uint64_t to) {
+  for_resident_runs(from, to, pond_collapse_pages);
+}
+
+/* Before Linux 6.14, discarded pages leave their table behind, where no huge page can go. */
+static void replace(void *start, size_t size) {
+  pond_touch_renew((uintptr_t)start, (uintptr_t)start + size);
+  pond_advise_huge_pages(start, size);
+}
+
+void pond_touch_replace_resident(uint64_t from, uint64_t to) {
+  if (!pond_mappings_are_short()) for_resident_runs(from, to, replace);
 }
 
 /* ---- Undoing what the program did ---- */

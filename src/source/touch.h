@@ -36,8 +36,11 @@ void pond_touch_advise_small(uint64_t from, uint64_t to);
 /* Faults whole huge pages in. The first byte of each becomes zero. */
 void pond_touch_ahead(uint64_t from, uint64_t to);
 
-/* Makes huge those of some whole pages that are resident in full. They may be in use meanwhile. */
+/* Each makes huge those of some whole pages that are resident in full. The first copies them, so
+ * they may be in use meanwhile. The second is three times as fast: it drops them, and leaves their
+ * addresses advised to have huge ones. */
 void pond_touch_collapse_resident(uint64_t from, uint64_t to);
+void pond_touch_replace_resident(uint64_t from, uint64_t to);
 
 /* ---- Undoing what the program did ---- */
 

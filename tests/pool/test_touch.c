@@ -154,9 +154,10 @@ TEST(pages_that_were_used_in_full_become_huge_when_they_are_used_again) {
     assert_at_least(resident(block, sizes[i]), sizes[i]);
     if (pond_huge_mode() != POND_HUGE_ALWAYS)
       assert_int_equal(mappings_of(block, sizes[i]).huge_bytes, 0);
-    assert_ptr_equal(new_block(pool, sizes[i], NULL), block);
+    assert_ptr_equal(new_dense(pool, sizes[i], 0), block);
     assert_mostly_huge(mappings_of(block, sizes[i]), sizes[i]);
     free_all(pool, &block, 1);
+    assert_null(strstr(mappings_of(block, sizes[i]).flags, " hg"));
     pond_pool_release(pool);
   }
 }
@@ -166,9 +167,23 @@ TEST(so_they_do_when_they_have_moved_meanwhile) {
   char *blocks[] = {new_dense(pool, 8 * MIB, 0),
                     new_block_with(pool, PAGE, POND_ALLOC_SMALL_PAGES)};
   free_all(pool, blocks, 1);
-  blocks[0] = new_block_with(pool, 18 * MIB, 0);
+  blocks[0] = new_dense(pool, 18 * MIB, 0);
   if (pool_stats(pool).moved_bytes) assert_mostly_huge(mappings_of(blocks[0], 18 * MIB), 8 * MIB);
   free_all(pool, blocks, 2);
+  pond_pool_release(pool);
+}
+
+TEST(neighbours_keep_their_bytes_when_pages_become_huge) {
+  pond_pool_t *pool = new_host_pool(0, 0);
+  char *blocks[] = {new_dense(pool, 3 * MIB, 0), new_dense(pool, 6 * MIB, 0),
+                    new_dense(pool, 3 * MIB, 0)};
+  memset(blocks[0], 5, 3 * MIB);
+  memset(blocks[2], 6, 3 * MIB);
+  free_all(pool, blocks + 1, 1);
+  assert_ptr_equal(new_dense(pool, 6 * MIB, 0), blocks[1]);
+  assert_true(is_filled(blocks[0], 3 * MIB, 5) && is_filled(blocks[2], 3 * MIB, 6));
+  assert_mostly_huge(mappings_of_all(blocks, 3, 3 * MIB), 8 * MIB);
+  free_all(pool, blocks, 3);
   pond_pool_release(pool);
 }
 
@@ -252,6 +267,7 @@ int main(void) {
       cmocka_unit_test(advice_for_huge_pages_ends_with_its_block),
       cmocka_unit_test(pages_that_were_used_in_full_become_huge_when_they_are_used_again),
       cmocka_unit_test(so_they_do_when_they_have_moved_meanwhile),
+      cmocka_unit_test(neighbours_keep_their_bytes_when_pages_become_huge),
       cmocka_unit_test(a_run_of_dense_blocks_gets_huge_pages_from_the_start),
       cmocka_unit_test(a_pool_or_a_block_can_do_without_huge_pages),
       cmocka_unit_test(untouched_blocks_may_exceed_the_machine_but_no_one_block_may),

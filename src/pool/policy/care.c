@@ -92,9 +92,9 @@ void pond_care_begin_may_unlock(pond_pool_t *pool, pond_request_t *request) {
   pond_huge_mode_t mode = pond_huge_mode();
   if (mode == POND_HUGE_NEVER || request->wants_small_pages || !pool->partition.allows_huge_pages)
     return;
-  pond_make_huge_pages_may_unlock(pool, request);
   request->is_untried =
       block->size >= POND_LEAST_TRIED && pond_bytes_noted_below(pool, block, POND_NOTE_RIPE);
+  pond_make_huge_pages_may_unlock(pool, request);
   if (!request->is_untried || !(request->wants_huge_pages || mode == POND_HUGE_ALWAYS)) return;
   pond_unlock_as_busy(&pool->lock);
   pond_touch_advise_huge(from, to);

@@ -62,9 +62,9 @@ void pond_notes_clear(pond_pool_t *pool, uint64_t from, uint64_t to) {
 
 /* ---- Pages that are used again ---- */
 
-/* Making a huge page costs about half of what faulting its small ones in did. So it waits for their
- * second use, by which the pool has saved more than that. */
-static void settle_ripe_pages_may_unlock(pond_pool_t *pool, const pond_range_t *block) {
+/* A huge page waits for the second use of its small ones, so a block that is used once pays nothing
+ * for it. Returns whether it left advice on the block. */
+static bool settle_ripe_pages_may_unlock(pond_pool_t *pool, const pond_range_t *block) {
   pond_care_t *care = &pool->partition.care;
   pond_page_entry_t *pages = page_at(pool, block->address);
   bool repairs = block->size >= POND_LARGE_BLOCK && ++care->large_blocks % REPAIR_PERIOD == 0;
@@ -78,11 +78,20 @@ static void settle_ripe_pages_may_unlock(pond_pool_t *pool, const pond_range_t *
     end = i + 1;
   }
   pond_care_route(care);
-  if (end == 0) return;
+  if (end == 0) return false;
+
   uint64_t start = pond_round_down(block->address, PAGE);
+  uint64_t from = start + first * PAGE, to = start + end * PAGE;
+  /* The contents must stay on a page that is shared with a neighbour, or used by queued work. */
+  uint64_t own_from = pond_min(pond_max(pond_round_up(block->address, PAGE), from), to);
+  uint64_t own_to = pond_max(pond_min(pond_round_down(pond_range_end(block), PAGE), to), own_from);
+  if (block->owner != POND_OWNER_NOBODY) own_to = own_from;
   pond_unlock_as_busy(&pool->lock);
-  pond_touch_collapse_resident(start + first * PAGE, start + end * PAGE);
+  pond_touch_collapse_resident(from, own_from);
+  pond_touch_replace_resident(own_from, own_to);
+  pond_touch_collapse_resident(own_to, to);
   pond_relock_after_busy(&pool->lock);
+  return own_from < own_to;
 }
 
 /* ---- New pages ---- */
@@ -129,9 +138,9 @@ static void bet_on_dense_use_may_unlock(pond_pool_t *pool, const pond_range_t *b
   pond_relock_after_busy(&pool->lock);
 }
 
-void pond_make_huge_pages_may_unlock(pond_pool_t *pool, const pond_request_t *request) {
+void pond_make_huge_pages_may_unlock(pond_pool_t *pool, pond_request_t *request) {
   if (pond_vm_huge_page_size() != PAGE) return; /* on some Arm kernels it is far larger */
-  settle_ripe_pages_may_unlock(pool, request->block);
+  if (settle_ripe_pages_may_unlock(pool, request->block)) request->is_untried = true;
   pond_extent_t pages = pond_request_new_pages(pool, request);
   /* A zeroed block may be read and never written, and that would pass for use. */
   if (!request->zeroed && pages.from < pages.to)

@@ -26,6 +26,6 @@ void pond_notes_clear(pond_pool_t *pool, uint64_t from, uint64_t to);
 pond_extent_t pond_request_new_pages(const pond_pool_t *pool, const pond_request_t *request);
 
 /* Makes huge pages of those under the request's block that are ripe, and bets on its new ones. */
-void pond_make_huge_pages_may_unlock(pond_pool_t *pool, const pond_request_t *request);
+void pond_make_huge_pages_may_unlock(pond_pool_t *pool, pond_request_t *request);
 
 #endif
