@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "device/device.h"
 
-enum { MOST_TRANSIENT = 1024 }; /* past this many they are all forgotten, as most will be gone */
+enum { FIRST_MOST_TRANSIENT = 1024 };
 
 typedef struct {
   pond_map_node_t node;
@@ -38,12 +38,27 @@ static void forget(pond_hook_streams_t *streams, bool long_lived_too) {
   for (pond_map_node_t *node = pond_map_next(&streams->entries, NULL), *next; node; node = next) {
     next = pond_map_next(&streams->entries, node);
     entry_t *entry = POND_CONTAINER(node, entry_t, node);
-    if (long_lived_too || !entry->long_lived) destroy(streams, entry);
+    if (entry->long_lived && !long_lived_too) continue;
+    if (entry->own) streams->last_forgotten = pond_max(streams->last_forgotten, entry->own->id);
+    destroy(streams, entry);
   }
+}
+
+/* Drivers number their streams in order. So if many of those met are no newer than the forgotten
+ * ones, the program really has that many, and forgetting them would keep their memory from them. */
+static void make_room(pond_hook_streams_t *streams) {
+  if (streams->transient_count < streams->most_transient) return;
+  if (streams->returned_count > streams->most_transient / 4) {
+    streams->most_transient *= 2;
+  } else {
+    forget(streams, false);
+  }
+  streams->returned_count = 0;
 }
 
 void pond_hook_streams_init(pond_hook_streams_t *streams, pond_order_t *order) {
   streams->order = order;
+  streams->most_transient = FIRST_MOST_TRANSIENT;
   pond_mutex_init(&streams->lock, POND_RANK_HOOK_STREAMS);
 }
 
@@ -68,7 +83,8 @@ static entry_t *find(const pond_hook_streams_t *streams, void *native) {
 }
 
 static entry_t *create(pond_hook_streams_t *streams, void *native, pond_timeline_t *own) {
-  if (streams->transient_count >= MOST_TRANSIENT) forget(streams, false);
+  make_room(streams);
+  if (own && own->id <= streams->last_forgotten) streams->returned_count++;
   pond_lock(&streams->order->lock->mutex);
   bool has_room = pond_map_reserve(&streams->entries, 1);
   pond_unlock(&streams->order->lock->mutex);

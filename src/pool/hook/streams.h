@@ -8,7 +8,10 @@ typedef struct {
   pond_order_t *order; /* the pool's */
   pond_mutex_t lock;   /* guards the rest */
   pond_map_t entries;  /* changing it takes the pool's lock too, so either will do to search it */
-  size_t transient_count; /* of the entries that are not long-lived */
+  size_t transient_count;  /* of the entries that are not long-lived */
+  size_t most_transient;   /* past this many they are all forgotten, as most will be gone */
+  uint64_t last_forgotten; /* the highest id of a stream that has been */
+  size_t returned_count;   /* of the entries made since then, those with no higher id */
 } pond_hook_streams_t;
 
 void pond_hook_streams_init(pond_hook_streams_t *streams, pond_order_t *order);

@@ -23,6 +23,7 @@ typedef struct {
   uint64_t page_size;     /* the smallest, of which any other is a multiple */
   uint16_t number;        /* by which ranges name it */
   uint8_t size_class;
+  bool may_have_empty_segment; /* one that is all a hole */
   pond_bins_t *holes;
   uint64_t grows_toward; /* the end of the reach of the reservation that it extends, or 0 */
   const pond_memory_traits_t *traits; /* of its partition's source */

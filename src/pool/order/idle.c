@@ -62,6 +62,8 @@ void pond_idle_put(pond_order_t *order, pond_range_t *range) {
       break;
     }
   }
+  if (!pond_range_is_resident(range) && pond_range_fills_segment(range))
+    pond_arena_of(order->index, range)->may_have_empty_segment = true;
   pond_bins_insert(pond_bins_of(order, range), range);
 }
 

@@ -3,7 +3,7 @@
 #include "base/status.h"
 #include "pool/order/idle.h"
 
-/* The unit of debt is the reading of one owner or one range. */
+/* The unit of debt is the reading of one owner or one use. */
 enum { COST_OF_ASKING = 16, LEAST_PAYMENT = 512 };
 
 bool pond_order_pay_for_poll(pond_order_t *order, uint64_t size) {
@@ -89,7 +89,7 @@ static pond_range_t *take_out(pond_order_t *order, pond_owner_t *owner, bool all
       next = pond_bins_next_largest(bins, range);
       if (!all && !has_ended_use(order, range)) {
         if (range->owner == POND_OWNER_SEVERAL) pond_uses_note_shared(order, range->uses);
-        order->poll_debt++;
+        POND_EACH_USE(use, range) order->poll_debt++;
         continue;
       }
       pond_bins_remove(bins, range);

@@ -37,7 +37,10 @@ static pond_range_t *take_holes(const pond_supply_t *supply, pond_partition_t *p
   const pond_segments_t *segments = &partition->index->segments;
   pond_range_t *taken = NULL;
   for (unsigned size_class = POND_PAGED_CLASSES; size_class-- > 0;) {
-    const pond_bins_t *holes = partition->paged[size_class].holes;
+    pond_arena_t *arena = &partition->paged[size_class];
+    if (!arena->may_have_empty_segment && pond_partition_hole_bytes(partition) <= keep) continue;
+    arena->may_have_empty_segment = supply->extending != NULL;
+    const pond_bins_t *holes = arena->holes;
     for (pond_range_t *hole = pond_bins_next_largest(holes, NULL), *next; hole; hole = next) {
       next = pond_bins_next_largest(holes, hole);
       if (supply->extending && supply->extending == pond_segment_find(segments, hole->address))

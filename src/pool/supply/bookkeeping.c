@@ -82,7 +82,7 @@ static void move_range(pond_supply_t *supply, pond_records_t *records, pond_rang
 static void compact_records(pond_supply_t *supply) {
   pond_index_t *index = supply->index;
   size_t room = index->records.bytes / sizeof(pond_range_t);
-  if (index->records.bytes < 256 << 10 || index->blocks.count > room / 4) return;
+  if (index->records.bytes < 64 << 10 || index->blocks.count > room / 4) return;
   size_t count = count_movable_records(supply);
   if (count > room / 2) return;
   pond_records_t records = {0};

@@ -67,7 +67,7 @@ static void consider(chooser_t *chooser, pond_range_t *anchor) {
 }
 
 static void consider_bins(chooser_t *chooser, const pond_bins_t *bins) {
-  if (!bins->rows) return;
+  if (!bins->rows || chooser->best.absent == 0) return;
   consider(chooser, pond_bins_find(bins, chooser->span, POND_BIN_PROBES));
   pond_range_t *range = NULL;
   for (int i = 0; i < ANCHORS_PER_OWNER && chooser->best.absent > 0; i++) {
