@@ -62,13 +62,16 @@ static void *alloc_huge(size_t size) {
     pond_vm_unreserve(memory, size);
     return NULL;
   }
-  pond_advise_huge_pages(memory, size);
   return memory;
 }
 
 void *pond_heap_alloc_table(size_t size) {
   if (size < POND_VM_HUGE_PAGE) return checked(alloc_aligned(size), size);
   return checked(alloc_huge(pond_round_up(size, POND_VM_HUGE_PAGE)), size);
+}
+
+void pond_heap_note_table_filled(void *memory, size_t size) {
+  if (size >= POND_VM_HUGE_PAGE) pond_advise_huge_pages(memory, size);
 }
 
 void pond_heap_free_table(void *memory, size_t size) {

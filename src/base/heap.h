@@ -20,8 +20,12 @@ static inline char *pond_heap_copy_text(const char *text) {
 }
 
 /* The same for big tables that are filled densely and read at random. The memory is aligned to a
- * cache line and, from 2 MiB, sits on huge pages where the kernel has them. */
+ * cache line. */
 void *pond_heap_alloc_table(size_t size);
 void pond_heap_free_table(void *memory, size_t size);
+
+/* Has the kernel put a table of 2 MiB or more on huge pages, in the background. Asking at the start
+ * would make single calls pause, since the first touch of a huge page can take milliseconds. */
+void pond_heap_note_table_filled(void *memory, size_t size);
 
 #endif

@@ -20,6 +20,7 @@ static void take_step(pond_map_t *map) {
   if (map->old_left) return;
   free_buckets(map->old, map->old_shift);
   map->old = NULL;
+  pond_heap_note_table_filled(map->buckets, map->size * sizeof(pond_map_node_t *));
 }
 
 /* Begins a change to enough buckets for `room` nodes. */

@@ -2,7 +2,7 @@
 
 #include "base/heap.h"
 
-enum { SMALLEST_SLAB = 16 << 10, LARGEST_SLAB = 2 << 20 };
+enum { SMALLEST_SLAB = 16 << 10, LARGEST_SLAB = 2 << 20, MOST_CUT_AT_ONCE = 1024 };
 
 /* Slabs double, so that a small pool stays small and a large one gets huge pages. */
 static bool add_slab(pond_records_t *records) {
@@ -13,8 +13,19 @@ static bool add_slab(pond_records_t *records) {
   slab->link = records->slabs;
   records->slabs = slab;
   records->bytes += size;
-  for (size_t i = size / sizeof *slab - 1; i > 0; i--) pond_record_drop(records, &slab[i]);
+  records->uncut = size / sizeof *slab - 1;
   return true;
+}
+
+/* Makes spares of more of the newest slab, and returns how many; 0 if there is no memory. */
+static size_t add_spares(pond_records_t *records) {
+  if (records->uncut == 0 && !add_slab(records)) return 0;
+  pond_range_t *slab = records->slabs, *first = slab + slab->size / sizeof *slab - records->uncut;
+  size_t count = pond_min(records->uncut, MOST_CUT_AT_ONCE);
+  for (size_t i = count; i-- > 0;) pond_record_drop(records, &first[i]);
+  records->uncut -= count;
+  if (records->uncut == 0) pond_heap_note_table_filled(slab, slab->size);
+  return count;
 }
 
 bool pond_records_reserve(pond_records_t *records, size_t count) {
@@ -22,8 +33,9 @@ bool pond_records_reserve(pond_records_t *records, size_t count) {
   for (pond_range_t *record = records->spare; record && spare < count; record = record->link) {
     spare++;
   }
-  for (; spare < count; spare += records->slabs->size / sizeof(pond_range_t) - 1) {
-    if (!add_slab(records)) return false;
+  for (size_t added; spare < count; spare += added) {
+    added = add_spares(records);
+    if (added == 0) return false;
   }
   return true;
 }

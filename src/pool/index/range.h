@@ -133,6 +133,7 @@ static inline bool pond_range_has_page(const pond_range_t *range, uint64_t page_
 typedef struct {
   pond_range_t *spare;
   pond_range_t *slabs; /* the first record of each holds its `size` and `link` */
+  size_t uncut;        /* records at the end of the newest slab that have not been touched yet */
   size_t bytes;
 } pond_records_t;
 

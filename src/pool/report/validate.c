@@ -201,7 +201,8 @@ static bool check_totals(census_t *census, const pond_pool_t *pool) {
   REQUIRE(in_table == census->blocks && index->blocks.count == census->blocks);
   REQUIRE(check_list(census, pool->supply.retiring, POND_RANGE_CLAIMED, census->claimed));
 
-  size_t spare = index->records.bytes / sizeof(pond_range_t) - census->records;
+  size_t spare =
+      index->records.bytes / sizeof(pond_range_t) - index->records.uncut - census->records;
   for (const pond_range_t *slab = index->records.slabs; slab; slab = slab->link) spare--;
   REQUIRE(check_list(census, index->records.spare, POND_RANGE_NONE, spare));
 
