@@ -276,6 +276,19 @@ static void racing_creation_and_deletion_destroy_each_value_once(void **state) {
   assert_int_equal(thing.destroyed, thing.made);
 }
 
+static void a_container_can_be_cleared_whichever_of_its_resources_were_deleted(void **state) {
+  static const char *const names[] = {"a", "b", "c"};
+  for (unsigned deleted = 0; deleted < 1 << COUNT_OF(names); deleted++) {
+    thing_t things[COUNT_OF(names)] = {0};
+    for (size_t i = 0; i < COUNT_OF(names); i++) put(*state, AT(names[i]), &things[i]);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+      if (deleted >> i & 1) assert_ok(pond_resource_delete(*state, AT(names[i])));
+    }
+    assert_ok(pond_resource_manager_clear(*state, "box"));
+    for (size_t i = 0; i < COUNT_OF(names); i++) assert_int_equal(things[i].destroyed, 1);
+  }
+}
+
 static void a_failed_allocation_changes_nothing(void **state) {
   pond_resource_manager_t *manager;
   heap_fail(0, 1);
@@ -337,6 +350,7 @@ int main(void) {
       MANAGER_TEST(a_taken_name_is_refused_and_the_value_stays_the_callers),
       MANAGER_TEST(a_resource_outlives_its_name_and_its_manager_while_held),
       MANAGER_TEST(clearing_a_container_leaves_the_others),
+      MANAGER_TEST(a_container_can_be_cleared_whichever_of_its_resources_were_deleted),
       MANAGER_TEST(a_destructor_may_use_the_manager),
       MANAGER_TEST(one_creator_runs_while_its_rivals_wait_and_other_calls_proceed),
       MANAGER_TEST(a_failure_reaches_every_waiter_and_is_not_kept),
