@@ -21,7 +21,9 @@ static inline void pond_table_grow(pond_table_t *table) {
 
 /* The block that starts at `address`, or NULL. */
 POND_INLINE pond_range_t *pond_table_find(const pond_table_t *table, uint64_t address) {
-  return (pond_range_t *)pond_map_find(table, address, NULL);
+  pond_map_node_t *node = *pond_map_bucket(table, address); /* it always has buckets */
+  while (node && POND_UNLIKELY(node->hash != address)) node = node->next;
+  return (pond_range_t *)node;
 }
 
 /* Walks the blocks, in no particular order. It is two loops, so `break` does not leave it. */
