@@ -10,6 +10,7 @@ static void free_buckets(pond_map_node_t **buckets, unsigned shift) {
 }
 
 static void take_step(pond_map_t *map) {
+  if (!map->old) return; /* it had no buckets before */
   for (size_t stop = pond_excess(map->old_left, POND_MAP_STEP); map->old_left > stop;) {
     for (pond_map_node_t *node = map->old[--map->old_left], *next; node; node = next) {
       next = node->next;

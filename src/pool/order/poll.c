@@ -141,9 +141,10 @@ static bool make_bins_like(pond_order_t *order, pond_owner_t *owner, const pond_
 }
 
 static void hand_over(pond_order_t *order, pond_owner_t *owner, pond_owner_t *successor) {
+  bool are_strays = successor->timeline == atomic_load(&order->device->any_stream);
   for (pond_range_t *range = take_out(order, owner, true), *next; range; range = next) {
     next = range->link;
-    if (successor == pond_any_stream_owner(order)) order->stray_bytes += range->size;
+    if (are_strays) order->stray_bytes += range->size;
     range->owner = successor->number;
     range->position = successor->needed = pond_timeline_now(successor->timeline);
     pond_idle_put(order, range);
