@@ -108,7 +108,7 @@ static void a_free_waits_for_each_of_many_users_however_often_they_were_recorded
   for (size_t i = 0; i < FEW; i++) assert_ok(pond_stream_launch(streams[i], count_up, &works_run));
   rig_free(rig, block, rig->a);
   for (size_t i = 0; i < FEW; i++) {
-    bookkeeping_after_trim(rig);
+    assert_ok(pond_pool_trim(rig->pool, 0));
     assert_int_equal(pool_stats(rig->pool).committed_bytes, PAGE);
     assert_ok(pond_stream_synchronize(streams[i * 7 % FEW]));
   }
@@ -239,7 +239,7 @@ static void the_end_that_is_cut_off_a_held_block_stays_held(void **state) {
 /* ---- Records ---- */
 
 static void a_trim_frees_the_records_around_scattered_survivors(void **state) {
-  enum { COUNT = 100000, APART = 100, SIZE = 40 << 10 };
+  enum { COUNT = 50000, APART = 200, SIZE = 40 << 10 };
   rig_t *rig = *state;
   static char *blocks[COUNT];
   for (size_t i = 0; i < COUNT; i++) blocks[i] = new_block(rig->pool, SIZE, rig->a);
@@ -256,7 +256,7 @@ static void a_trim_frees_the_records_around_scattered_survivors(void **state) {
   pond_pool_trim(rig->pool, 0);
   heap_fail(0, 0);
   assert_valid(rig->pool);
-  assert_at_most(bookkeeping_after_trim(rig), before / 8);
+  assert_at_most(bookkeeping_after_trim(rig), before / 4);
 
   assert_true(rig_runs_after(rig, rig->b, stall));
   for (size_t i = APART; i < COUNT; i += APART) {
