@@ -175,9 +175,11 @@ static pond_graph_t *capture_on(rig_t *rig, pond_stream_t *stream) {
   return graph;
 }
 
-static uint64_t committed_after_trim(rig_t *rig) {
+static uint64_t graph_bytes(rig_t *rig) {
   bookkeeping_after_trim(rig);
-  return pool_stats(rig->pool).committed_bytes;
+  pond_verdict_t verdict = {.struct_size = sizeof verdict};
+  assert_ok(pond_pool_explain(rig->pool, &verdict));
+  return verdict.graph_bytes;
 }
 
 static void graphs_beside_blocks_cost_their_sum_and_leave_nothing(void **state) {
@@ -218,7 +220,7 @@ static void a_block_is_held_by_just_the_captures_that_it_lived_through(void **st
       while (holder < block + LIFE && !graphs[holder]) holder++;
       if (holder < block + LIFE) held++;
     }
-    assert_int_equal(committed_after_trim(rig), held * PAGE);
+    assert_int_equal(graph_bytes(rig), held * PAGE);
   }
 }
 
@@ -229,11 +231,11 @@ static void the_end_that_is_cut_off_a_held_block_stays_held(void **state) {
   assert_ok(pond_pool_realloc(rig->pool, block, 3 * PAGE, rig->a, &block));
   pond_graph_t *second = capture_on(rig, rig->a);
   assert_ok(pond_pool_free(rig->pool, block, rig->a));
-  assert_int_equal(committed_after_trim(rig), 4 * PAGE);
+  assert_int_equal(graph_bytes(rig), 4 * PAGE);
   assert_ok(pond_graph_release(first, rig->a));
-  assert_int_equal(committed_after_trim(rig), 3 * PAGE);
+  assert_int_equal(graph_bytes(rig), 3 * PAGE);
   assert_ok(pond_graph_release(second, rig->a));
-  assert_int_equal(committed_after_trim(rig), 0);
+  assert_int_equal(graph_bytes(rig), 0);
 }
 
 /* ---- Records ---- */
