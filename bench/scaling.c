@@ -342,10 +342,10 @@ int main(int argc, char **argv) {
       {"Pending inputs of a chain of launches", pending_inputs, 1000},
       {"Live graphs, and as many blocks", live_graphs, 1000},
       {"Released graphs, and as many blocks", released_graphs, 1000},
-      {"Blocks of 256 KiB", blocks, 110000},
-      {"Buffers with handles", handles, 110000},
-      {"Containers of resources, made and cleared", containers, 110000},
-      {"Programs in a compile cache", programs, 110000},
+      {"Blocks of 256 KiB", blocks, 70000},
+      {"Buffers with handles", handles, 70000},
+      {"Containers of resources, made and cleared", containers, 70000},
+      {"Programs in a compile cache", programs, 70000},
   };
   must(pond_shape_parse("f32[16]", &shape));
   printf(

@@ -3,8 +3,8 @@
 #include "base/status.h"
 #include "pool/order/idle.h"
 
-/* The unit of debt is the reading of one owner or one use. */
-enum { COST_OF_ASKING = 16, LEAST_PAYMENT = 512 };
+/* The unit of debt is the reading of one use of an idle range. */
+enum { COST_OF_OWNER = 4, COST_OF_ASKING = 12, LEAST_PAYMENT = 512 };
 
 bool pond_order_pay_for_poll(pond_order_t *order, uint64_t size) {
   order->poll_debt = pond_excess(order->poll_debt, LEAST_PAYMENT + size / POND_BYTES_PER_DEBT);
@@ -198,7 +198,7 @@ pond_status_t pond_order_sweep(pond_order_t *order, const pond_owner_t *except) 
     if (owner->swept != owner->reached) sweep_owner(order, owner);
     if (is_unused(order, owner)) pond_owner_remove(order, owner);
   }
-  order->poll_debt += order->count + order->room / 16;
+  order->poll_debt += (uint64_t)COST_OF_OWNER * order->count + order->room / 16;
   return status;
 }
 

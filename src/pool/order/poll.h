@@ -18,7 +18,7 @@ pond_status_t pond_order_sweep(pond_order_t *order, const pond_owner_t *except);
 /* Both of those, and then the chores. */
 pond_status_t pond_order_poll_may_unlock(pond_order_t *order, const pond_owner_t *except);
 
-enum { POND_BYTES_PER_DEBT = 8 << 10 }; /* of a request, that pay for reading one owner or range */
+enum { POND_BYTES_PER_DEBT = 8 << 10 }; /* of a request, that pay for reading one range */
 
 /* Whether a request that has to find pages for `size` bytes should poll first.
  *
