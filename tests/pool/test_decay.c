@@ -99,8 +99,6 @@ static size_t count_threads(void) {
   return count;
 }
 
-static void do_nothing(void) {}
-
 static void *inherited;
 
 static void free_and_decay(void) {
@@ -117,18 +115,25 @@ TEST(a_fork_leaves_no_idle_pages_and_what_is_freed_later_goes_on_both_sides) {
   free_and_decay();
 }
 
-TEST(the_kernel_counts_no_thread_of_ours_at_a_fork) {
-  assert_child_succeeds(do_nothing);
-  const size_t own = count_threads(); /* a sanitizer may have one */
+static size_t count_threads_after_fork(void) {
+  pid_t child = fork();
+  if (child == 0) _exit(0);
+  size_t count = count_threads();
+  child_check(waitpid(child, NULL, 0) == child);
+  return count;
+}
+
+static void fork_after_bursts(void) {
+  burst();
+  const size_t own = count_threads_after_fork(); /* a sanitizer may have one */
   for (int i = 0; i < 50; i++) {
     burst();
-    assert_int_equal(count_threads(), own + 1);
-    pid_t child = fork();
-    if (child == 0) _exit(0);
-    assert_int_equal(count_threads(), own);
-    assert_int_equal(waitpid(child, NULL, 0), child);
+    child_check(count_threads() == own + 1 && count_threads_after_fork() == own);
   }
 }
+
+/* In a child, since here the thread of an earlier test's pool may still be ending. */
+TEST(the_kernel_counts_no_thread_of_ours_at_a_fork) { assert_child_succeeds(fork_after_bursts); }
 
 TEST(spawning_a_program_changes_nothing) {
   burst();
