@@ -46,9 +46,10 @@ static bool grow_may_unlock(pond_pool_t *pool, pond_range_t *block, uint64_t req
   const pond_timeline_t *timeline = pond_pool_fast_timeline(pool, stream);
   if (block->uses || !timeline || pond_owner_of(&pool->order, block)->timeline != timeline)
     return false;
-  uint64_t size = pond_care_resized(pool, block, requested), old_size = block->size;
+  uint64_t old_size = block->size; /* one from a thread cache may have more than it asks for now */
+  uint64_t size = pond_max(pond_care_resized(pool, block, requested), old_size);
   block->is_growing = true;
-  bool has_room = size <= old_size || claim_after_may_unlock(pool, block, size - old_size, stream);
+  bool has_room = size == old_size || claim_after_may_unlock(pool, block, size - old_size, stream);
   block->is_growing = false;
   if (!has_room) return false;
   pond_notify(pool, POND_OP_FREE, block, timeline);

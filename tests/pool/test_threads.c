@@ -135,6 +135,18 @@ TEST(a_warm_thread_needs_no_lock) {
 
 /* ---- Misuse ---- */
 
+TEST(a_block_that_was_cut_for_a_larger_request_grows_within_itself) {
+  open_pool(0);
+  assert_null(free_block(take_block((void *)9000)));
+  void *block = take_block((void *)8200), *grown;
+  assert_ok(pond_pool_realloc(pool, block, 8300, NULL, &grown));
+  assert_ptr_equal(grown, block);
+  assert_int_equal(pool_stats(pool).live_bytes, 8300);
+  assert_valid(pool);
+  assert_null(free_block(block));
+  close_pool();
+}
+
 TEST(misuse_is_caught) {
   open_pool(0);
   start_other();
@@ -453,6 +465,7 @@ int main(void) {
   pond_membarrier_prepare();
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_warm_thread_needs_no_lock),
+      cmocka_unit_test(a_block_that_was_cut_for_a_larger_request_grows_within_itself),
       cmocka_unit_test(misuse_is_caught),
       cmocka_unit_test(of_two_frees_at_once_just_one_succeeds),
       cmocka_unit_test(figures_are_exact_for_one_thread_and_for_two_in_turn),
