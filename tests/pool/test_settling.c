@@ -131,6 +131,44 @@ static void large_pages_move_whole_and_one_is_traded_for_the_rest(void **state) 
   assert_int_equal(pool_stats(rig->pool).committed_bytes, committed - 6 * MIB);
 }
 
+enum { GAPS = 8, GAP = 64 * MIB };
+
+/* Fills the limit, and leaves as its only room some gaps between blocks, each of two pages. */
+static void leave_gaps_on_large_pages(rig_t *rig) {
+  char *gaps[GAPS];
+  for (size_t i = 0; i < GAPS; i++) {
+    gaps[i] = rig_alloc(rig, GAP, rig->a);
+    rig_alloc(rig, PAGE, rig->a);
+  }
+  rig_limit(rig, pool_stats(rig->pool).committed_bytes);
+  rig_stall(rig, rig->a);
+  for (size_t i = 0; i < GAPS; i++) rig_free(rig, gaps[i], rig->a);
+}
+
+static void fill_the_gaps(rig_t *rig, uint64_t flags) {
+  for (int i = 0; i < 3; i++) rig_alloc_with(rig, 70 * MIB + KIB, rig->a, 0, flags);
+  char *aligned = rig_alloc_with(rig, 130 * MIB, rig->a, GIB, flags);
+  assert_int_equal((uintptr_t)aligned % GIB, 0);
+  assert_int_equal(pool_stats(rig->pool).thread_waits, 0);
+}
+
+static void a_capture_can_use_idle_pages_that_are_too_large(void **state) {
+  rig_t *rig = *state;
+  leave_gaps_on_large_pages(rig);
+  rig_finish(rig);
+  pond_graph_t *graph;
+  assert_ok(pond_graph_create(rig->device, &graph));
+  assert_ok(pond_graph_begin_capture(graph, rig->a));
+  fill_the_gaps(rig, 0);
+  assert_ok(pond_graph_end_capture(graph));
+  assert_ok(pond_graph_release(graph, rig->a));
+}
+
+static void so_can_a_request_that_may_not_wait_for_its_own_stream(void **state) {
+  leave_gaps_on_large_pages(*state);
+  fill_the_gaps(*state, POND_ALLOC_NEVER_WAIT);
+}
+
 int main(void) {
   const struct CMUnitTest settling[] = {
       ON_SIM(a_second_epoch_calls_no_driver),
@@ -140,6 +178,8 @@ int main(void) {
       ON_SIM(a_neighbour_keeps_none_of_a_blocks_large_pages),
       ON_SIM(with_little_room_to_spare_pages_are_small),
       ON_SIM(large_pages_move_whole_and_one_is_traded_for_the_rest),
+      ON_SIM(a_capture_can_use_idle_pages_that_are_too_large),
+      ON_SIM(so_can_a_request_that_may_not_wait_for_its_own_stream),
   };
   return cmocka_run_group_tests(settling, NULL, NULL);
 }

@@ -172,6 +172,16 @@ static pond_status_t notice_others_returns(fallbacks_t *fallbacks) {
   return POND_OK;
 }
 
+/* Pages that are too large cannot be traded in during a capture, behind a closed gate, or under
+ * work that is not to be waited for. They can still move, if the block need not end where they do.
+ */
+static pond_status_t allow_overhang(fallbacks_t *fallbacks) {
+  pond_request_t *request = fallbacks->request;
+  if (request->met_misfits && !request->may_overhang)
+    request->may_overhang = request->needs_retry = true;
+  return POND_OK;
+}
+
 /* A driver whose calls wait for the device is not called behind a closed gate. A hooked library's
  * own allocator would wait in that call. */
 static pond_status_t outwait_gates(fallbacks_t *fallbacks) {
@@ -202,9 +212,9 @@ static pond_status_t pass_soft_cap(fallbacks_t *fallbacks) {
 
 static pond_status_t fall_back(fallbacks_t *fallbacks) {
   static pond_status_t (*const in_order[])(fallbacks_t *) = {
-      drain_caches,          make_room_in_process, wait_for_busy_threads,
-      take_from_other_pools, wait_for_streams,     wait_for_other_pools,
-      notice_others_returns, outwait_gates,        pass_soft_cap,
+      drain_caches,     make_room_in_process, wait_for_busy_threads, take_from_other_pools,
+      wait_for_streams, wait_for_other_pools, notice_others_returns, allow_overhang,
+      outwait_gates,    pass_soft_cap,
   };
   for (size_t i = 0; i < sizeof in_order / sizeof *in_order; i++) {
     POND_TRY(in_order[i](fallbacks));

@@ -316,11 +316,12 @@ pond_status_t pond_assemble_may_unlock(pond_supply_t *supply, pond_request_t *re
                  .arena = pond_arena_of(supply->index, placement.first)};
   pond_status_t status = claim_parts(&plan, placement);
   if (status == POND_OK)
-    status = pond_filling_choose(&plan.filling, supply, request, plan.parts, placement.address);
+    status = pond_filling_choose(&plan.filling, supply, request, plan.parts, placement);
   if (status == POND_OK && plan.filling.is_complete) status = prepare(&plan);
   if (status == POND_OK && plan.filling.is_complete) {
     status = carry_out_may_unlock(&plan, placement.address);
   } else {
+    if (plan.filling.met_misfits) request->met_misfits = true;
     pond_page_batch_end(&plan.filling.traded, supply);
     undo(&plan);
   }

@@ -13,19 +13,21 @@ typedef struct {
   const pond_arena_t *arena;
   uint64_t largest_page;
   pond_extent_t inside; /* the block, less the pages at its ends that it only shares */
-  uint64_t goal;        /* the bytes that should come from idle pages */
+  bool overhangs;
+  uint64_t absent; /* the bytes of the holes */
+  uint64_t goal;   /* the bytes that should come from idle pages */
 
-  const pond_range_t *hole; /* the holes are filled in order, and this one from `next` on */
+  pond_range_t *hole; /* the holes are filled in order, and this one from `next` on */
   uint64_t next;
   size_t misfits_left;
 } filler_t;
 
-static const pond_range_t *first_hole(const pond_range_t *part) {
+static pond_range_t *first_hole(pond_range_t *part) {
   while (part && pond_range_is_resident(part)) part = part->link;
   return part;
 }
 
-static void turn_to(filler_t *filler, const pond_range_t *hole) {
+static void turn_to(filler_t *filler, pond_range_t *hole) {
   filler->hole = hole;
   if (hole) filler->next = hole->address;
 }
@@ -50,10 +52,22 @@ static void fill_hole_with_new_pages(filler_t *filler) {
   }
 }
 
+static bool lengthen_hole(filler_t *filler, uint64_t end) {
+  pond_range_t *hole = filler->hole;
+  POND_ASSERT(!pond_range_is_resident(hole->next));
+  const pond_range_t *more = pond_claim(filler->order, hole->next, pond_range_end(hole), end);
+  if (!more) return false;
+  filler->absent += more->size;
+  pond_claim_absorb_next(filler->order, hole);
+  return true;
+}
+
 /* Goes on to the first hole with room for a page, or stays in the last and returns false. */
 static bool make_way_for(filler_t *filler, uint64_t size) {
   if (size > filler->arena->page_size && filler->arena->size_class == POND_SMALL) return false;
   while (filler->hole && size > pond_range_end(filler->hole) - filler->next) {
+    if (filler->overhangs) return lengthen_hole(filler, filler->next + size);
+    filler->filling->met_misfits = true;
     if (!first_hole(filler->hole->link)) return false;
     fill_hole_with_new_pages(filler);
   }
@@ -126,9 +140,9 @@ static pond_status_t take_ready(filler_t *filler,
 }
 
 /* Tries to stay within the budget, and then at least within the ceiling. */
-static pond_status_t take_idle_pages(filler_t *filler, uint64_t absent, uint64_t budget) {
+static pond_status_t take_idle_pages(filler_t *filler, uint64_t budget) {
   const pond_request_t *request = filler->request;
-  uint64_t committed = request->partition->limit.committed;
+  uint64_t committed = request->partition->limit.committed, absent = filler->absent;
   uint64_t over_ceiling = pond_excess(committed + absent, request->ceiling);
   filler->goal = pond_min(absent, pond_excess(committed + absent, budget));
   filler->misfits_left = MISFITS;
@@ -148,23 +162,23 @@ static pond_status_t take_idle_pages(filler_t *filler, uint64_t absent, uint64_t
 }
 
 pond_status_t pond_filling_choose(pond_filling_t *filling, pond_supply_t *supply,
-                                  const pond_request_t *request, const pond_range_t *parts,
-                                  uint64_t address) {
+                                  const pond_request_t *request, pond_range_t *parts,
+                                  pond_placement_t placement) {
   const pond_arena_t *arena = pond_arena_of(supply->index, parts);
-  filler_t filler = {.filling = filling,
-                     .order = supply->order,
-                     .request = request,
-                     .arena = arena,
-                     .largest_page = pond_growth_largest_page(supply, request),
-                     .inside = {pond_round_up(address, arena->page_size),
-                                pond_round_down(address + request->size, arena->page_size)}};
+  filler_t filler = {
+      .filling = filling,
+      .order = supply->order,
+      .request = request,
+      .arena = arena,
+      .largest_page = pond_growth_largest_page(supply, request),
+      .inside = {pond_round_up(placement.address, arena->page_size),
+                 pond_round_down(placement.address + request->size, arena->page_size)},
+      .overhangs = placement.overhangs,
+      .absent = placement.absent};
   turn_to(&filler, first_hole(parts));
-  uint64_t absent = 0;
-  for (const pond_range_t *hole = filler.hole; hole; hole = first_hole(hole->link))
-    absent += hole->size;
-  POND_TRY(take_idle_pages(&filler, absent, pond_growth_budget(supply, request)));
+  POND_TRY(take_idle_pages(&filler, pond_growth_budget(supply, request)));
 
-  filling->created = absent - filling->moved.bytes;
+  filling->created = filler.absent - filling->moved.bytes;
   uint64_t kept = request->partition->limit.committed - filling->traded.bytes;
   filling->is_complete = filling->created <= pond_excess(request->ceiling, kept);
   while (filling->is_complete && filler.hole) fill_hole_with_new_pages(&filler);

@@ -2,7 +2,6 @@
 
 enum {
   MOVES_PER_NEW_PAGE = 4, /* what a GPU's driver charges for the one, in terms of the other */
-  LARGEST_PAGE = 16,      /* in terms of the smallest */
   GAPS_IN_THE_ROOM = 768,
 };
 
@@ -31,5 +30,5 @@ uint64_t pond_growth_largest_page(const pond_supply_t *supply, const pond_reques
   if (!traits->pages_are_costly) return traits->page_size;
   uint64_t spare = pond_excess(known_room(supply, request), pond_request_peak(request));
   uint64_t size = pond_round_down(spare / GAPS_IN_THE_ROOM, traits->page_size);
-  return pond_max(traits->page_size, pond_min(size, LARGEST_PAGE * traits->page_size));
+  return pond_max(traits->page_size, pond_min(size, POND_LARGEST_PAGE * traits->page_size));
 }

@@ -5,6 +5,8 @@
 #include "pool/supply/request.h"
 #include "pool/supply/supply.h"
 
+enum { POND_LARGEST_PAGE = 16 }; /* in terms of the smallest */
+
 /* How much the partition may hold before the request takes idle pages from elsewhere in it. */
 uint64_t pond_growth_budget(const pond_supply_t *supply, const pond_request_t *request);
 

@@ -41,7 +41,8 @@ static void weigh(chooser_t *chooser, pond_range_t *first, uint64_t end, uint64_
   if (address < first->address || block_end > end) return;
   while (pond_range_end(first) <= address) first = first->next;
   uint64_t absent = absent_in(first, address, block_end, chooser->page_size);
-  if (absent < chooser->best.absent) chooser->best = (pond_placement_t){first, address, absent};
+  if (absent < chooser->best.absent)
+    chooser->best = (pond_placement_t){first, address, absent, false};
 }
 
 /* Tries the block from the anchor's start, and up to its end, each moved over if it must be. */
@@ -102,6 +103,15 @@ pond_placement_t pond_placement_choose(const pond_request_t *request, const pond
   return chooser.best;
 }
 
+pond_placement_t pond_placement_in_hole(const pond_request_t *request, const pond_arena_t *arena,
+                                        uint64_t size) {
+  pond_range_t *hole =
+      pond_bins_find(arena->holes, pond_round_up(size, arena->page_size), SIZE_MAX);
+  if (!hole) return (pond_placement_t){0};
+  return (pond_placement_t){hole, pond_round_up(hole->address, request->alignment),
+                            pond_round_up(request->size, arena->page_size), true};
+}
+
 pond_placement_t pond_placement_after(const pond_index_t *index, const pond_range_t *block,
                                       uint64_t size) {
   uint64_t from = pond_range_end(block), to = from + size;
@@ -111,5 +121,5 @@ pond_placement_t pond_placement_after(const pond_index_t *index, const pond_rang
     if (pond_range_end(range) >= to) break;
   }
   uint64_t page_size = pond_arena_of(index, block)->page_size;
-  return (pond_placement_t){block->next, from, absent_in(block->next, from, to, page_size)};
+  return (pond_placement_t){block->next, from, absent_in(block->next, from, to, page_size), false};
 }

@@ -4,6 +4,7 @@
 #include "pool/order/poll.h"
 #include "pool/supply/addresses.h"
 #include "pool/supply/assemble.h"
+#include "pool/supply/growth.h"
 #include "pool/supply/headroom.h"
 #include "pool/supply/pages.h"
 #include "pool/supply/regions.h"
@@ -57,27 +58,34 @@ pond_status_t pond_search_idle(pond_request_t *request) {
 
 /* Chooses a placement, in new addresses if there is none in the old. */
 static pond_status_t place(pond_supply_t *supply, pond_request_t *request, pond_arena_t *arena,
-                           pond_placement_t *out_placement) {
-  uint64_t slack = pond_excess(request->alignment, arena->page_size);
+                           bool overhangs, pond_placement_t *out_placement) {
+  uint64_t span = request->size + pond_excess(request->alignment, arena->page_size);
+  if (overhangs) span += POND_LARGEST_PAGE * arena->page_size;
   for (;;) {
-    *out_placement = pond_placement_choose(request, arena);
+    *out_placement = overhangs ? pond_placement_in_hole(request, arena, span)
+                               : pond_placement_choose(request, arena);
     if (out_placement->first || request->no_addresses) return POND_OK;
     if (pond_addresses_await_may_unlock(supply)) continue;
-    pond_status_t status = pond_addresses_reserve_may_unlock(supply, arena, request->size + slack);
+    pond_status_t status = pond_addresses_reserve_may_unlock(supply, arena, span);
     if (status != POND_OK && status != POND_OUT_OF_MEMORY) return status;
     request->no_addresses = status == POND_OUT_OF_MEMORY;
   }
 }
 
-static pond_status_t build(pond_supply_t *supply, pond_request_t *request) {
+static pond_status_t build_once(pond_supply_t *supply, pond_request_t *request, bool overhangs) {
   pond_partition_t *partition = request->partition;
   if (pond_request_pass_is_over(request) || !pond_partition_uses_pages(partition)) return POND_OK;
   unsigned size_class = pond_size_class(partition->paged, request->size);
   pond_placement_t placement;
-  POND_TRY(place(supply, request, &partition->paged[size_class], &placement));
+  POND_TRY(place(supply, request, &partition->paged[size_class], overhangs, &placement));
   /* The limit may have been lowered while the lock was dropped for addresses. */
   request->ceiling = pond_min(request->ceiling, pond_limit_ceiling(&partition->limit));
   return placement.first ? pond_assemble_may_unlock(supply, request, placement) : POND_OK;
+}
+
+static pond_status_t build(pond_supply_t *supply, pond_request_t *request) {
+  POND_TRY(build_once(supply, request, false));
+  return request->may_overhang ? build_once(supply, request, true) : POND_OK;
 }
 
 /* Takes idle ranges that adjoin in a region, but have different owners. */
