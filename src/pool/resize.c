@@ -7,6 +7,7 @@
 #include "pool/serve.h"
 #include "pool/supply/addresses.h"
 #include "pool/supply/assemble.h"
+#include "pool/supply/growth.h"
 #include "pool/supply/headroom.h"
 #include "pool/supply/pages.h"
 #include "source/touch.h"
@@ -33,6 +34,7 @@ static bool claim_after_may_unlock(pond_pool_t *pool, const pond_range_t *block,
                             .stream_owner = owner,
                             .reusable_owner = owner,
                             .ceiling = pond_room_may_unlock(&pool->supply, &pool->partition)};
+  pond_growth_look_outside_may_unlock(&pool->supply, &request);
   pond_placement_t placement = pond_placement_after(&pool->index, block, size);
   if (!placement.first && pond_addresses_extend_may_unlock(&pool->supply, block, size))
     placement = pond_placement_after(&pool->index, block, size);

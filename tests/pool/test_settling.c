@@ -84,6 +84,32 @@ static void a_job_that_keeps_paying_for_moves_comes_to_buy_the_pages(void **stat
   assert_int_equal(memory_calls(rig), calls);
 }
 
+/* Has 1 GiB live at most, but without a move it takes half as much again. */
+static void outgrow_a_gap(rig_t *rig) {
+  char *gap = rig_alloc(rig, 512 * MIB, NULL), *survivor = rig_alloc(rig, 256 * MIB, NULL);
+  rig_free(rig, gap, NULL);
+  rig_free(rig, rig_alloc(rig, 768 * MIB, NULL), NULL);
+  rig_free(rig, survivor, NULL);
+}
+
+static void it_does_so_too_once_another_pool_has_left_the_device(void **state) {
+  rig_t *rig = *state;
+  pond_pool_options_t options = {.struct_size = sizeof options, .flags = POND_POOL_PLAIN_REGIONS};
+  pond_pool_t *other;
+  void *rest;
+  assert_ok(pond_pool_create(rig->device, &options, &other));
+  assert_ok(
+      pond_pool_alloc(other, device_info(rig->device).capacity_bytes - 1100 * MIB, NULL, &rest));
+  outgrow_a_gap(rig);
+  assert_ok(pond_pool_free(other, rest, NULL));
+  rig_finish(rig);
+  pond_pool_release(other);
+  for (int round = 0; round < 10; round++) outgrow_a_gap(rig);
+  uint64_t calls = memory_calls(rig);
+  for (int round = 0; round < 3; round++) outgrow_a_gap(rig);
+  assert_int_equal(memory_calls(rig), calls);
+}
+
 static void with_room_to_spare_a_large_block_takes_few_pages(void **state) {
   rig_t *rig = *state;
   rig_alloc(rig, GIB, NULL);
@@ -174,6 +200,7 @@ int main(void) {
       ON_SIM(a_second_epoch_calls_no_driver),
       ON_SIM(nor_does_a_third_on_several_streams),
       ON_SIM(a_job_that_keeps_paying_for_moves_comes_to_buy_the_pages),
+      ON_SIM(it_does_so_too_once_another_pool_has_left_the_device),
       ON_SIM(with_room_to_spare_a_large_block_takes_few_pages),
       ON_SIM(a_neighbour_keeps_none_of_a_blocks_large_pages),
       ON_SIM(with_little_room_to_spare_pages_are_small),

@@ -291,13 +291,14 @@ static pond_status_t carry_out_may_unlock(plan_t *plan, uint64_t address) {
   pond_page_batch_end(&plan->filling.traded, supply);
   if (status == POND_OK) {
     apply(plan, address);
-    if (has_moved) supply->moved_bytes += plan->filling.moved.bytes;
+    if (has_moved) pond_supply_note_move(supply, plan->filling.moved.bytes);
     return POND_OK;
   }
   undo(plan);
   if (shortfall) {
     /* Someone else holds part of the device. Try again with what it does have. */
-    supply->refused_at = request->ceiling = goal - shortfall;
+    request->ceiling = goal - shortfall;
+    pond_supply_note_refusal(supply, request->ceiling);
   } else if (status == POND_OUT_OF_MEMORY && plan->has_pages) {
     request->no_mapping = true;
   } else {

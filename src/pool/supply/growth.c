@@ -1,12 +1,27 @@
 #include "pool/supply/growth.h"
 
+#include "pool/supply/headroom.h"
+
 enum {
   MOVES_PER_NEW_PAGE = 4, /* what a GPU's driver charges for the one, in terms of the other */
   GAPS_IN_THE_ROOM = 768,
 };
 
 static uint64_t known_room(const pond_supply_t *supply, const pond_request_t *request) {
-  return pond_min(supply->refused_at, request->ceiling);
+  uint64_t room = pond_min(supply->refused_at, request->ceiling);
+  if (!request->outside_bytes) return room;
+  return pond_min(room, request->partition->limit.capacity - request->outside_bytes);
+}
+
+/* With a headroom, the request's ceiling allows for others already. */
+void pond_growth_look_outside_may_unlock(pond_supply_t *supply, pond_request_t *request) {
+  const pond_partition_t *partition = request->partition;
+  uint64_t largest_page = pond_min(request->size, pond_growth_largest_page(supply, request)), left;
+  if (largest_page > partition->source->traits.page_size && !supply->headroom.bytes &&
+      pond_memory_left_may_unlock(supply, partition, &left)) {
+    request->outside_bytes =
+        pond_excess(partition->limit.capacity, partition->limit.committed + left);
+  }
 }
 
 /* On the host a move costs a hundredth of faulting a page in, so it has next to no slack.

@@ -7,6 +7,9 @@
 
 enum { POND_LARGEST_PAGE = 16 }; /* in terms of the smallest */
 
+/* Sets `request->outside_bytes`, if that could make its new pages smaller. */
+void pond_growth_look_outside_may_unlock(pond_supply_t *supply, pond_request_t *request);
+
 /* How much the partition may hold before the request takes idle pages from elsewhere in it. */
 uint64_t pond_growth_budget(const pond_supply_t *supply, const pond_request_t *request);
 

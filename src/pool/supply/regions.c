@@ -101,7 +101,8 @@ pond_status_t pond_regions_grow_may_unlock(pond_supply_t *supply, pond_request_t
   if (status != POND_OUT_OF_MEMORY) return status;
   /* Someone else holds part of the memory. Try again with what there is. */
   snprintf(request->refusal, sizeof request->refusal, " %.150s", pond_last_error());
-  supply->refused_at = request->ceiling = committed + size - 1;
+  request->ceiling = committed + size - 1;
+  pond_supply_note_refusal(supply, request->ceiling);
   request->needs_retry = true;
   return POND_OK;
 }

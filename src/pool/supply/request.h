@@ -42,6 +42,7 @@ typedef struct {
 
   /* What the search has learnt, and how far it has come. */
   uint64_t ceiling;       /* the partition's, or less once the device has refused memory */
+  uint64_t outside_bytes; /* what others hold of the device, if the driver was asked */
   bool no_mapping;        /* the source had the pages, but no room to map them */
   bool no_addresses;      /* the source refused a reservation */
   char refusal[160];      /* the source's own words on what it refused, after a space */

@@ -149,6 +149,7 @@ pond_status_t pond_search_pass_may_unlock(pond_supply_t *supply, pond_request_t 
   POND_TRY(pond_search_idle(request));
   if (request->wants_own_region && !request->block)
     POND_TRY(pond_regions_try_own_may_unlock(supply, request));
+  if (uses_pages && !request->block) pond_growth_look_outside_may_unlock(supply, request);
   POND_TRY(build(supply, request));
   if (partition->most_surplus == UINT64_MAX)
     POND_TRY(join_in_regions(supply, request, request->size));

@@ -41,6 +41,7 @@ typedef struct {
   bool is_reserving;               /* a thread is asking for addresses */
   const pond_segment_t *extending; /* the segment that it asks them for, which must stay as it is */
   uint64_t refused_at;             /* committed bytes beyond which the device last had no room */
+  uint64_t moved_since_refusal;
 
   uint64_t returns; /* how many of the device's `returns` were this pool's */
   uint64_t moved_bytes, stream_waits, thread_waits;
@@ -58,6 +59,20 @@ static inline void pond_supply_init(pond_supply_t *supply, pond_order_t *order) 
 static inline void pond_supply_note_growth(pond_supply_t *supply, pond_partition_t *partition) {
   pond_limit_note_peak(&partition->limit);
   if (partition->limit.committed > supply->refused_at) supply->refused_at = UINT64_MAX;
+}
+
+/* The device has no room beyond `bytes` committed. */
+static inline void pond_supply_note_refusal(pond_supply_t *supply, uint64_t bytes) {
+  supply->refused_at = bytes;
+  supply->moved_since_refusal = 0;
+}
+
+/* Whoever held the rest of the device may have gone. Once every page could have moved for want of
+ * that room, it is worth asking for again. */
+static inline void pond_supply_note_move(pond_supply_t *supply, uint64_t bytes) {
+  supply->moved_bytes += bytes;
+  supply->moved_since_refusal += bytes;
+  if (supply->moved_since_refusal > supply->refused_at) supply->refused_at = UINT64_MAX;
 }
 
 /* The source has taken memory back. */

@@ -151,6 +151,24 @@ TEST(after_a_sticky_error_requests_fail_and_frees_succeed) {
   assert_int_equal(vendor.stream_destroy(native), 0);
 }
 
+TEST(what_others_hold_is_no_room_to_spare_for_large_pages) {
+  if (!vendor.is_cuda) skip(); /* its pools have plain regions */
+  double_settings.capacity = 4 * GIB;
+  open_gpu(NULL);
+  void *outside;
+  vendor_select(0);
+  assert_int_equal(vendor.alloc(&outside, 2 * GIB), 0);
+  uint64_t before = double_counts().mappings;
+  void *on_small_pages = alloc(32 * MIB, a);
+  assert_int_equal(double_counts().mappings - before, 32 * MIB / PAGE);
+  assert_int_equal(vendor.free(outside), 0);
+  before = double_counts().mappings;
+  void *on_larger_pages = alloc(32 * MIB, a);
+  assert_int_equal(double_counts().mappings - before, 32 * MIB / (2 * PAGE));
+  assert_ok(pond_pool_free(pool, on_small_pages, a));
+  assert_ok(pond_pool_free(pool, on_larger_pages, a));
+}
+
 TEST(headroom_is_left_free_and_restored_from_idle_pages) {
   void *block, *outside;
   assert_ok(pond_pool_set_headroom(pool, 8 * MIB));
@@ -204,6 +222,7 @@ int main(int argc, char **argv) {
       ON_GPU(a_stream_of_another_gpu_is_refused),
       ON_GPU(a_peer_reaches_old_new_and_moved_memory),
       ON_GPU(after_a_sticky_error_requests_fail_and_frees_succeed),
+      BEFORE_OPENING(what_others_hold_is_no_room_to_spare_for_large_pages),
       ON_GPU(headroom_is_left_free_and_restored_from_idle_pages),
       ON_GPU(no_call_ruins_a_capture_that_was_not_declared),
   };
