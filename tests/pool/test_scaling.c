@@ -72,6 +72,21 @@ static void no_request_waits_or_fails_for_want_of_a_poll(void **state) {
   release_streams(FEW);
 }
 
+static void streams_whose_memory_others_have_taken_are_not_asked_about(void **state) {
+  rig_t *rig = *state;
+  rig_limit(rig, 8 * PAGE);
+  uint64_t before = stream_calls(rig);
+  add_busy_streams(rig, rig->pool, MANY);
+  assert_at_most(stream_calls(rig) - before, 150 * (uint64_t)MANY);
+  assert_at_most(pool_stats(rig->pool).bookkeeping_bytes, 2 * MIB);
+  assert_valid(rig->pool);
+  works_run = 0;
+  rig_alloc(rig, 8 * PAGE, rig->a);
+  assert_ok(pond_stream_synchronize(rig->a));
+  assert_int_equal(works_run, MANY);
+  release_streams(MANY);
+}
+
 static void streams_that_have_no_memory_lose_their_bins_at_a_trim(void **state) {
   rig_t *rig = *state;
   rig_alloc(rig, PAGE, rig->a);
@@ -289,6 +304,7 @@ int main(void) {
       ON_SIM(a_request_asks_about_a_few_dozen_of_any_number_of_busy_streams),
       ON_SIM(finished_memory_is_found_soon_and_at_once_for_a_large_request),
       ON_SIM(no_request_waits_or_fails_for_want_of_a_poll),
+      ON_SIM(streams_whose_memory_others_have_taken_are_not_asked_about),
       ON_SIM(streams_that_have_no_memory_lose_their_bins_at_a_trim),
       ON_SIM(a_block_forgets_the_streams_that_have_used_it_and_are_gone),
       ON_SIM(a_free_waits_for_each_of_many_users_however_often_they_were_recorded),

@@ -6,6 +6,8 @@
 /* The unit of debt is the reading of one use of an idle range. */
 enum { COST_OF_OWNER = 4, COST_OF_ASKING = 12, LEAST_PAYMENT = 512 };
 
+enum { MANY_OWNERS = 64 };
+
 bool pond_order_pay_for_poll(pond_order_t *order, uint64_t size) {
   order->poll_debt = pond_excess(order->poll_debt, LEAST_PAYMENT + size / POND_BYTES_PER_DEBT);
   return order->poll_debt == 0;
@@ -170,9 +172,13 @@ static pond_status_t advance(pond_order_t *order, pond_owner_t *owner) {
   return POND_OK;
 }
 
+/* A stream that has no memory may soon want some. But among many, every poll would pay for keeping
+ * its owner. A hook's stream keeps its own, for its graphs to leave their memory to. */
 static bool is_unused(const pond_order_t *order, const pond_owner_t *owner) {
-  return owner->references == 0 && !pond_owner_has_ranges(owner) &&
-         !pond_timeline_has_stream(owner->timeline) && owner != pond_any_stream_owner(order);
+  if (owner->references || pond_owner_has_ranges(owner) || owner == pond_any_stream_owner(order))
+    return false;
+  return !pond_timeline_has_stream(owner->timeline) ||
+         (order->count > MANY_OWNERS && !pond_owner_is_fenced(owner));
 }
 
 pond_status_t pond_order_sweep(pond_order_t *order, const pond_owner_t *except) {

@@ -11,8 +11,8 @@
 pond_status_t pond_order_ask_may_unlock(pond_order_t *order);
 
 /* Gives to nobody the ranges whose work is known to have finished, and removes the owners that are
- * gone. `except`, if not NULL, keeps its own ranges, which it can use either way. It fails only for
- * want of heap, and then has done all the rest. */
+ * not needed. `except`, if not NULL, keeps its own ranges, which it can use either way. It fails
+ * only for want of heap, and then has done all the rest. */
 pond_status_t pond_order_sweep(pond_order_t *order, const pond_owner_t *except);
 
 /* Both of those, and then the chores. */
