@@ -62,6 +62,34 @@ static void a_join_is_done_with_its_last_part_and_fails_as_its_oldest(void **sta
   release_events();
 }
 
+static size_t count_watches(const pond_event_t *event) {
+  size_t count = 0;
+  for (const pond_watch_t *watch = event->manual.watches; watch; watch = watch->next) count++;
+  return count;
+}
+
+static void a_callback_on_a_join_is_not_woken_by_each_of_its_parts(void **state) {
+  (void)state;
+  for (int is_reversed = 0; is_reversed < 2; is_reversed++) {
+    create_events();
+    pond_event_t *join;
+    int failures = 0;
+    size_t wakings = 0;
+    assert_ok(pond_event_join(COUNT, events, &join));
+    assert_ok(pond_event_on_done(join, count_outcome, &failures));
+    for (size_t turn = 0; turn < COUNT; turn++) {
+      pond_event_t *event = events[is_reversed ? COUNT - 1 - turn : turn];
+      wakings += count_watches(event);
+      assert_int_equal(failures, 0);
+      assert_ok(pond_event_complete(event, POND_NOT_FOUND, NULL));
+    }
+    assert_int_equal(failures, 1);
+    assert_at_most(wakings, 2);
+    pond_event_release(join);
+    release_events();
+  }
+}
+
 static void *complete_all(void *arg) {
   for (size_t i = 0; i < COUNT; i++) pond_event_complete(events[i], POND_OK, NULL);
   return arg;
@@ -173,6 +201,7 @@ static void a_join_keeps_the_latest_point_of_each_of_many_streams(void **state) 
 int main(void) {
   const struct CMUnitTest tests[] = {
       ON_SIM(a_join_is_done_with_its_last_part_and_fails_as_its_oldest),
+      ON_SIM(a_callback_on_a_join_is_not_woken_by_each_of_its_parts),
       ON_BOTH(a_thread_can_wait_for_them_while_another_completes_them),
       ON_BOTH(a_stream_that_follows_each_wait_costs_a_few_records_and_gets_the_error),
       ON_SIM(work_is_held_up_until_all_the_gates_before_it_are_open),

@@ -34,6 +34,16 @@ pond_event_t *pond_bundle_next_pending(pond_event_t *bundle) {
   return NULL;
 }
 
+pond_event_t *pond_bundle_last_pending(pond_event_t *bundle) {
+  if (atomic_load(&bundle->outcome) != POND_PENDING) return NULL;
+  for (size_t i = bundle->join.count; i-- > 0;) {
+    pond_event_t *leaf = bundle->join.leaves[i];
+    if (leaf->kind == POND_EVENT_BUNDLE) leaf = pond_bundle_last_pending(leaf);
+    if (leaf && atomic_load(&leaf->outcome) == POND_PENDING) return leaf;
+  }
+  return NULL;
+}
+
 int pond_bundle_peek(pond_event_t *bundle) {
   return pond_bundle_next_pending(bundle) ? POND_PENDING : atomic_load(&bundle->outcome);
 }

@@ -17,6 +17,9 @@ size_t pond_bundle_leaves(pond_event_t **leaves, size_t count);
 /* A manual event that a bundle is waiting for, or NULL if it is done. */
 pond_event_t *pond_bundle_next_pending(pond_event_t *bundle);
 
+/* The same, but the one at the other end. */
+pond_event_t *pond_bundle_last_pending(pond_event_t *bundle);
+
 /* Calls `visit` with a leaf, or with the manual events that matter in a bundle, some perhaps more
  * than once. It stops when that returns false, and says whether it got to the end. */
 bool pond_leaf_visit(pond_event_t *leaf, bool (*visit)(pond_event_t *leaf, void *arg), void *arg);

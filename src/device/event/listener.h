@@ -14,10 +14,11 @@ typedef struct pond_listener_t {
   /* A listener comes to each event of a bundle late. A gate's must still run before the program's
    * callbacks on that event, which may wait for the stream. */
   bool is_gate;
+  const pond_event_t *bundle; /* the last that it has waited for, or NULL */
   pond_watch_t watch;
 } pond_listener_t;
 
-/* Call it with all but `watch` set and no lock held. `done` may run before it returns. */
+/* Call it with the first four fields set and no lock held. `done` may run before it returns. */
 void pond_listen(pond_listener_t *listener);
 
 #endif
