@@ -97,6 +97,7 @@ bool pond_queue_step_may_unlock(pond_queue_t *queue) {
   queue->head = work->next;
   queue->finished++;
   soft->queued_work--;
+  soft->moves++;
   pond_heap_free(work);
   pond_cond_wake(&queue->advanced);
   pond_cond_wake(&soft->progress);
@@ -163,18 +164,34 @@ static void publish_wait(pond_soft_device_t *soft, void *const *points, size_t c
   }
 }
 
+/* A descent follows waits from queue to queue, to work that can run. The next one goes on from the
+ * last queue that waited, unless some other call has made a move since. */
+typedef struct {
+  pond_queue_t *queue;
+  uint64_t moves;
+} descent_t;
+
 /* Runs the piece of work that `point` needs next. False if that is up to another thread. */
-static bool step_toward(const pond_queue_point_t *point) {
-  pond_queue_t *queue = point->queue;
+static bool step_toward(const pond_queue_point_t *point, descent_t *last) {
+  pond_queue_t *queue = last->queue;
+  pond_soft_device_t *soft = point->queue->soft;
+  if (!queue || last->moves != soft->moves) {
+    queue = point->queue;
+    queue->waiter = NULL;
+  }
   while (queue->head && queue->head->kind == POND_WORK_WAIT &&
          !pond_queue_point_passed(&queue->head->point)) {
+    queue->head->point.queue->waiter = queue;
     queue = queue->head->point.queue;
   }
+  soft->moves++;
+  *last = (descent_t){queue->waiter, soft->moves + 1}; /* the step is one more */
   return pond_queue_step_may_unlock(queue);
 }
 
 pond_status_t pond_queue_wait_any(pond_soft_device_t *soft, void *const *points, size_t count,
                                   uint64_t deadline) {
+  descent_t descent = {0};
   for (const pond_queue_point_t *goal = NULL;;) {
     for (size_t i = 0; i < count; i++) {
       if (pond_queue_point_passed(points[i])) return POND_OK;
@@ -184,7 +201,8 @@ pond_status_t pond_queue_wait_any(pond_soft_device_t *soft, void *const *points,
       return POND_FAIL(POND_FAILED_PRECONDITION,
                        "A launched function cannot wait for work that is waiting for it.");
     }
-    if (!pond_soft_has_threads(soft) && step_toward(goal)) continue;
+    if (!pond_soft_has_threads(soft) && step_toward(goal, &descent)) continue;
+    descent.queue = NULL;
     if (deadline == POND_NEVER) publish_wait(soft, points, count);
     pond_status_t status = pond_wait_on(&soft->progress, &soft->lock, &soft->device, deadline);
     publish_wait(soft, NULL, 0);

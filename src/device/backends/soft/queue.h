@@ -58,6 +58,7 @@ struct pond_queue_t {
   /* Scratch of the search for deadlock: how far the queue could get. */
   uint64_t horizon;
   const pond_work_t *horizon_work;
+  pond_queue_t *waiter; /* scratch of the last descent: the queue that it came from */
 };
 
 /* The first member of a `host` or `sim` device. */
@@ -67,6 +68,7 @@ typedef struct pond_soft_device_t {
   pond_cond_t progress; /* some work has finished */
   pond_queue_t *queues;
   uint64_t last_id, queued_work;
+  uint64_t moves;         /* how many steps have ended, and descents begun */
   pond_queue_t **handles; /* NULL where a value is not in use */
   size_t handle_count;
   size_t lowest_unused; /* no handle below this one is unused */
