@@ -195,6 +195,24 @@ static void so_can_a_request_that_may_not_wait_for_its_own_stream(void **state) 
   fill_the_gaps(*state, POND_ALLOC_NEVER_WAIT);
 }
 
+/* The block lacks the fewest pages across the hole, but there it would use little of the last. */
+static void a_block_that_needs_every_idle_page_leaves_none_half_used(void **state) {
+  rig_t *rig = *state;
+  char *pages[3];
+  for (size_t i = 0; i < COUNT_OF(pages); i++) pages[i] = rig_alloc(rig, 32 * MIB, NULL);
+  rig_alloc(rig, PAGE, NULL);
+  char *rest = rig_alloc(rig, 4 * MIB, NULL);
+  rig_alloc(rig, PAGE, NULL);
+  rig_free(rig, pages[1], NULL);
+  rig_finish(rig);
+  assert_ok(pond_pool_trim(rig->pool, 0));
+  rig_limit(rig, pool_stats(rig->pool).committed_bytes);
+  rig_free(rig, pages[0], NULL);
+  rig_free(rig, pages[2], NULL);
+  rig_free(rig, rest, NULL);
+  rig_alloc(rig, 68 * MIB, NULL);
+}
+
 int main(void) {
   const struct CMUnitTest settling[] = {
       ON_SIM(a_second_epoch_calls_no_driver),
@@ -207,6 +225,7 @@ int main(void) {
       ON_SIM(large_pages_move_whole_and_one_is_traded_for_the_rest),
       ON_SIM(a_capture_can_use_idle_pages_that_are_too_large),
       ON_SIM(so_can_a_request_that_may_not_wait_for_its_own_stream),
+      ON_SIM(a_block_that_needs_every_idle_page_leaves_none_half_used),
   };
   return cmocka_run_group_tests(settling, NULL, NULL);
 }

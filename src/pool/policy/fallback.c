@@ -174,7 +174,7 @@ static pond_status_t notice_others_returns(fallbacks_t *fallbacks) {
 
 /* Pages that are too large cannot be traded in during a capture, behind a closed gate, or under
  * work that is not to be waited for. They can still move, if the block need not end where they do.
- */
+ * The block then lies in a hole, so it also leaves no idle page half used where that lay. */
 static pond_status_t allow_overhang(fallbacks_t *fallbacks) {
   pond_request_t *request = fallbacks->request;
   if (request->met_misfits && !request->may_overhang)

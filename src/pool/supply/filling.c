@@ -161,6 +161,17 @@ static pond_status_t take_idle_pages(filler_t *filler, uint64_t budget) {
   return POND_OK;
 }
 
+/* Whether a large page lies across one end of the parts, so that the rest of it is of no use. */
+static bool ends_inside_large_page(const pond_range_t *first) {
+  const pond_range_t *last = first;
+  while (last->link) last = last->link;
+  const pond_segment_t *segment = first->segment;
+  uint64_t from = first->address, to = pond_range_end(last), unit = segment->page_size;
+  return segment->pages &&
+         ((pond_range_is_resident(first) && from - pond_page_at(segment, from).from >= unit) ||
+          (pond_range_is_resident(last) && pond_page_at(segment, to - 1).to - to >= unit));
+}
+
 pond_status_t pond_filling_choose(pond_filling_t *filling, pond_supply_t *supply,
                                   const pond_request_t *request, pond_range_t *parts,
                                   pond_placement_t placement) {
@@ -181,6 +192,7 @@ pond_status_t pond_filling_choose(pond_filling_t *filling, pond_supply_t *supply
   filling->created = filler.absent - filling->moved.bytes;
   uint64_t kept = request->partition->limit.committed - filling->traded.bytes;
   filling->is_complete = filling->created <= pond_excess(request->ceiling, kept);
+  if (!filling->is_complete && ends_inside_large_page(parts)) filling->met_misfits = true;
   while (filling->is_complete && filler.hole) fill_hole_with_new_pages(&filler);
   return POND_OK;
 }

@@ -1,7 +1,7 @@
 /* The candidates are built around a bounded number of *anchors*, the largest idle ranges and the
  * tightest hole, so the cost does not grow with the number of blocks. A placement starts or ends
- * where an idle range does, and so never takes up more whole pages than the block would on its own.
- * That is why any placement will do to keep the promise that idle pages are usable. */
+ * where an idle range does, and so takes up no more of the smallest pages than the block would on
+ * its own. Larger ones can leave it short of room, and then there is a placement in a hole. */
 #include "pool/supply/placement.h"
 
 enum { ANCHORS_PER_OWNER = 32 };
