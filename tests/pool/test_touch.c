@@ -123,6 +123,24 @@ TEST(thin_blocks_that_live_on_do_not_each_keep_a_temporarys_pages) {
   pond_pool_release(pool);
 }
 
+TEST(nor_do_smaller_ones_even_of_a_size_that_has_been_freed) {
+  for (int was_freed = 0; was_freed <= 1; was_freed++) {
+    pond_pool_t *pool = new_host_pool(0, 0);
+    char *kept[8];
+    size_t size = 6 * MIB, inherited = 0;
+    if (was_freed) assert_ok(pond_pool_free(pool, new_block(pool, size, NULL), NULL));
+    for (size_t i = 0; i < COUNT_OF(kept); i++) {
+      char *temporary = new_dense(pool, LARGE, POND_ALLOC_SMALL_PAGES);
+      free_all(pool, &temporary, 1);
+      kept[i] = new_block_with(pool, size, POND_ALLOC_SMALL_PAGES);
+      inherited += size - pond_touch_absent_bytes((uintptr_t)kept[i], (uintptr_t)kept[i] + size);
+    }
+    assert_at_most(inherited, was_freed ? 4 * size : 0);
+    free_all(pool, kept, COUNT_OF(kept));
+    pond_pool_release(pool);
+  }
+}
+
 TEST(advice_for_huge_pages_ends_with_its_block) {
   pond_pool_t *pool = new_host_pool(0, 0);
   for (int round = 0; round < 2; round++) { /* the second block does not stand alone */
@@ -264,6 +282,7 @@ int main(void) {
       cmocka_unit_test(zeros_that_were_only_read_are_not_taken_for_dense_use),
       cmocka_unit_test(thin_blocks_after_dense_ones_lose_one_bet_at_most),
       cmocka_unit_test(thin_blocks_that_live_on_do_not_each_keep_a_temporarys_pages),
+      cmocka_unit_test(nor_do_smaller_ones_even_of_a_size_that_has_been_freed),
       cmocka_unit_test(advice_for_huge_pages_ends_with_its_block),
       cmocka_unit_test(pages_that_were_used_in_full_become_huge_when_they_are_used_again),
       cmocka_unit_test(so_they_do_when_they_have_moved_meanwhile),

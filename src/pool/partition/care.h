@@ -27,6 +27,8 @@ typedef struct {
   uint64_t least_alone;  /* the smallest block that stands alone, or UINT64_MAX */
   uint64_t looks;        /* how many more requests are to take it, in case their pages are ripe */
   uint64_t large_blocks; /* so far */
+  uint64_t bequest;      /* the size of the last large block that left its pages behind, or 0 */
+  uint64_t strayed;      /* bytes of such pages that others have kept, since that was acted on */
   size_t heirs;          /* that are live */
   unsigned wariness;     /* until this has been counted down, large blocks leave no pages behind */
   bool is_profiled;      /* as of the last slow request; then the threshold above does not rise */

@@ -53,14 +53,25 @@ uint64_t pond_care_resized(const pond_pool_t *pool, const pond_range_t *block, u
 
 /* ---- A block's beginning ---- */
 
+/* When a large block finds that smaller ones have kept the pages of the last, those may be thinly
+ * used. So all sizes stand alone again, until they are seen to be freed. */
+static void watch_bequest(pond_care_t *care, uint64_t size, uint64_t added) {
+  care->strayed += pond_excess(pond_min(care->bequest, size), pond_excess(size, added));
+  if (care->strayed < POND_LARGE_BLOCK / 2) return;
+  care->strayed = 0;
+  care->least_alone = POND_FIRST_LEAST_ALONE;
+  pond_care_route(care);
+}
+
 /* A large block that is given resident pages is an heir. If it uses few of them and lives on, the
  * pool has to grow for the next block, and so on without end. */
 static void watch_heirs(const pond_pool_t *pool, pond_request_t *request) {
   pond_care_t *care = &request->partition->care;
   const pond_usage_t *usage = &request->partition->usage;
   pond_extent_t added = pond_request_new_pages(pool, request);
-  bool grows = added.to - added.from >= POND_LARGE_BLOCK / 2 &&
-               usage->live_bytes + request->requested > usage->peak;
+  bool raises_peak = usage->live_bytes + request->requested > usage->peak;
+  if (raises_peak) watch_bequest(care, request->size, added.to - added.from);
+  bool grows = raises_peak && added.to - added.from >= POND_LARGE_BLOCK / 2;
   if (grows && care->heirs) {
     care->wariness = WARY_REQUESTS;
   } else if (care->wariness) {
@@ -70,8 +81,17 @@ static void watch_heirs(const pond_pool_t *pool, pond_request_t *request) {
   request->is_heir = request->size - unseen >= POND_LARGE_BLOCK / 2;
 }
 
-/* memray counts a block for the line that maps it. */
-static void show_may_unlock(pond_pool_t *pool, uint64_t from, uint64_t to) {
+/* memray counts a block for the line that maps it. And a smaller block that stands alone is of a
+ * size that tends to live on, so the next large block would have to replace what it inherits. */
+static bool needs_fresh_pages(const pond_pool_t *pool, const pond_request_t *request) {
+  const pond_range_t *block = request->block;
+  if (!request->stands_alone || block->owner != POND_OWNER_NOBODY) return false;
+  if (request->is_profiled) return true;
+  return pool->partition.care.bequest && block->size < POND_LARGE_BLOCK && !request->takes_pages &&
+         pond_bytes_noted_below(pool, block, POND_NOTE_RESIDENT) < block->size;
+}
+
+static void renew_may_unlock(pond_pool_t *pool, uint64_t from, uint64_t to) {
   pond_notes_clear(pool, from, to);
   pond_unlock_as_busy(&pool->lock);
   pond_touch_renew(from, to);
@@ -82,8 +102,7 @@ void pond_care_begin_may_unlock(pond_pool_t *pool, pond_request_t *request) {
   if (!gives_care(pool)) return;
   const pond_range_t *block = request->block;
   uint64_t from = block->address, to = pond_range_end(block);
-  if (request->is_profiled && request->stands_alone && block->owner == POND_OWNER_NOBODY)
-    show_may_unlock(pool, from, to);
+  if (needs_fresh_pages(pool, request)) renew_may_unlock(pool, from, to);
   if (request->takes_pages || (request->zeroed && request->requested >= POND_LEAST_TO_DROP))
     pond_notes_clear(pool, from, to);
   if (request->takes_pages) return;
@@ -174,7 +193,9 @@ void pond_care_end_may_unlock(pond_pool_t *pool, pond_range_t *block) {
     uint64_t beyond = pond_min(block->size + block->size / 8 + 1, POND_LARGE_BLOCK);
     care->least_alone = pond_max(care->least_alone, beyond);
   }
-  pond_notes_raise(pool, block, end_may_unlock(pool, block, block->address));
+  pond_note_t note = end_may_unlock(pool, block, block->address);
+  if (block->size >= POND_LARGE_BLOCK && note != POND_NOTE_UNSEEN) care->bequest = block->size;
+  pond_notes_raise(pool, block, note);
 }
 
 void pond_care_end_tail_may_unlock(pond_pool_t *pool, pond_range_t *block, uint64_t size) {
