@@ -14,6 +14,7 @@
 #include "base/fork.h"
 #include "base/heap.h"
 #include "base/interrupt.h"
+#include "base/plugin.h"
 #include "base/status.h"
 #include "record/queue.h"
 #include "record/recorder.h"
@@ -31,8 +32,11 @@ typedef struct {
   uint64_t serial, began, steps;
   char asked_path[PATH_MAX];
   pond_rows_t queue;
-  /* While OPENING or WRITING, one thread has the file, and frees the session if it is abandoned. */
-  enum { UNOPENED, OPENING, WRITING, CLOSED } phase;
+  /* While OPENING or WRITING, one thread has the file, and frees the session if it is abandoned.
+   * While PAUSED, the file is open and has no thread. */
+  enum { UNOPENED, OPENING, WRITING, PAUSED, CLOSED } phase;
+  pid_t writer_id;   /* of the thread that paused last */
+  bool is_to_pause;  /* a fork is waiting for that */
   bool is_ending;    /* it takes no more rows */
   bool is_stopped;   /* the program has asked for that */
   bool ended_early;  /* rows were lost */
@@ -90,16 +94,9 @@ static void write_queue_may_unlock(session_t *s) {
   pond_lock(&lock);
 }
 
-static void *run_writer(void *arg) {
-  session_t *s = arg;
+/* The session may be gone afterwards. */
+static void close_file_may_unlock(session_t *s) {
   const pond_sink_t *sink = &s->file.sink;
-  pond_lock(&lock);
-  for (bool last = false; !last && !sink->error;) {
-    last = s->is_ending;
-    write_queue_may_unlock(s);
-    if (!s->is_ending && s->queue.count < POND_MOST_ROWS / 4 && !sink->error)
-      pond_cond_wait_until(&rows_added, &lock, pond_time_now() + WRITE_EVERY);
-  }
   bool lacks_memory = s->lacks_memory, is_abandoned = s->is_abandoned;
   pond_unlock(&lock);
   pond_trace_file_close(&s->file);
@@ -110,6 +107,34 @@ static void *run_writer(void *arg) {
   }
   pond_lock(&lock);
   give_up_file(s, error != 0);
+}
+
+/* Returns false if it ends for a pause. */
+static bool write_all_may_unlock(session_t *s) {
+  for (;;) {
+    bool is_last = s->is_ending, pauses = s->is_to_pause;
+    write_queue_may_unlock(s);
+    if (is_last || s->file.sink.error) return true;
+    if (s->is_ending) continue;
+    if (pauses && s->is_to_pause) return false;
+    if (!s->is_to_pause && s->queue.count < POND_MOST_ROWS / 4)
+      pond_cond_wait_until(&rows_added, &lock, pond_time_now() + WRITE_EVERY);
+  }
+}
+
+static void *run_writer(void *arg) {
+  session_t *s = arg;
+  pid_t id = pond_thread_id();
+  pond_lock(&lock);
+  if (write_all_may_unlock(s)) {
+    close_file_may_unlock(s);
+  } else {
+    s->phase = PAUSED;
+    s->writer_id = id;
+    s->is_to_pause = false;
+    may_delay_requests = true;
+    pond_cond_wake(&progress);
+  }
   pond_unlock(&lock);
   return NULL;
 }
@@ -139,6 +164,20 @@ static void open_childs_file_may_unlock(void) {
   pond_unlock(&lock);
   if (open_file(s, true) != POND_OK) pond_warn("%s", pond_last_error());
   pond_lock(&lock);
+}
+
+/* Where no thread can be started any more, the recording ends here. */
+static void resume_writer_may_unlock(void) {
+  session_t *s = session;
+  s->phase = WRITING;
+  pond_unlock(&lock);
+  bool has_started = pond_thread_start(run_writer, s) == POND_OK;
+  pond_lock(&lock);
+  if (has_started) return;
+  s->lacks_memory = true;
+  end(s, true);
+  write_all_may_unlock(s);
+  close_file_may_unlock(s);
 }
 
 /* ---- Waiting for the writer ---- */
@@ -189,9 +228,13 @@ static void keep_pace(void) {
   pond_lock(&lock);
   bool is_interrupted = false;
   uint64_t rounds = 0;
-  while (session && !session->is_ending && (session->phase == UNOPENED || is_behind())) {
+  while (session && !session->is_ending) {
     if (session->phase == UNOPENED) {
       open_childs_file_may_unlock();
+    } else if (session->phase == PAUSED) {
+      resume_writer_may_unlock();
+    } else if (!is_behind()) {
+      break;
     } else if (!await_progress_may_unlock(rounds++ == 0) && is_behind()) {
       is_interrupted = true;
       end(session, true);
@@ -247,7 +290,7 @@ static uint64_t stop_observing(void) {
   return serial;
 }
 
-static bool has_file(const session_t *s) { return s->phase == OPENING || s->phase == WRITING; }
+static bool has_file(const session_t *s) { return s->phase != UNOPENED && s->phase != CLOSED; }
 
 /* If the writer's thread still has the file, it frees the session once the file lets it finish. */
 static void drop_session(void) {
@@ -269,6 +312,7 @@ static pond_status_t stop(bool is_exiting) {
   pond_lock(&lock);
   if (is_current(serial) && session->phase == UNOPENED && session->queue.count)
     open_childs_file_may_unlock();
+  if (is_current(serial) && session->phase == PAUSED) resume_writer_may_unlock();
   for (bool is_first = true; is_current(serial) && has_file(session); is_first = false) {
     if ((is_exiting || session->ended_early) && has_waited_enough(since)) break;
     if (!await_progress_may_unlock(is_first)) break;
@@ -355,7 +399,8 @@ pond_status_t pond_record_start(const char *path, const pond_record_options_t *o
 
 size_t pond_record_path(char *text, size_t size) {
   pond_lock(&lock);
-  bool is_on = session && session->phase == WRITING && !session->is_ending;
+  bool is_on =
+      session && (session->phase == WRITING || session->phase == PAUSED) && !session->is_ending;
   int length = snprintf(text, text ? size : 0, "%s", is_on ? session->file.sink.path : "");
   pond_unlock(&lock);
   return (size_t)length;
@@ -369,16 +414,38 @@ void pond_record_from_environment(void) {
 
 /* ---- Fork. A child starts a file of its own. The rows that are queued are its parent's. ---- */
 
+/* So a program with one thread of its own forks with one, unless the file has stalled. The next
+ * request starts the writer again. */
+static void pause_writer(void) {
+  if (pond_plugin_can_be_unloaded()) return;
+  pond_lock(&lock);
+  uint64_t serial = last_serial;
+  if (is_current(serial) && session->phase == WRITING) session->is_to_pause = true;
+  pond_cond_wake(&rows_added);
+  while (is_current(serial) && session->is_to_pause) {
+    if (session->is_ending || pond_sink_stalled_for(&session->file.sink) >= STALLED_AFTER) {
+      session->is_to_pause = false;
+    } else {
+      pond_cond_wait_until(&progress, &lock, pond_time_now() + LOOK_EVERY);
+    }
+  }
+  pid_t id = is_current(serial) && session->phase == PAUSED ? session->writer_id : 0;
+  pond_unlock(&lock);
+  if (id) pond_thread_wait_until_gone(id);
+}
+
 static void resume_child(void) {
   if (session) {
     if (has_file(session)) pond_trace_file_disown(&session->file);
     pond_rows_empty(&session->queue);
     session->phase = session->is_ending ? CLOSED : UNOPENED;
     session->began = pond_time_now();
+    session->is_to_pause = false;
     may_delay_requests = true;
     if (session->is_stopped) drop_session();
   }
 }
 
+POND_BEFORE_FORK(pause_writer)
 POND_LOCK_AT_FORK_AND_RESET(POND_RANK_RECORDER, lock, resume_child)
 POND_LOCK_AT_FORK(POND_RANK_RECORD_CONTROL, control_lock)

@@ -1,5 +1,4 @@
 /* Idle pages go back by themselves. The tests move the clock, so none of them waits. */
-#include <dirent.h>
 #include <spawn.h>
 
 #include "base/membarrier.h"
@@ -89,15 +88,6 @@ TEST(a_time_of_zero_is_never) {
 }
 
 /* ---- Forks ---- */
-
-static size_t count_threads(void) {
-  DIR *tasks = opendir("/proc/self/task");
-  size_t count = 0;
-  for (const struct dirent *entry; tasks && (entry = readdir(tasks));)
-    count += entry->d_name[0] != '.';
-  child_check(tasks && closedir(tasks) == 0);
-  return count;
-}
 
 static void *inherited;
 

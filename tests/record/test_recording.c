@@ -81,6 +81,31 @@ TEST(a_child_writes_its_own_file_as_it_goes) {
   pond_pool_release(pool);
 }
 
+static void do_nothing(void) {}
+
+static void record_and_fork(void) {
+  child_check(pond_record_start("forks.csv", NULL) == POND_OK);
+  for (size_t size = 661; size <= 662; size++) {
+    void *block;
+    char path[4096];
+    child_check(pond_pool_alloc(pool, size, NULL, &block) == POND_OK && count_threads() == 2);
+    child_check(child_succeeds(do_nothing) && count_threads() == 1);
+    child_check(pond_record_path(path, sizeof path) && has(path, size == 661 ? ",661," : ",662,"));
+    if (size == 662) child_check(pond_pool_free(pool, block, NULL) == POND_OK);
+  }
+  child_check(pond_record_stop() == POND_OK && has("forks.csv", "\nfree,"));
+}
+
+TEST(a_program_that_is_recorded_forks_with_one_thread_and_loses_no_row) {
+#ifdef UNDER_TSAN
+  skip();
+#endif
+  pool = new_host_pool(0, 0);
+  assert_child_succeeds(record_and_fork);
+  assert_int_equal(unlink("forks.csv"), 0);
+  pond_pool_release(pool);
+}
+
 TEST(a_full_disk_stops_the_recording_and_not_the_program) {
   pool = new_host_pool(0, 0);
   assert_ok(pond_record_start("/dev/full", NULL));
@@ -195,8 +220,6 @@ static void *count_lines(void *out_count) {
   return NULL;
 }
 
-static void do_nothing(void) {}
-
 TEST(a_stalled_file_holds_up_only_requests_and_loses_no_row) {
   pool = new_host_pool(0, 0);
   void *block = new_block(pool, 1, NULL);
@@ -253,6 +276,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_recording_has_earlier_blocks_tags_uses_steps_and_failures),
       cmocka_unit_test(a_child_writes_its_own_file_as_it_goes),
+      cmocka_unit_test(a_program_that_is_recorded_forks_with_one_thread_and_loses_no_row),
       cmocka_unit_test(a_full_disk_stops_the_recording_and_not_the_program),
       cmocka_unit_test(a_descriptor_that_the_program_has_reused_is_left_alone),
       cmocka_unit_test(a_warning_goes_to_standard_error_and_not_to_a_file_that_has_its_number),

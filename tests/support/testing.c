@@ -100,6 +100,15 @@ void wait_until_other_threads_have_started(void) {
   closedir(threads);
 }
 
+size_t count_threads(void) {
+  DIR *threads = opendir("/proc/self/task");
+  if (!threads) abort();
+  size_t count = 0;
+  for (const struct dirent *entry; (entry = readdir(threads));) count += entry->d_name[0] != '.';
+  closedir(threads);
+  return count;
+}
+
 void count_up(void *counter) { ++*(int *)counter; }
 
 bool is_filled(const void *bytes, size_t size, uint8_t value) {

@@ -56,6 +56,8 @@ void run_on_new_thread(void *(*function)(void *), void *arg);
 /* Returns once each other thread has gone to sleep, ended, or been busy for a good while. */
 void wait_until_other_threads_have_started(void);
 
+size_t count_threads(void);
+
 /* A function to launch: adds one to the int at `counter`. */
 void count_up(void *counter);
 
