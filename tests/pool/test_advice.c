@@ -54,6 +54,10 @@ TEST(so_they_do_with_smaller_ones_until_one_of_that_size_has_been_freed) {
   for (size_t i = 0; i < COUNT_OF(blocks); i++) assert_true(give(orders[0], blocks[i], 130 * KIB));
   free_all(pool, blocks, COUNT_OF(blocks));
   assert_false(shows(orders[0], blocks[0], PAGE));
+  char *larger = new_written(pool, 136 * KIB, NULL);
+  assert_true(give(orders[0], larger, 136 * KIB));
+  free_all(pool, &larger, 1);
+  assert_false(shows(orders[0], larger, 136 * KIB));
   pond_pool_release(pool);
 }
 

@@ -82,12 +82,15 @@ static void watch_heirs(const pond_pool_t *pool, pond_request_t *request) {
 }
 
 /* memray counts a block for the line that maps it. And a smaller block that stands alone is of a
- * size that tends to live on, so the next large block would have to replace what it inherits. */
+ * size that tends to live on, so the next large block would have to replace what it inherits. The
+ * margin is for a temporary that grows a little in each round. */
 static bool needs_fresh_pages(const pond_pool_t *pool, const pond_request_t *request) {
   const pond_range_t *block = request->block;
   if (!request->stands_alone || block->owner != POND_OWNER_NOBODY) return false;
   if (request->is_profiled) return true;
-  return pool->partition.care.bequest && block->size < POND_LARGE_BLOCK && !request->takes_pages &&
+  const pond_care_t *care = &pool->partition.care;
+  return care->bequest && block->size < POND_LARGE_BLOCK && !request->takes_pages &&
+         block->size > care->least_alone + care->least_alone / 8 &&
          pond_bytes_noted_below(pool, block, POND_NOTE_RESIDENT) < block->size;
 }
 
@@ -186,12 +189,10 @@ static pond_note_t end_may_unlock(pond_pool_t *pool, pond_range_t *block, uint64
 void pond_care_end_may_unlock(pond_pool_t *pool, pond_range_t *block) {
   pond_care_t *care = &pool->partition.care;
   if (block->is_heir && --care->heirs == 0) care->wariness = 0;
-  /* As in glibc, a size that has been freed once no longer stands alone. The margin is for the
-   * thread caches, which round sizes up. */
+  /* As in glibc, a size that has been freed once no longer stands alone. */
   if (block->stands_alone && block->size < POND_LARGE_BLOCK && !care->is_profiled &&
       !is_trimmed(pool, block)) {
-    uint64_t beyond = pond_min(block->size + block->size / 8 + 1, POND_LARGE_BLOCK);
-    care->least_alone = pond_max(care->least_alone, beyond);
+    care->least_alone = pond_max(care->least_alone, block->size + 1);
   }
   pond_note_t note = end_may_unlock(pool, block, block->address);
   if (block->size >= POND_LARGE_BLOCK && note != POND_NOTE_UNSEEN) care->bequest = block->size;
