@@ -210,7 +210,8 @@ TEST(a_run_of_dense_blocks_gets_huge_pages_from_the_start) {
     pond_pool_t *pool = new_host_pool(0, 0);
     char *blocks[256];
     size_t count = 64 * MIB / size;
-    for (size_t i = 0; i < count; i++) blocks[i] = new_dense(pool, size, 0);
+    /* With room for a memory checker's guard, the blocks lie where they do without one. */
+    for (size_t i = 0; i < count; i++) blocks[i] = new_dense(pool, size - KIB, 0);
     mappings_t mappings = mappings_of_all(blocks, count, size);
     assert_mostly_huge(mappings, 32 * MIB);
     if (pond_huge_mode() != POND_HUGE_ALWAYS) assert_at_most(mappings.count, 8);
