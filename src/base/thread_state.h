@@ -30,13 +30,13 @@ typedef struct {
  * of the program's own thread-local data can still call the library. */
 typedef struct pond_thread_t {
   /* Pools. What every request reads comes first. */
-  alignas(64) _Atomic(struct pond_tcache_t *) caches[POND_CACHE_ENTRIES]; /* open ones */
-  unsigned chosen_cache;   /* the entry that calls look in */
-  atomic_bool is_in_cache; /* it is using one of those; see pool/cache/opening.h */
+  alignas(64) _Atomic(struct pond_tcache_t *) chosen_cache; /* the one that calls try, or NULL */
+  atomic_bool is_in_cache; /* it is using that; see pool/cache/opening.h */
   bool may_have_caches;    /* its end has been seen to */
   unsigned uncached_calls; /* since it last got a cache */
   unsigned busy_pools;     /* those that it is working on outside their locks */
   pond_tag_t origin;       /* where in the program its current request comes from */
+  _Atomic(struct pond_tcache_t *) caches[POND_CACHE_ENTRIES]; /* the open ones */
   const struct pond_reclaim_frame_t *reclaiming; /* the pools for which it is reclaiming memory */
 
   /* Devices. */

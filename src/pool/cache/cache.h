@@ -85,14 +85,6 @@ POND_INLINE unsigned pond_tcache_entry(const pond_caches_t *caches,
   return (unsigned)(caches->salt + timeline->id) % POND_CACHE_ENTRIES;
 }
 
-/* Calls look only in the entry that the thread has chosen last. Returns whether that changed. */
-POND_INLINE bool pond_tcache_choose(pond_thread_t *thread, const pond_caches_t *caches,
-                                    const pond_timeline_t *timeline) {
-  unsigned before = thread->chosen_cache;
-  thread->chosen_cache = pond_tcache_entry(caches, timeline);
-  return thread->chosen_cache != before;
-}
-
 /* ---- The lists. The caller is the cache's thread, between the two calls below or locked. ---- */
 
 /* Hands out the first block of a list, for which the cache has credit. */
@@ -127,24 +119,40 @@ POND_INLINE void pond_tcache_push(pond_tcache_t *cache, pond_slot_t *slot) {
 
 /* ---- With no lock ---- */
 
-/* Gives the thread's chosen cache if it is open, and is for that pool and stream; otherwise NULL.
- * It stays open until the second call, which must follow either way, with no lock or wait between.
- */
+/* What the thread finds open after the first call stays so until the second, which must follow
+ * with no lock or wait between. */
+POND_INLINE void pond_tcache_begin(pond_thread_t *thread) {
+  atomic_store_explicit(&thread->is_in_cache, true, memory_order_relaxed);
+  atomic_signal_fence(memory_order_seq_cst); /* whoever closes a cache runs the real barrier */
+}
+
+POND_INLINE void pond_tcache_leave(pond_thread_t *thread) {
+  atomic_store_explicit(&thread->is_in_cache, false, memory_order_release);
+}
+
+/* Has calls try the thread's open cache for a stream, if it has one. Returns whether that is new.
+ * Looking the cache up in every call would cost a fifth of their time. */
+POND_INLINE bool pond_tcache_choose(pond_thread_t *thread, const pond_caches_t *caches,
+                                    const pond_timeline_t *timeline) {
+  pond_tcache_begin(thread);
+  pond_tcache_t *cache = atomic_load_explicit(&thread->caches[pond_tcache_entry(caches, timeline)],
+                                              memory_order_relaxed);
+  bool is_new = cache && cache != atomic_load_explicit(&thread->chosen_cache, memory_order_relaxed);
+  if (is_new) atomic_store_explicit(&thread->chosen_cache, cache, memory_order_release);
+  pond_tcache_leave(thread);
+  return is_new;
+}
+
+/* Begins, and gives the chosen cache if it is for that pool and stream; otherwise NULL. */
 POND_INLINE pond_tcache_t *pond_tcache_enter(pond_thread_t *thread, const pond_pool_t *pool,
                                              const pond_stream_t *stream) {
-  atomic_store_explicit(&thread->is_in_cache, true, memory_order_relaxed);
-  atomic_signal_fence(memory_order_seq_cst); /* whoever closes the cache runs the real barrier */
-  pond_tcache_t *cache =
-      atomic_load_explicit(&thread->caches[thread->chosen_cache], memory_order_relaxed);
+  pond_tcache_begin(thread);
+  pond_tcache_t *cache = atomic_load_explicit(&thread->chosen_cache, memory_order_relaxed);
   if (POND_UNLIKELY(!cache) || POND_UNLIKELY(cache->pool != pool)) return NULL;
   const pond_device_t *device = cache->device;
   if (POND_UNLIKELY((stream ? stream : &device->default_stream)->timeline != cache->timeline))
     return NULL;
   return POND_UNLIKELY(pond_device_is(device, ~0U)) ? NULL : cache;
-}
-
-POND_INLINE void pond_tcache_leave(pond_thread_t *thread) {
-  atomic_store_explicit(&thread->is_in_cache, false, memory_order_release);
 }
 
 /* False where it cannot serve the request. The pool may be NULL, and the size anything. */

@@ -25,20 +25,25 @@ static void settle(pond_tcache_t *cache) {
 
 static bool is_mine(const pond_tcache_t *cache) { return cache->serial == pond_thread_serial(); }
 
-/* Its thread may put another cache in the entry at any time. */
-static void clear_entry(pond_tcache_t *cache) {
+/* Its thread may put another cache in that place at any time. */
+static void clear(_Atomic(pond_tcache_t *) *place, pond_tcache_t *cache) {
   pond_tcache_t *expected = cache;
   if (!is_mine(cache)) {
-    atomic_compare_exchange_strong(cache->entry, &expected, NULL);
-  } else if (*cache->entry == cache) {
-    atomic_store_explicit(cache->entry, NULL, memory_order_relaxed);
+    atomic_compare_exchange_strong(place, &expected, NULL);
+  } else if (*place == cache) {
+    atomic_store_explicit(place, NULL, memory_order_release);
   }
+}
+
+static void hide(pond_tcache_t *cache) {
+  clear(cache->entry, cache);
+  clear(&cache->thread->chosen_cache, cache);
 }
 
 void pond_tcache_close(pond_tcache_t *cache) {
   POND_ASSERT(is_mine(cache));
   if (!cache->link_open) return;
-  clear_entry(cache);
+  hide(cache);
   settle(cache);
 }
 
@@ -51,18 +56,24 @@ static bool await_leaving(const pond_thread_t *thread) {
   return looks > 0;
 }
 
+/* A thread that was choosing its cache just then may have it still, but cannot choose it again. So
+ * there is at most a second round. */
 bool pond_caches_close(pond_caches_t *caches) {
   POND_ASSERT_HELD(&caches->partition->order->lock->mutex);
-  bool has_others = false, was_in_call = false;
-  for (pond_tcache_t *cache = caches->first_open; cache; cache = cache->next_open) {
-    clear_entry(cache);
-    if (!is_mine(cache)) has_others = true;
+  bool was_in_call = false;
+  for (bool is_any_chosen = true; is_any_chosen;) {
+    bool has_others = is_any_chosen = false;
+    for (pond_tcache_t *cache = caches->first_open; cache; cache = cache->next_open) {
+      hide(cache);
+      if (!is_mine(cache)) has_others = true;
+    }
+    if (has_others) pond_membarrier();
+    for (const pond_tcache_t *cache = caches->first_open; cache; cache = cache->next_open) {
+      if (await_leaving(cache->thread)) was_in_call = true;
+      if (atomic_load(&cache->thread->chosen_cache) == cache) is_any_chosen = true;
+    }
   }
-  if (has_others) pond_membarrier();
-  for (pond_tcache_t *cache = caches->first_open; cache; cache = cache->next_open) {
-    if (await_leaving(cache->thread)) was_in_call = true;
-    settle(cache);
-  }
+  while (caches->first_open) settle(caches->first_open);
   return was_in_call;
 }
 
@@ -133,4 +144,5 @@ void pond_tcache_open(pond_tcache_t *cache, uint64_t requested) {
   usage->recall_arg = caches;
   cache->entry = &cache->thread->caches[pond_tcache_entry(caches, cache->timeline)];
   atomic_store_explicit(cache->entry, cache, memory_order_relaxed);
+  atomic_store_explicit(&cache->thread->chosen_cache, cache, memory_order_release);
 }

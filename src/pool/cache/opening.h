@@ -1,8 +1,9 @@
 /* Opening a thread cache to its thread, and closing it again. The pool's lock is held throughout.
  *
- * A thread sets `is_in_cache`, loads its entry, and clears the flag when it is done. Another closes
- * the cache by clearing that entry and waiting until the flag is clear, with a barrier in between
- * that it runs for both. Together those are a lock that costs the cache's own thread two stores.
+ * A thread sets `is_in_cache`, loads its pointer to the cache, and clears the flag when it is done.
+ * Another closes the cache by clearing that pointer and waiting until the flag is clear, with a
+ * barrier in between that it runs for both. Together those are a lock that costs the cache's own
+ * thread two stores.
  *
  * Closing brings the partition's figures up to date, so they are exact when no cache is open. A
  * cache stays closed until its thread next takes the pool's lock, so threads that sleep cost
