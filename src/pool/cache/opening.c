@@ -122,9 +122,10 @@ static void give_credit(pond_tcache_t *cache, uint64_t requested) {
 
 /* ---- Opening ---- */
 
-/* A cache may hold 16 of the largest blocks, and fewer where there are more than 8 caches. */
+/* A cache may hold 16 of the largest blocks or 1 MiB, and less where there are more than 8. */
 static uint64_t most_bytes_of_each(const pond_caches_t *caches) {
-  return caches->largest * pond_max(1, pond_min(16, 128 / caches->by_thread.count));
+  return pond_max(caches->largest, 64 * KIB) *
+         pond_max(1, pond_min(16, 128 / caches->by_thread.count));
 }
 
 void pond_tcache_open(pond_tcache_t *cache, uint64_t requested) {
