@@ -393,6 +393,17 @@ static moment_t last_use(checker_t *checker, const user_t *user) {
   return moment;
 }
 
+/* A free may record an event first, and only then note a position on the same native stream. */
+static void allow_late_positions(checker_t *checker, const block_t *block) {
+  for (size_t i = 0; i < block->users.count; i++) {
+    if (!block->users.items[i].long_lived) continue;
+    moment_t moment = order_now(&checker->watch.order, block->users.items[i].until.lane);
+    moment.tick = 0;
+    memory_use(&checker->watch.memory, block->address, block->size, moment);
+  }
+  memory_allow_merging(&checker->watch.memory, block->address, block->size);
+}
+
 /* The last free of a released pool unmaps, so the model goes first, and back if the free fails. */
 void checked_free(checker_t *checker, pool_t *pool, size_t index, const stream_t *stream) {
   memory_t *memory = &checker->watch.memory;
@@ -408,6 +419,7 @@ void checked_free(checker_t *checker, pool_t *pool, size_t index, const stream_t
   if (succeeded(checker, pond_pool_free(pool->real, (void *)block->address, stream->real))) {
     pool->expected.live_bytes -= block->size;
     checker->tally->late_frees += pool->released;
+    if (!pool->released) allow_late_positions(checker, block);
     free(block->users.items);
     ARRAY_REMOVE(pool->blocks, index);
   } else {

@@ -1,5 +1,6 @@
 #include "pool/policy/huge.h"
 
+#include "base/advice.h"
 #include "base/vm.h"
 #include "pool/index/page_table.h"
 #include "source/touch.h"
@@ -64,7 +65,8 @@ void pond_notes_clear(pond_pool_t *pool, uint64_t from, uint64_t to) {
 
 /* A huge page waits for the second use of its small ones, so a block that is used once pays nothing
  * for it. Returns whether it left advice on the block. */
-static bool settle_ripe_pages_may_unlock(pond_pool_t *pool, const pond_range_t *block) {
+static bool settle_ripe_pages_may_unlock(pond_pool_t *pool, const pond_request_t *request) {
+  const pond_range_t *block = request->block;
   pond_care_t *care = &pool->partition.care;
   pond_page_entry_t *pages = page_at(pool, block->address);
   bool repairs = block->size >= POND_LARGE_BLOCK && ++care->large_blocks % REPAIR_PERIOD == 0;
@@ -85,7 +87,9 @@ static bool settle_ripe_pages_may_unlock(pond_pool_t *pool, const pond_range_t *
   /* The contents must stay on a page that is shared with a neighbour, or used by queued work. */
   uint64_t own_from = pond_min(pond_max(pond_round_up(block->address, PAGE), from), to);
   uint64_t own_to = pond_max(pond_min(pond_round_down(pond_range_end(block), PAGE), to), own_from);
-  if (block->owner != POND_OWNER_NOBODY) own_to = own_from;
+  /* Collapsing a page that is huge already costs nothing, while replacing it costs a fault. */
+  bool may_be_huge = repairs || request->wants_huge_pages || pond_huge_mode() == POND_HUGE_ALWAYS;
+  if (block->owner != POND_OWNER_NOBODY || may_be_huge) own_to = own_from;
   pond_unlock_as_busy(&pool->lock);
   pond_touch_collapse_resident(from, own_from);
   pond_touch_replace_resident(own_from, own_to);
@@ -140,7 +144,7 @@ static void bet_on_dense_use_may_unlock(pond_pool_t *pool, const pond_range_t *b
 
 void pond_make_huge_pages_may_unlock(pond_pool_t *pool, pond_request_t *request) {
   if (pond_vm_huge_page_size() != PAGE) return; /* on some Arm kernels it is far larger */
-  if (settle_ripe_pages_may_unlock(pool, request->block)) request->is_untried = true;
+  if (settle_ripe_pages_may_unlock(pool, request)) request->is_untried = true;
   pond_extent_t pages = pond_request_new_pages(pool, request);
   /* A zeroed block may be read and never written, and that would pass for use. */
   if (!request->zeroed && pages.from < pages.to)
