@@ -17,6 +17,16 @@
     _exit(1);                                                                   \
   } while (0)
 
+#ifdef UNDER_TSAN
+/* TSan's search for deadlocks takes a lock of its own before each of ours, and does not hold that
+ * around a fork. A child could inherit it taken. The ranks check the order of locks all the same.
+ */
+const char *__tsan_default_options(void);
+__attribute__((weak, visibility("default"))) const char *__tsan_default_options(void) {
+  return "detect_deadlocks=0";
+}
+#endif
+
 #ifdef UNDER_GCOV
 void save_coverage(void) __asm__("__gcov_dump"); /* which _exit() would not */
 #else
