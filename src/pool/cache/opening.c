@@ -73,7 +73,7 @@ bool pond_caches_close(pond_caches_t *caches) {
       if (atomic_load(&cache->thread->chosen_cache) == cache) is_any_chosen = true;
     }
   }
-  while (caches->first_open) settle(caches->first_open);
+  for (pond_tcache_t *cache = caches->first_open; cache; cache = cache->next_open) settle(cache);
   return was_in_call;
 }
 
