@@ -1,4 +1,5 @@
 /* Each check of a checked build fails when it should. Each mistake has a process of its own. */
+#define WANTS_TSANS_LOCK_ORDER
 #include <string.h>
 #include <sys/resource.h>
 

@@ -17,7 +17,7 @@
     _exit(1);                                                                   \
   } while (0)
 
-#ifdef UNDER_TSAN
+#if defined(UNDER_TSAN) && !defined(WANTS_TSANS_LOCK_ORDER)
 /* TSan's search for deadlocks takes a lock of its own before each of ours, and does not hold that
  * around a fork. A child could inherit it taken. The ranks check the order of locks all the same.
  */
