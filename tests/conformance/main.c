@@ -56,6 +56,15 @@ static size_t run_all(pond_device_t *device, char *const *words) {
   return passed;
 }
 
+#ifdef UNDER_TSAN
+/* A thread that ends may free the thread-local data of one that has ended before. glibc orders the
+ * two in a way that TSan cannot see. */
+const char *__tsan_default_suppressions(void);
+__attribute__((visibility("default"))) const char *__tsan_default_suppressions(void) {
+  return "race:_dl_deallocate_tls\n";
+}
+#endif
+
 int main(int argc, char **argv) {
   if (argc < 2) {
     fprintf(stderr, "usage: %s DEVICE [WORDS...] | --list\n", argv[0]);
