@@ -6,13 +6,17 @@ Fresh processes take turns. Each replays the trace once to fill its cache, and g
 20 more passes, on the default stream and on another.
 """
 
+import contextlib
 import csv
 import ctypes
+import functools
 import gzip
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -20,6 +24,7 @@ import torch
 import millpond
 from millpond import _shims
 
+TORCH = Path(torch.__file__).parent
 HERE = Path(__file__).parent
 ROUNDS = 5
 
@@ -49,18 +54,27 @@ def measure(trace: str, library: str, ours: bool) -> None:
         torch.cuda.empty_cache()
 
 
-def compare(trace: str) -> None:
-    root = Path(torch.__file__).parent
-    flags = [f"-I{root}/include", *_shims._cuda_flags(root.parent), f"-L{root}/lib", "-lc10_cuda"]
+@contextlib.contextmanager
+def replay_library(flags: Sequence[str]) -> Iterator[str]:
+    """Compiles torch_calls.cc against this PyTorch, and gives the path of the result."""
     with tempfile.TemporaryDirectory() as folder:
         library, source = f"{folder}/calls.so", str(HERE / "torch_calls.cc")
         compiler = ["c++", "-std=c++20", "-O2", "-shared", "-fPIC"]
-        subprocess.run([*compiler, source, "-o", library, *flags], check=True)
+        paths = [f"-I{TORCH}/include", f"-L{TORCH}/lib"]
+        subprocess.run([*compiler, source, "-o", library, *paths, *flags], check=True)
+        yield library
 
-        def run(whose: str) -> list[float]:
-            output = subprocess.check_output([sys.executable, __file__, trace, library, whose])
-            return [float(word) for word in output.split()]
 
+def figures_from(script: str, *arguments: str, **settings: str) -> list[float]:
+    """What a script prints, in a fresh process with `settings` added to its environment."""
+    command = [sys.executable, script, *arguments]
+    output = subprocess.check_output(command, env=os.environ | settings)
+    return [float(word) for word in output.split()]
+
+
+def compare(trace: str) -> None:
+    with replay_library([*_shims._cuda_flags(TORCH.parent), "-lc10_cuda"]) as library:
+        run = functools.partial(figures_from, __file__, trace, library)
         pairs = [(run("theirs"), run("ours")) for _ in range(ROUNDS)]
     for i, name in enumerate(("default stream", "another stream")):
         theirs, ours = (statistics.median(pair[k][i] for pair in pairs) for k in (0, 1))

@@ -7,16 +7,14 @@ more passes. No block is touched.
 """
 
 import ctypes
+import functools
 import os
 import random
 import statistics
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import torch
-from torch_calls import HERE, read_rows
+from torch_calls import HERE, figures_from, read_rows, replay_library
 
 import millpond
 
@@ -57,18 +55,8 @@ def measure(library: str, ours: bool) -> None:
 
 
 def compare() -> None:
-    root = Path(torch.__file__).parent
-    flags = ["-DON_CPU", f"-I{root}/include", f"-L{root}/lib", "-lc10"]
-    with tempfile.TemporaryDirectory() as folder:
-        library, source = f"{folder}/calls.so", str(HERE / "torch_calls.cc")
-        compiler = ["c++", "-std=c++20", "-O2", "-shared", "-fPIC"]
-        subprocess.run([*compiler, source, "-o", library, *flags], check=True)
-
-        def run(whose: str, **settings: str) -> list[float]:
-            command = [sys.executable, __file__, library, whose]
-            output = subprocess.check_output(command, env=os.environ | settings)
-            return [float(word) for word in output.split()]
-
+    with replay_library(["-DON_CPU", "-lc10"]) as library:
+        run = functools.partial(figures_from, __file__, library)
         pairs = [(run("theirs", LD_PRELOAD=TCMALLOC), run("ours")) for _ in range(PAIRS)]
     print("| Pattern | tcmalloc, ns | millpond, ns | Ratio |\n|---|--:|--:|--:|")
     for i, name in enumerate(PATTERNS):
